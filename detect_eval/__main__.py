@@ -1,0 +1,3 @@
+from detect_eval.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Questions answered from the matches: thresholds, errors, uncertainty and comparison."""

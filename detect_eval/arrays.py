@@ -1,0 +1,111 @@
+"""Array types, and the sorting and grouping kernels that every layer uses."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Bools = NDArray[np.bool_]
+Anything = NDArray[Any]
+
+
+def stable_order(key: Anything) -> Ints:
+    """Stable argsort of non-negative integers, as a radix sort: NumPy has one for keys of up to 16 bits."""
+    bits = int(key.max(initial=0)).bit_length()
+    order = np.argsort(key.astype(np.uint8 if bits <= 8 else np.uint16), kind="stable")
+    for shift in range(16, bits, 16):
+        digit = (key >> shift).astype(np.uint8 if bits - shift <= 8 else np.uint16)
+        order = order.take(np.argsort(digit.take(order), kind="stable"))
+    return order
+
+
+def falling_order(values: Floats) -> Ints:
+    """Stable argsort from the highest value to the lowest. No value may be NaN."""
+    # Rounding to float32 never swaps two values and halves the radix passes. Adding 0 turns -0 into 0.
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32) + np.float32(0)
+    bits = single.view(np.int32)
+    order = stable_order((bits ^ (~(bits >> 31) & 0x7FFFFFFF)).view(np.uint32))
+    if (single == values).all():
+        return order
+    ranked = values.take(order)
+    rising = np.flatnonzero(ranked[1:] > ranked[:-1])
+    if len(rising):  # different values that rounded to one float32: sort just those runs again
+        starts, sizes = runs(single.take(order))
+        unsorted = np.unique(np.searchsorted(starts, rising, "right") - 1)
+        at = spans(starts[unsorted], sizes[unsorted])
+        order[at] = order[at[np.argsort(-ranked[at], kind="stable")]]
+    return order
+
+
+def run_starts(keys: Anything) -> Ints:
+    """Where each run of equal neighbours begins."""
+    begins = np.ones(len(keys), np.bool_)
+    np.not_equal(keys[1:], keys[:-1], out=begins[1:])
+    return np.flatnonzero(begins)
+
+
+def runs(keys: Anything) -> tuple[Ints, Ints]:
+    """The start and the length of each run of equal neighbours."""
+    starts = run_starts(keys)
+    return starts, np.concatenate((starts[1:], [len(keys)]))[: len(starts)] - starts
+
+
+def place_in_run(keys: Anything) -> Ints:
+    """For each element, how many equal ones stand directly before it."""
+    return np.arange(len(keys)) - np.repeat(*runs(keys))
+
+
+def spans(starts: Ints, sizes: Ints) -> Ints:
+    """The concatenation of ``range(start, start + size)`` for each start and size."""
+    ends = np.cumsum(sizes)
+    joined: Ints = np.repeat(starts - (ends - sizes), sizes)
+    joined += np.arange(len(joined))
+    return joined
+
+
+def offsets(sizes: Anything) -> Ints:
+    """(N + 1,) running totals from 0: part ``i`` is ``offsets[i]:offsets[i + 1]``."""
+    totals = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=totals[1:])
+    return totals
+
+
+def balanced_slices(sizes: Anything, target: int) -> list[slice]:
+    """At least one slice, together covering ``sizes``, each adding up to about ``target`` or to one large element."""
+    totals = np.cumsum(sizes)
+    total = int(totals[-1]) if len(totals) else 0
+    count = -(-total // target)
+    if count <= 1:
+        return [slice(0, len(sizes))]
+    cuts = np.searchsorted(totals, np.arange(1, count) * (total / count)) + 1
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(sizes)}))]
+
+
+def is_among(keys: Ints, sorted_keys: Ints) -> Bools:
+    """Whether each key is one of ``sorted_keys``."""
+    if not len(sorted_keys):
+        return np.zeros(len(keys), np.bool_)
+    found: Bools = sorted_keys.take(np.searchsorted(sorted_keys, keys), mode="clip") == keys
+    return found
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
+    """The quotient, NaN where the denominator is 0."""
+    top, bottom = np.broadcast_arrays(numerator, denominator)
+    quotient: Floats = np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0)
+    return quotient
+
+
+def defined_mean(values: Floats) -> float:
+    """One mean over every value that is not NaN, in C order; NaN when there is none."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else np.nan
+
+
+def object_array(values: list[Any]) -> Anything:
+    """A one-dimensional array of Python objects, also when they are lists of one length."""
+    return np.fromiter(values, object, len(values))

@@ -1,0 +1,142 @@
+"""Frozen column tables for objects and detections, with the catalogue of images and classes.
+
+Ids are labels. Row indices do the work: ``image`` and ``cls`` columns index the catalogue, which is sorted by id.
+Shapes: I images, K classes, G objects, D detections, N rows of either kind, P keypoints of a skeleton.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Bools, Floats, Ints
+
+Label = int | str
+
+
+def label_order(label: Label) -> tuple[bool, Label]:
+    """Sort key for ids: numbers in order, then text in order."""
+    return isinstance(label, str), label
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Images:
+    ids: Sequence[Label]
+    names: Sequence[str]  # file names; empty where unknown
+    size: Floats  # (I, 2) width and height; NaN where unknown
+    fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # any other field of the image records
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def title(self, index: int) -> str:
+        """What to call an image in a report: its file name, or else its id."""
+        return self.names[index] or str(self.ids[index])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classes:
+    ids: Sequence[Label]
+    names: Sequence[str]
+    fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # such as "frequency" and "sigmas"
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Shapes:
+    """The columns that objects and detections share. Every array has one row for each shape."""
+
+    image: Ints
+    cls: Ints
+    box: Floats  # (N, 4) x, y, width, height; the bounds of the shape where no box was given
+    far_corner: Floats | None = None  # (N, 2) x2, y2 where the file gave corners: x + (x2 - x) is not always x2
+    segmentation: Anything | None = None  # COCO polygons or RLE, as values or as JSON bytes; None where absent
+    keypoints: Floats | None = None  # (N, P, 3) x, y, visibility; NaN where absent
+    corners: Floats | None = None  # (N, 4, 2) a rotated box or quadrilateral; NaN where absent
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def _columns(self) -> dict[str, Anything]:
+        values = {column.name: getattr(self, column.name) for column in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def take(self, rows: Ints) -> Self:
+        """The given rows of every column."""
+        taken: dict[str, Any] = {name: column.take(rows, 0) for name, column in self._columns().items()}
+        return replace(self, **taken)
+
+    @classmethod
+    def concatenate(kind, parts: Sequence[Self]) -> Self:
+        """One table of all the parts' rows. Columns that only some parts have are filled as absent."""
+        if len(parts) == 1:
+            return parts[0]
+        samples = {name: column for part in parts for name, column in part._columns().items()}
+        joined: dict[str, Any] = {
+            name: np.concatenate([part._column_or_absent(name, sample) for part in parts])
+            for name, sample in samples.items()
+        }
+        return replace(parts[0], **joined)
+
+    def _column_or_absent(self, name: str, sample: Anything) -> Anything:
+        column: Anything | None = getattr(self, name)
+        if column is not None:
+            return column
+        if name == "far_corner":
+            return self.box[:, :2] + self.box[:, 2:]
+        if name == "area":
+            return self.box[:, 2] * self.box[:, 3]
+        return np.full((len(self), *sample.shape[1:]), None).astype(sample.dtype)  # None, NaN or False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Objects(Shapes):
+    """Labelled objects, in file order. A flag that no object carries may be None."""
+
+    area: Floats
+    ids: Anything | None = None  # the annotation ids as given; nothing is computed from them
+    crowd: Bools | None = None
+    difficult: Bools | None = None
+    group_of: Bools | None = None
+    ignore: Bools | None = None
+    no_keypoints: Bools | None = None  # the file's own word (num_keypoints is 0), which COCO trusts over the points
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Detections(Shapes):
+    """A detector's output in file order, indexed by one ground truth's catalogue.
+
+    ``cls`` is -1 for a class that the ground truth lacks. Such a detection can use up a cap, and is never scored.
+    """
+
+    score: Floats
+    area: Floats | None = None  # None means the box's width times its height
+    source: str = "detections"
+    warnings: tuple[str, ...] = ()
+    catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, so that a mix-up is caught
+
+    def __repr__(self) -> str:
+        return f"<Detections from {self.source}: {len(self):,} rows>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroundTruth:
+    images: Images
+    classes: Classes
+    objects: Objects
+    # Image-level labels, each (N, 2) rows of image and class index.
+    present: Ints | None = None  # verified to be in the image, whether or not it has a box
+    absent: Ints | None = None  # verified not to be in the image
+    not_exhaustive: Ints | None = None  # in the image, but not every instance is labelled
+    normalised: bool = False  # coordinates are fractions of image sizes that are unknown
+    benchmark: str | None = None  # the preset that these labels plainly belong to
+    format: str = "coco"
+    source: str = "ground truth"
+    warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.images):,} images, {len(self.classes):,} classes, {len(self.objects):,} objects"
+        return f"<GroundTruth from {self.source}: {sizes}>"

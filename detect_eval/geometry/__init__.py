@@ -1,0 +1,1 @@
+"""Overlaps between shapes: arrays in, arrays out. Knows no files and no protocols."""

@@ -1,0 +1,1 @@
+"""Bytes to checked columns: a module for each file format."""

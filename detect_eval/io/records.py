@@ -1,0 +1,95 @@
+"""What a reader returns: a file's contents as columns, before they are checked and joined to a catalogue."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Bools, Floats, Ints
+from detect_eval.data import Classes, Images, Label
+
+Role = Literal["ground truth", "detections"]
+BoxFormat = Literal["xywh", "xyxy", "cxcywh", "yxyx"]
+
+
+class Labels(NamedTuple):
+    """A column of ids or names, as its distinct values and each row's index among them."""
+
+    values: list[Label]
+    codes: Ints
+
+    @classmethod
+    def of(cls, column: Iterable[Label]) -> "Labels":
+        rows = list(column)
+        index = {value: code for code, value in enumerate(dict.fromkeys(rows))}
+        return cls(list(index), np.fromiter(map(index.__getitem__, rows), np.int32, len(rows)))
+
+
+class ImageLabels(NamedTuple):
+    """Pairs of an image and a class, by id."""
+
+    image: Labels
+    category: Labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What the user stated about one input."""
+
+    role: Role
+    format: str | None = None  # None: recognise it
+    iou_type: str | None = None  # None: keep every geometry; else readers may skip the others
+    names: Path | None = None  # class names: a list, a data.yaml or a table of id and name
+    images: Path | None = None  # the folder of pictures, for their sizes
+    image_sizes: Path | None = None  # a table of file name, width and height
+    split: str | None = None  # which split of a data.yaml or a VOC folder
+    image_labels: Path | None = None  # Open Images' verified labels
+    hierarchy: Path | None = None  # Open Images' class tree
+    angle: str | None = None  # how rotated boxes give their angle: "radians-cw", "degrees-ccw" and so on
+
+
+@dataclass(kw_only=True)
+class Records:
+    """One row for each shape in a file, in file order, with the numbers as they were written.
+
+    ``image`` and ``category`` hold ids of ``images`` and ``classes`` where the file has those lists. Otherwise
+    they hold whatever the file calls them: ids, file names, stems or class names.
+    """
+
+    source: str
+    format: str
+    image: Labels
+    category: Labels
+    box: Floats  # (N, 4); a row of NaN where only another geometry is given
+    box_format: BoxFormat | None = "xywh"  # None where the format leaves it open
+    normalised: bool | None = False  # of boxes, corners, keypoints and polygons; None where the format leaves it open
+    score: Floats | None = None
+    area: Floats | None = None  # NaN where absent
+    ids: Anything | None = None
+    crowd: Bools | None = None
+    difficult: Bools | None = None
+    group_of: Bools | None = None
+    ignore: Bools | None = None
+    no_keypoints: Bools | None = None
+    segmentation: Anything | None = None  # these three as in ``Shapes``
+    keypoints: Floats | None = None
+    corners: Floats | None = None
+    images: Images | None = None  # in any order; with the images that hold no shape
+    classes: Classes | None = None  # in any order
+    present: ImageLabels | None = None  # these three as in ``GroundTruth``
+    absent: ImageLabels | None = None
+    not_exhaustive: ImageLabels | None = None
+    benchmark: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    locate: Callable[[int], str] | None = None  # a row's file and line, such as "labels/a.txt, line 3"
+
+    def __len__(self) -> int:
+        return len(self.box)
+
+    def where(self, row: int) -> str:
+        """The opening of a message about one row."""
+        if self.locate:
+            return self.locate(row)
+        return f"{self.source}, record {row + 1} (image_id {self.image.values[self.image.codes[row]]!r})"

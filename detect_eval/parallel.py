@@ -1,0 +1,67 @@
+"""How many CPUs to use, and mapping work over threads."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from detect_eval.errors import UsageError
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+# Past this many threads the work between NumPy calls, which holds the GIL, dominates.
+DEFAULT_THREAD_LIMIT = 8
+
+_chosen: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+@cache
+def _container_quota() -> float:
+    """The CPUs that a container's quota allows (cgroup 2, then cgroup 1); infinite without one."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return math.inf
+
+
+def thread_count() -> int:
+    """The count set by ``using_threads``, else by DETECT_EVAL_THREADS, else the CPUs that this process may use."""
+    if chosen := _chosen.get():
+        return chosen
+    if setting := os.environ.get("DETECT_EVAL_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise UsageError(f"DETECT_EVAL_THREADS is {setting!r}. Set it to a whole number from 1.")
+        return int(setting)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(cpus, _container_quota(), DEFAULT_THREAD_LIMIT))
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Within the block, use at most this many threads or worker processes. None changes nothing."""
+    if count is not None and count < 1:
+        raise UsageError(f"threads is {count}. Use a whole number from 1.")
+    token = _chosen.set(count or _chosen.get())
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def thread_map(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
+    """``work`` of each item, in order. Work that maps again stays on its own thread."""
+    threads = min(thread_count(), len(items)) if len(items) > 1 else 1
+    if threads == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads, initializer=_chosen.set, initargs=(1,)) as pool:
+        return list(pool.map(work, items))

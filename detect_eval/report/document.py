@@ -1,0 +1,153 @@
+"""A report as a list of headings, paragraphs and tables, and its text, Markdown, CSV and HTML forms.
+
+Every command builds a document, so that layout and escaping are written once.
+"""
+
+import csv
+import html
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from detect_eval.report.text import cell_width, markdown_text, printable, shortened, spreadsheet_text
+
+_NARROWEST_NAME = 10
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are text, integers, floats (NaN or None when undefined). The first column holds names."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    footer: Sequence[Any] | None = None  # a row of totals
+    digits: int = 3
+
+    def cells(self) -> list[list[str]]:
+        """The header, the rows and the footer as they are shown."""
+        rows = [self.header, *self.rows, *([self.footer] if self.footer else [])]
+        return [[shown(value, self.digits) for value in row] for row in rows]
+
+    def numeric(self) -> list[bool]:
+        """Which columns align to the right: those after the first that hold no words."""
+        return [
+            column > 0 and not any(isinstance(row[column], str) and row[column][:1].isalpha() for row in self.rows)
+            for column in range(len(self.header))
+        ]
+
+
+Block = str | Heading | Bullets | Table
+Document = list[Block]
+
+
+def _undefined(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def shown(value: Any, digits: int = 3) -> str:
+    if _undefined(value):
+        return "-"
+    return f"{value:.{digits}f}" if isinstance(value, float) else str(value)
+
+
+def as_text(document: Document, width: int = 80, colour: bool = False) -> str:
+    """For a terminal. Names are shortened to fit ``width``; numbers never are."""
+
+    def bold(line: str) -> str:
+        return f"\x1b[1m{line}\x1b[0m" if colour else line
+
+    def wrapped(text: str, first: str = "") -> str:
+        indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
+        text = printable(text)
+        room = width - min(cell_width(text) - len(text), width // 2)
+        return textwrap.fill(text, room, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+    parts = []
+    for block in document:
+        if isinstance(block, Table):
+            header, *rows = _aligned(block, width)
+            rule = "─" * max(map(cell_width, [header, *rows]))
+            if block.footer:
+                rows[-1:] = [rule, bold(rows[-1])]
+            parts.append("\n".join([bold(header), rule, *rows]))
+        elif isinstance(block, Bullets):
+            parts.append("\n".join(wrapped(item, "- ") for item in block.items))
+        else:
+            parts.append(bold(wrapped(block.text)) if isinstance(block, Heading) else wrapped(block))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _aligned(table: Table, width: int) -> list[str]:
+    cells, numeric = [[printable(cell) for cell in row] for row in table.cells()], table.numeric()
+    widths = [max(map(cell_width, column)) for column in zip(*cells, strict=True)]
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= width else 1
+    while (excess := sum(widths) + gap * (len(widths) - 1) - width) > 0:
+        widest = max((at for at, right in enumerate(numeric) if not right), key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_NAME:
+            break
+        widths[widest] -= max(1, min(excess, widths[widest] - _NARROWEST_NAME) // 2)
+
+    def padded(cell: str, room: int, right: bool) -> str:
+        cell = shortened(cell, room)
+        space = " " * (room - cell_width(cell))
+        return space + cell if right else cell + space
+
+    return [(" " * gap).join(map(padded, row, widths, numeric)).rstrip() for row in cells]
+
+
+def as_markdown(document: Document) -> str:
+    parts = []
+    for block in document:
+        if isinstance(block, Table):
+            header, *rows = ([markdown_text(cell) for cell in row] for row in block.cells())
+            rule = ["---:" if right else ":---" for right in block.numeric()]
+            parts.append("\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows]))
+        elif isinstance(block, Bullets):
+            parts.append("\n".join(f"- {markdown_text(item)}" for item in block.items))
+        else:
+            parts.append(f"### {markdown_text(block.text)}" if isinstance(block, Heading) else markdown_text(block))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def as_csv(table: Table) -> str:
+    """At full precision, with empty cells for what is undefined."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [spreadsheet_text(cell) if isinstance(cell, str) else "" if _undefined(cell) else cell for cell in row]
+        for row in [table.header, *table.rows, *([table.footer] if table.footer else [])]
+    )
+    return text.getvalue()
+
+
+def as_html(document: Document) -> str:
+    """A fragment for a notebook."""
+
+    def tagged(tag: str, text: str) -> str:
+        return f"<{tag}>{html.escape(printable(text))}</{tag}>"
+
+    parts = []
+    for block in document:
+        if isinstance(block, Table):
+            header, *rows = block.cells()
+            head = "".join(tagged("th", cell) for cell in header)
+            body = "".join(f"<tr>{''.join(tagged('td', cell) for cell in row)}</tr>" for row in rows)
+            parts.append(f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>")
+        elif isinstance(block, Bullets):
+            parts.append(f"<ul>{''.join(tagged('li', item) for item in block.items)}</ul>")
+        else:
+            parts.append(tagged("h4", block.text) if isinstance(block, Heading) else tagged("p", block))
+    # The classes keep a notebook from reading dollar signs in names as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

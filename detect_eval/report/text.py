@@ -1,0 +1,47 @@
+"""Users' text made safe to show, and measured in terminal cells."""
+
+import re
+import unicodedata
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~$&@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that it cannot steer a terminal or break a line."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+def spreadsheet_text(text: str) -> str:
+    """The text with a quote before it if a spreadsheet would run it as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def cell_width(text: str) -> int:
+    """Terminal cells: two for a Chinese character, none for a combining mark."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0
+        if unicodedata.category(char) in ("Mn", "Me", "Cf")
+        else 2
+        if unicodedata.east_asian_width(char) in "WF"
+        else 1
+        for char in text
+    )
+
+
+def shortened(text: str, width: int) -> str:
+    """The text cut to ``width`` cells. The cut is in the middle, since long names often differ only at the end."""
+    if cell_width(text) <= width:
+        return text
+    head, tail = text[:width], text[-width:]
+    while cell_width(tail) > (width - 1) // 2:
+        tail = tail[1:]
+    while head and cell_width(head) + cell_width(tail) >= width:
+        head = head[:-1]
+    return f"{head}…{tail}"
