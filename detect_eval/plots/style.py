@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from matplotlib import font_manager
 from matplotlib.artist import Artist
@@ -99,7 +99,7 @@ def finish(ax: Axes, title: str = "", xlabel: str = "", ylabel: str = "", grid: 
 
 def picture(ax: Axes | Figure, format: str = "png") -> bytes:
     """The whole figure as a file's bytes."""
-    figure = cast(Figure, ax if isinstance(ax, Figure) else ax.figure.figure)
+    figure = ax if isinstance(ax, Figure) else ax.figure.figure
     _set_fonts(figure)
     drawn = BytesIO()
     figure.savefig(drawn, format=format, dpi=DPI)

@@ -1,0 +1,217 @@
+"""Counts at every distinct score: the one routine under ROC, PR, FROC, AUC, AP and the choice of a cut."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detect_eval.arrays import Bools, Floats, Ints, ratio, run_starts
+from detect_eval.classification.counts import Average, Counts, class_mean
+from detect_eval.classification.labels import encode, positive_flags, same_length, score_array, score_column
+from detect_eval.data import Label
+from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
+from detect_eval.parallel import thread_map
+
+_ROWS_WORTH_THREADS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreCurve:
+    """What each cut keeps. A cut keeps the rows whose score is at or above it, so equal scores stay together.
+
+    There are S + 1 points: one that keeps nothing, at an infinite cut, and then each distinct score, falling.
+    """
+
+    thresholds: Floats
+    tp: Ints
+    fp: Ints
+    positives: int  # for detections, the objects: more than the last tp when some are never found
+    negatives: float  # NaN for detections, which have no true negatives
+
+    @property
+    def counts(self) -> Counts:
+        """(S + 1,) counts, which give any rate against the score."""
+        return Counts(self.tp, self.fp, self.positives - self.tp, self.negatives - self.fp)
+
+    @property
+    def recall(self) -> Floats:
+        return ratio(self.tp, self.positives)
+
+    tpr = recall
+
+    @property
+    def fpr(self) -> Floats:
+        return ratio(self.fp, self.negatives)
+
+    @property
+    def precision(self) -> Floats:
+        """NaN at the first point, where nothing is kept."""
+        return ratio(self.tp, self.tp + self.fp)
+
+    @property
+    def auc(self) -> float:
+        """The area under the ROC curve. NaN without both positives and negatives."""
+        twice_the_wins = int(np.diff(self.fp) @ (self.tp[1:] + self.tp[:-1]))
+        return float(ratio(twice_the_wins, 2 * self.positives * self.negatives))
+
+    @property
+    def average_precision(self) -> float:
+        """The mean over positives of the precision at their score, with no interpolation. NaN without positives."""
+        tp = self.tp[1:]
+        return float(ratio((tp / (tp + self.fp[1:]) * np.diff(self.tp)).sum(), self.positives))
+
+    def point(self, threshold: ArrayLike) -> Any:
+        """The index of the point that keeps the same rows as a cut at ``threshold``, or an array of them."""
+        return len(self.thresholds) - 1 - np.searchsorted(self.thresholds[:0:-1], threshold)
+
+    def at(self, threshold: ArrayLike) -> Counts:
+        """The counts at any cut, or at an array of cuts."""
+        tp, fp = self.tp[point := self.point(threshold)], self.fp[point]
+        return Counts(tp, fp, self.positives - tp, self.negatives - fp).at(...)
+
+    def best_cut(self, by: Literal["youden", "f_beta"] = "youden", beta: float = 1) -> "Cut":
+        """The score that maximises Youden's J or F-beta; the highest one if several do. NaN if it is undefined."""
+        if by not in ("youden", "f_beta"):
+            raise UsageError(f"A cut cannot be chosen by {quoted(by)}. {suggestion(str(by), ('youden', 'f_beta'))}")
+        counts = self.counts
+        values = (counts.youden if by == "youden" else counts.f_beta(beta))[1:]
+        if not self.positives or np.isnan(values).all():
+            return Cut(math.nan, math.nan, Counts(math.nan, math.nan, math.nan))
+        best = int(np.nanargmax(values))
+        return Cut(float(self.thresholds[best + 1]), float(values[best]), counts.at(best + 1))
+
+
+@dataclass(frozen=True)
+class Cut:
+    threshold: float
+    value: float  # of what was maximised
+    counts: Counts
+
+
+def count_by_score(is_positive: Bools, scores: Floats, objects: int | None = None) -> ScoreCurve:
+    """The curve of (N,) checked rows in any order.
+
+    For detections, ``is_positive`` flags the true positives and ``objects`` counts what there was to find.
+    """
+
+    def sorted_scores(wanted: Bools) -> Floats:
+        part = scores.compress(wanted)
+        np.negative(part, out=part).sort()
+        return part
+
+    # Sorting values is far quicker than sorting indices, and a stable sort of two sorted runs is a single merge.
+    sides = [is_positive, ~is_positive]
+    hits, others = thread_map(sorted_scores, sides) if len(scores) > _ROWS_WORTH_THREADS else map(sorted_scores, sides)
+    joined = np.concatenate((hits, others))
+    order = joined.argsort(kind="stable")
+    ranked = joined.take(order)
+    kept = np.append(run_starts(ranked), len(ranked))
+    running = np.zeros(len(ranked) + 1, np.int64)
+    np.cumsum(order < len(hits), out=running[1:])
+    tp = running.take(kept)
+    thresholds = np.concatenate(([np.inf], 0.0 - ranked.take(kept[:-1])))
+    if objects is None:
+        return ScoreCurve(thresholds, tp, kept - tp, len(hits), len(others))
+    return ScoreCurve(thresholds, tp, kept - tp, objects, math.nan)
+
+
+def score_curve(labels: ArrayLike, scores: ArrayLike, *, positive: Label | None = None) -> ScoreCurve:
+    """The ROC and PR curves of (N,) labels and (N,) scores, where a higher score means the positive class."""
+    flags, values = positive_flags(labels, positive), score_column(scores)
+    same_length(labels=flags, scores=values)
+    return count_by_score(flags, values)
+
+
+def best_cut(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    by: Literal["youden", "f_beta"] = "youden",
+    beta: float = 1,
+    *,
+    positive: Label | None = None,
+) -> Cut:
+    """The cut that maximises Youden's J or F-beta on these rows. Expect a little less from it on fresh ones."""
+    return score_curve(labels, scores, positive=positive).best_cut(by, beta)
+
+
+def class_columns(
+    labels: ArrayLike, scores: ArrayLike, classes: Sequence[Label] | None
+) -> tuple[tuple[Label, ...], Ints, Floats]:
+    """The class of each column of (N, K) scores, each row's true column, and the checked scores."""
+    seen, (codes,) = encode(labels=labels)
+    values = score_array(scores)
+    same_length(labels=codes, scores=values)
+    columns = seen if classes is None else tuple(np.asarray(classes, object).tolist())
+    index = {label: at for at, label in enumerate(columns)}
+    if values.shape[1:] != (len(columns),) or len(index) < len(columns):
+        raise InputError(
+            f"scores has the shape {values.shape}, and there are {counted(len(index), 'class')}: {listed(index)}. "
+            "Give a column for each class, and name the columns in order with classes=."
+        )
+    if unknown := [label for label in seen if label not in index]:
+        raise InputError(f"The labels {listed(unknown)} have no column of scores. Add them to classes=.")
+    return columns, np.array([index[label] for label in seen], np.intp).take(codes), values
+
+
+def one_against_rest(
+    labels: ArrayLike, scores: ArrayLike, *, classes: Sequence[Label] | None = None
+) -> dict[Label, ScoreCurve]:
+    """A curve for each column of (N, K) scores. ``classes`` names the columns; by default, the sorted labels."""
+    columns, codes, values = class_columns(labels, scores, classes)
+    return {label: count_by_score(codes == at, values[:, at]) for at, label in enumerate(columns)}
+
+
+def pooled_curve(codes: Ints, scores: Floats) -> ScoreCurve:
+    """One curve over every (row, class) pair of (N, K) scores: the micro average."""
+    return count_by_score((codes[:, None] == np.arange(scores.shape[1])).ravel(), scores.ravel())
+
+
+def roc_auc(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    *,
+    positive: Label | None = None,
+    average: Average = "macro",
+    classes: Sequence[Label] | None = None,
+) -> float:
+    """The chance that a positive row outscores a negative one, a tie counting half. NaN without both kinds.
+
+    (N, K) scores, with columns as in ``one_against_rest``, give the ``average`` of each class against the rest.
+    """
+    return _area(attrgetter("auc"), labels, scores, positive, average, classes)
+
+
+def average_precision(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    *,
+    positive: Label | None = None,
+    average: Average = "macro",
+    classes: Sequence[Label] | None = None,
+) -> float:
+    """The area under the PR curve, as a sum of steps. NaN without positives. Arguments are those of ``roc_auc``."""
+    return _area(attrgetter("average_precision"), labels, scores, positive, average, classes)
+
+
+def _area(
+    area: Callable[[ScoreCurve], float],
+    labels: ArrayLike,
+    scores: ArrayLike,
+    positive: Label | None,
+    average: Average,
+    classes: Sequence[Label] | None,
+) -> float:
+    values = score_array(scores)
+    if values.ndim == 1:
+        return area(score_curve(labels, values, positive=positive))
+    if positive is not None:
+        raise UsageError("positive needs that class's scores alone, and scores has a column for each class.")
+    columns, codes, values = class_columns(labels, values, classes)
+    if average == "micro":
+        return area(pooled_curve(codes, values))
+    areas = np.array([area(count_by_score(codes == at, values[:, at])) for at in range(len(columns))])
+    return class_mean(areas, np.bincount(codes, minlength=len(columns)), average)

@@ -1,0 +1,207 @@
+"""A classifier summary as a document, and as one flat table."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Ints
+from detect_eval.classification.auc import AucComparison, AucEstimate, auc_in_words
+from detect_eval.classification.counts import AVERAGES
+from detect_eval.classification.summary import ModelSummary, Summary
+from detect_eval.errors import counted, quoted
+from detect_eval.report.document import Document, Heading, Table, shown
+from detect_eval.report.text import shortened
+
+_MOST_IN_A_GRID = 8
+_MOST_CONFUSIONS = 15
+_ROWS = {
+    "tp": "True positives (TP)",
+    "fp": "False positives (FP)",
+    "fn": "False negatives (FN)",
+    "tn": "True negatives (TN)",
+    "accuracy": "Accuracy",
+    "baseline_accuracy": "  of guessing the commonest class",
+    "error_rate": "Error rate",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision (PPV)",
+    "recall": "Recall (TPR)",
+    "specificity": "Specificity (TNR)",
+    "fpr": "False-positive rate (FPR)",
+    "fnr": "False-negative rate (FNR)",
+    "npv": "NPV",
+    "f1": "F1",
+    "f_beta": "",
+    "iou": "IoU",
+    "kappa": "Cohen's kappa",
+    "mcc": "MCC",
+}
+
+
+def document(summary: Summary) -> Document:
+    rows, beta = sum(summary.support.values()), summary.beta
+    opening = f"{counted(rows, 'row')}, {counted(len(summary.support), 'class')}."
+    if summary.positive is not None:
+        positives = counted(summary.support.get(summary.positive, 0), "row")
+        opening += f" The positive class is {quoted(summary.positive)}, with {positives}."
+    elif len(summary.support) == 2:
+        opening += " Name the positive one with --positive for TP, FP, FN, TN and their rates."
+    blocks: Document = [opening]
+    scored = [model for model in summary.models if model.threshold is not None]
+    if scored:
+        blocks += [Heading("Ranking"), _ranking(scored, summary.confidence)]
+    if summary.comparisons:
+        blocks += [Heading("Do the AUCs differ? (DeLong)"), *comparison_blocks(summary.comparisons, summary.confidence)]
+    blocks += [Heading("Decisions"), _decisions(summary.models, beta)]
+    if scored:
+        blocks += [Heading("Best cuts on these rows"), _best_cuts(scored, beta)]
+    for model in summary.models:
+        if model.threshold is None:
+            blocks += [Heading(f"Classes: {model.name}"), *_classes(model, beta)]
+        blocks += [Heading(f"Confusion matrix: {model.name}"), *_confusion(model)]
+    return blocks
+
+
+def flat_table(summary: Summary) -> Table:
+    """A row for each model's whole result, for each of its classes, and for each average over classes."""
+    records = []
+    for model in summary.to_dict()["models"]:
+        name = {"model": model["name"]}
+        records.append(
+            name | {"scope": "overall", "label": summary.positive, "threshold": model["threshold"]} | model["metrics"]
+        )
+        if model["threshold"] is None:
+            records += [name | {"scope": "class"} | row for row in model["classes"]]
+            records += [name | {"scope": average} | row for average, row in model["averages"].items()]
+    return record_table(records)
+
+
+def record_table(records: Sequence[Mapping[str, Any]]) -> Table:
+    """A column for every key that some record has."""
+    header = list(dict.fromkeys(key for record in records for key in record))
+    return Table(header, [[record.get(key) for key in header] for record in records])
+
+
+def f_name(beta: float) -> str:
+    return f"F{beta:g}"
+
+
+def percent(confidence: float) -> str:
+    return f"{100 * confidence:g}%"
+
+
+def span(low: float, high: float, digits: int = 3) -> str:
+    return "-" if math.isnan(low) else f"{low:.{digits}f} to {high:.{digits}f}"
+
+
+def cut_text(threshold: float) -> str:
+    return "-" if not math.isfinite(threshold) else f"{threshold:.4g}" if abs(threshold) < 1000 else f"{threshold:.0f}"
+
+
+def auc_cells(estimate: AucEstimate) -> list[Any]:
+    return [estimate.auc, span(estimate.low, estimate.high), auc_in_words(estimate.auc)]
+
+
+def comparison_blocks(tests: Mapping[tuple[str, str], AucComparison], confidence: float) -> Document:
+    def verdict(test: AucComparison) -> str:
+        if math.isnan(test.p_value):
+            return "undefined"
+        return "unclear" if test.p_value >= 1 - confidence else "A" if test.difference > 0 else "B"
+
+    rows = [
+        [a, b, test.difference, span(test.low, test.high), shown(test.z, 2), _p_text(test.p_value), verdict(test)]
+        for (a, b), test in tests.items()
+    ]
+    blocks: Document = [Table(["A", "B", "A - B", f"{percent(confidence)} interval", "z", "p", "Better"], rows)]
+    if not all(test.paired for test in tests.values()):
+        blocks.append("A test between two tables is unpaired, and its z is Student's t.")
+    if len(tests) > 1:
+        blocks.append(f"The p-values are not corrected for making {len(tests)} tests.")
+    return blocks
+
+
+def matrix_blocks(matrix: Ints, names: Sequence[str], corner: str) -> Document:
+    """The whole matrix while it fits a page; else its largest cells off the diagonal."""
+    if len(names) <= _MOST_IN_A_GRID:
+        header = [shortened(name, max(10, 60 // max(len(names), 1))) for name in names]
+        return [Table([corner, *header], [[name, *row] for name, row in zip(names, matrix.tolist(), strict=True)])]
+    true, predicted = np.nonzero(matrix)
+    return _largest_confusions(names, true, predicted, matrix[true, predicted])
+
+
+def _largest_confusions(names: Sequence[str], true: Ints, predicted: Ints, count: Ints) -> Document:
+    wrong = np.flatnonzero(true != predicted)
+    if not len(wrong):
+        return ["Nothing is confused."]
+    top = wrong[np.argsort(-count[wrong], kind="stable")[:_MOST_CONFUSIONS]]
+    rows = [[names[true[at]], names[predicted[at]], int(count[at])] for at in top]
+    return [
+        f"The largest {len(top)} of {counted(len(wrong), 'cell')} off the diagonal. --plots draws the matrix.",
+        Table(["True", "Predicted", "Count"], rows),
+    ]
+
+
+def _p_text(p_value: float) -> str:
+    return "<0.0001" if p_value < 0.0001 else shown(p_value, 4)
+
+
+def _ranking(models: Sequence[ModelSummary], confidence: float) -> Table:
+    rows = [
+        [model.name, *auc_cells(estimate), estimate.standard_error, model.curves[label].average_precision]
+        for model in models
+        for label, estimate in model.aucs.items()
+    ]
+    return Table(["Model", "AUC", f"{percent(confidence)} interval", "Reading", "SE", "AP"], rows)
+
+
+def _decisions(models: Sequence[ModelSummary], beta: float) -> Table:
+    values = [(model.counts.to_dict(beta) if model.counts else {}) | model.confusion.overall() for model in models]
+    rows = [
+        [title or f_name(beta), *(metrics[key] for metrics in values)]
+        for key, title in _ROWS.items()
+        if key in values[0] and (title or beta != 1)
+    ]
+    if any(model.threshold is not None for model in models):
+        rows.insert(0, ["Score cut", *(None if m.threshold is None else cut_text(m.threshold) for m in models)])
+    return Table(["Metric", *(model.name for model in models)], rows)
+
+
+def _best_cuts(models: Sequence[ModelSummary], beta: float) -> Table:
+    rows = []
+    for model in models:
+        (curve,) = model.curves.values()
+        for by, cut in {"Youden's J": curve.best_cut(), f_name(beta): curve.best_cut("f_beta", beta)}.items():
+            rates = [cut.counts.precision, cut.counts.recall, cut.counts.specificity]
+            rows.append([model.name, by, cut.value, cut_text(cut.threshold), *rates])
+    return Table(["Model", "By", "Value", "Cut", "Precision", "Recall", "Specificity"], rows)
+
+
+def _classes(model: ModelSummary, beta: float) -> Document:
+    confusion = model.confusion
+    keys = {"precision": "Precision", "recall": "Recall", "specificity": "TNR", "f_beta": f_name(beta), "iou": "IoU"}
+    rates, averages, support = confusion.counts.rates(beta), confusion.averages(beta), confusion.counts.support.tolist()
+    rows = [[str(label), support[at], *(rates[key][at] for key in keys)] for at, label in enumerate(confusion.classes)]
+    rows += [[f"{kind} average", confusion.total, *(averages[kind][key] for key in keys)] for kind in AVERAGES]
+    blocks: Document = [Table(["Class", "Rows", *keys.values()], rows)]
+    if np.isnan(rates["precision"]).any() or np.isnan(rates["recall"]).any():
+        blocks.append("A value shown as - is undefined, and is left out of the macro and weighted averages.")
+    if model.areas:
+        rows = [
+            [str(label), *auc_cells(model.aucs[label]), curve.average_precision]
+            for label, curve in model.curves.items()
+        ]
+        rows += [
+            [f"{kind} average", area["auc"], "", auc_in_words(area["auc"]), area["average_precision"]]
+            for kind, area in model.areas.items()
+        ]
+        interval = f"{percent(next(iter(model.aucs.values())).confidence)} interval"
+        blocks.append(Table(["Against the rest", "AUC", interval, "Reading", "AP"], rows))
+    return blocks
+
+
+def _confusion(model: ModelSummary) -> Document:
+    confusion, names = model.confusion, list(map(str, model.confusion.classes))
+    if len(names) <= _MOST_IN_A_GRID:
+        return matrix_blocks(confusion.matrix, names, "True \\ predicted")
+    return _largest_confusions(names, confusion.true, confusion.predicted, confusion.count)
