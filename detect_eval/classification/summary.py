@@ -83,6 +83,15 @@ class Summary:
     method: Method
     warnings: tuple[str, ...]
 
+    def positive_curves(self) -> dict[str, ScoreCurve]:
+        """By model name, the curve of the positive class, for each model that has scores for it."""
+        return {
+            model.name: curve
+            for model in self.models
+            for label, curve in model.curves.items()
+            if label == self.positive
+        }
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "rows": sum(self.support.values()),

@@ -87,17 +87,15 @@ def visible_points(x: Floats, y: Floats) -> Ints:
 
 
 def save_plots(summary: Summary, folder: PathLike) -> list[Path]:
-    """Write roc.png and pr.png for the models with one column of scores, and each model's own plots."""
+    """Write roc.png and pr.png for the positive class, and each model's own plots."""
     drawn: dict[str, Axes] = {}
-    if single := {
-        model.name: curve for model in summary.models if model.threshold is not None for curve in model.curves.values()
-    }:
+    if single := summary.positive_curves():
         drawn |= {"roc": plot_roc(single), "pr": plot_precision_recall(single)}
     for model, stem in zip(summary.models, file_names(model.name for model in summary.models), strict=True):
         ending = f"-{stem}" if len(summary.models) > 1 else ""
-        if model.areas:
-            drawn[f"roc{ending}"] = plot_roc(model.curves, title="ROC of each class against the rest")
-            drawn[f"pr{ending}"] = plot_precision_recall(model.curves)
+        if model.areas and (len(model.curves) > 2 or not single):
+            drawn[f"roc-classes{ending}"] = plot_roc(model.curves, title="ROC of each class against the rest")
+            drawn[f"pr-classes{ending}"] = plot_precision_recall(model.curves)
         if len(model.confusion.classes) <= MAX_LISTED_MATRIX:
             cut = "" if model.threshold is None else f", cut at {model.threshold:g}"
             drawn[f"confusion{ending}"] = plot_confusion(model.confusion, title=model.name + cut)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from decimal import ROUND_FLOOR, Context
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,11 @@ def span(low: float, high: float, digits: int = 3) -> str:
 
 
 def cut_text(threshold: float) -> str:
-    return "-" if not math.isfinite(threshold) else f"{threshold:.4g}" if abs(threshold) < 1000 else f"{threshold:.0f}"
+    """Rounded down, so that the cut as it is shown still keeps the row that it was set at."""
+    if not math.isfinite(threshold):
+        return "-"
+    digits = 4 if abs(threshold) < 0.99 else 7  # saturated scores differ only far behind the point
+    return f"{float(Context(digits, ROUND_FLOOR).create_decimal(repr(float(threshold)))):.{digits}g}"
 
 
 def auc_cells(estimate: AucEstimate) -> list[Any]:

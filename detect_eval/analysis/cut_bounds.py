@@ -1,0 +1,85 @@
+"""Confidence bounds on precision, recall and false positives per image, when errors come in clusters.
+
+Images are the independent units: one glaring or mislabelled picture spoils all its detections at once. Each bound
+takes its variance from the counts per image, after adding one image of typical size in which everything went wrong,
+since a sample cannot rule out a rare kind of image that it does not hold. With one detection to an image these are
+the exact Clopper-Pearson and Poisson bounds; with errors wholly clustered, they are those bounds on the images.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc, betaincinv, gammaincc, gammaincinv
+
+from detect_eval.arrays import Anything, Floats
+
+
+class Share(NamedTuple):
+    """Sums over images of successes s among n trials. Each is an array with an entry for each cut or class."""
+
+    s: Anything
+    n: Anything
+    ss: Anything  # of s²
+    sn: Anything
+    nn: Anything
+
+    def failures(self) -> "Share":
+        return Share(self.n - self.s, self.n, self.nn - 2 * self.sn + self.ss, self.nn - self.sn, self.nn)
+
+    def flawless(self) -> "Share":
+        """The same trials, had all of them succeeded."""
+        return Share(self.n, self.n, self.nn, self.nn, self.nn)
+
+    def doubt(self, target: float) -> Floats:
+        """The p-value of the claim that the true share is at least ``target``."""
+        return np.where(self.s > 0, betainc(*self._beta(), target), 1.0)
+
+    def bounds(self, confidence: float) -> tuple[Floats, Floats]:
+        """The lower and the upper bound, each one-sided. NaN without trials."""
+        return self._lower(confidence), 1 - self.failures()._lower(confidence)
+
+    def _lower(self, confidence: float) -> Floats:
+        return np.where(self.s > 0, betaincinv(*self._beta(), 1 - confidence), np.where(self.n > 0, 0, np.nan))
+
+    def _beta(self) -> tuple[Floats, Floats]:
+        """The beta distribution with the mean and variance of the share. Meaningless where there is no success."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            typical = self.nn / self.n  # the size of the image that the average trial is in
+            total = self.n + typical
+            share = self.s / total
+            scatter = self.ss - 2 * share * self.sn + share**2 * (self.nn + typical**2)
+            worth = np.minimum(share * (1 - share) * total**2 / scatter, self.n + 1)  # in independent trials
+        return share * worth, (1 - share) * worth
+
+
+class Rate(NamedTuple):
+    """Sums over images of a count f, such as the false positives."""
+
+    f: Anything
+    ff: Anything  # of f²
+    worst: Anything  # the count in an image where everything goes wrong
+    images: int
+
+    @classmethod
+    def of(cls, detections: Share, highest: Anything, images: int) -> "Rate":
+        """The false positives among detections, given the ``highest`` number of them in one image."""
+        false = detections.failures()
+        return cls(false.s, false.ss, np.maximum(np.maximum(highest, 1), false.nn / np.maximum(false.n, 1)), images)
+
+    def doubt(self, most: float) -> Floats:
+        """The p-value of the claim that the true mean per image is at most ``most``."""
+        shape, scale = self._gamma(self.worst)
+        doubt: Floats = gammaincc(shape, most * self.images / scale)
+        return doubt
+
+    def bounds(self, confidence: float) -> tuple[Floats, Floats]:
+        """The lower and the upper bound of the mean per image, each one-sided."""
+        (low, low_scale), (high, high_scale) = self._gamma(0), self._gamma(self.worst)
+        lower = np.where(self.f > 0, gammaincinv(low, 1 - confidence) * low_scale, 0)
+        return lower / self.images, gammaincinv(high, confidence) * high_scale / self.images
+
+    def _gamma(self, extra: Floats | float) -> tuple[Floats, Floats]:
+        """The gamma distribution with the mean and variance of the total, after one more image with ``extra``."""
+        total = np.maximum(self.f + extra, 1)
+        scatter = np.maximum(self.ff + extra**2 - total**2 / (self.images + 1), total)
+        return total**2 / scatter, scatter / total
