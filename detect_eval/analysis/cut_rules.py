@@ -167,14 +167,14 @@ def _shown_to_recall(ranked: Ranked, curve: ScoreCurve, target: float, risk: flo
     points = run_starts(curve.tp)
     points = points[curve.tp[points] >= target * curve.positives][::-1]
     passed = _until_failure(points, ranked.recall((curve.tp + curve.fp)[points]).doubt(target) <= risk)
-    return np.arange(len(curve.tp)) >= passed.min(initial=len(curve.tp))
+    return np.arange(len(curve.tp)) >= int(passed.min(initial=len(curve.tp)))
 
 
 def _shown_quiet(ranked: Ranked, curve: ScoreCurve, most: float, risk: float) -> Bools:
     """As for recall, from the highest cut down."""
     points = np.flatnonzero(curve.fp <= most * ranked.images)
     passed = _until_failure(points, ranked.false_positives((curve.tp + curve.fp)[points]).doubt(most) <= risk)
-    return np.arange(len(curve.tp)) <= passed.max(initial=-1)
+    return np.arange(len(curve.tp)) <= int(passed.max(initial=-1))
 
 
 def _until_failure(points: Ints, passes: Bools) -> Ints:

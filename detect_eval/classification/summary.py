@@ -1,6 +1,7 @@
 """Every classifier metric for one or more models of the same rows: what ``detect-eval classify`` reports."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Bools, Floats
+from detect_eval.arrays import Floats
 from detect_eval.classification.auc import AucComparison, AucEstimate, Method, auc_in_words, compare_auc, estimate_auc
 from detect_eval.classification.confusion import ConfusionMatrix, confusion_matrix
 from detect_eval.classification.counts import Counts, checked_beta, class_mean
@@ -33,13 +34,16 @@ class ModelSummary:
     aucs: Mapping[Label, AucEstimate] = field(default_factory=dict)
     areas: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # AUC and AP averaged over classes
 
+    def metrics(self, beta: float = 1) -> dict[str, Any]:
+        """The values of the model as a whole, by name."""
+        metrics = (self.counts.to_dict(beta) if self.counts else {}) | self.confusion.overall()
+        return metrics if self.threshold is None else metrics | self._ranking(*self.curves)
+
     def to_dict(self, beta: float = 1) -> dict[str, Any]:
-        confusion, single = self.confusion, self.threshold is not None
-        metrics = (self.counts.to_dict(beta) if self.counts else {}) | confusion.overall()
-        values: dict[str, Any] = {"name": self.name, "threshold": self.threshold, "metrics": metrics}
-        if single:
-            ((label, curve),) = self.curves.items()
-            metrics |= self._ranking(label)
+        confusion = self.confusion
+        values: dict[str, Any] = {"name": self.name, "threshold": self.threshold, "metrics": self.metrics(beta)}
+        if self.threshold is not None:
+            (curve,) = self.curves.values()
             cuts = {"youden": curve.best_cut("youden"), "f_beta": curve.best_cut("f_beta", beta)}
             values["best_cuts"] = {
                 by: {"threshold": cut.threshold, "value": cut.value} | cut.counts.to_dict(beta)
@@ -151,7 +155,9 @@ def summarize(
     for name, values in arrays.items():
         same_length(**{"labels": codes, f"scores of {name}": values})
         if values.ndim == 1:
-            models.append(binary_model(name, pair, flags, values, threshold, confidence, method))
+            curve = count_by_score(flags, values)
+            cut = _default_cut(curve) if threshold is None else threshold
+            models.append(binary_model(name, pair, curve, cut, curve.at(cut), confidence, method))
         else:
             confusion, curves, areas = _against_rest(labels, values, classes)
             aucs = {label: estimate_auc(curve, confidence, method) for label, curve in curves.items()}
@@ -168,22 +174,22 @@ def summarize(
 def binary_model(
     name: str,
     classes: tuple[Label, Label],
-    flags: Bools,
-    scores: Floats,
-    threshold: float | None,
+    curve: ScoreCurve,
+    threshold: float,
+    counts: Counts,
     confidence: float,
     method: Method,
 ) -> ModelSummary:
-    """One model's (N,) checked scores. ``classes`` names the negative and then the positive rows."""
-    curve = count_by_score(flags, scores)
-    if threshold is None:
-        best = math.nan if _are_probabilities(curve) else curve.best_cut().threshold
-        threshold = DEFAULT_CUT if math.isnan(best) else best
-    counts = curve.at(threshold)
+    """One model's curve and its counts at a cut. ``classes`` names the negative and then the positive rows."""
     cells = np.array([counts.tn, counts.fp, counts.fn, counts.tp], np.int64)
     confusion = ConfusionMatrix(classes, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), cells)
     estimate = estimate_auc(curve, confidence, method)
     return ModelSummary(name, confusion, counts, threshold, {classes[1]: curve}, {classes[1]: estimate})
+
+
+def _default_cut(curve: ScoreCurve) -> float:
+    best = math.nan if _are_probabilities(curve) else curve.best_cut().threshold
+    return DEFAULT_CUT if math.isnan(best) else best
 
 
 def _are_probabilities(curve: ScoreCurve) -> bool:
@@ -209,6 +215,9 @@ def _warnings(support: Mapping[Label, int], models: Sequence[ModelSummary], thre
     warnings = []
     if len(support) == 1:
         warnings.append(f"Every row has the label {listed(support)}, so AUC and several rates are undefined.")
+    spellings = Counter(str(label).casefold() for label in support)
+    if alike := [label for label in support if spellings[str(label).casefold()] > 1]:
+        warnings.append(f"The labels {listed(alike)} differ only in letter case, and count as different classes.")
     for model in models:
         name = quoted(model.name)
         if not model.curves and (strangers := [label for label in model.confusion.classes if label not in support]):

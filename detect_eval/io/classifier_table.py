@@ -67,6 +67,13 @@ def read_classifier_table(
     by_class = _class_columns(table, others if recognise else scores, truth.values)
     if recognise and not by_class:
         scores = _score_columns(table, others, bool(predicted))
+    if len(truth.values) > 2 and len(scores) > 1 and not by_class and positive is None:
+        bare = [label for label in truth.values if not any(name_key(str(label)) in name_key(name) for name in scores)]
+        if 0 < len(bare) < len(truth.values):
+            raise InputError(
+                f"{table.source}: no column of scores is named after the label {listed(bare)}. Check its spelling, "
+                "or use --positive if each column is a model's scores for one class."
+            )
     found = {name: _scores(table, name) for name in scores if name not in by_class.values()}
     classes = list(by_class) or None
     if by_class:

@@ -161,7 +161,7 @@ def _ranking(models: Sequence[ModelSummary], confidence: float) -> Table:
 
 
 def _decisions(models: Sequence[ModelSummary], beta: float) -> Table:
-    values = [(model.counts.to_dict(beta) if model.counts else {}) | model.confusion.overall() for model in models]
+    values = [model.metrics(beta) for model in models]
     rows = [
         [title or f_name(beta), *(metrics[key] for metrics in values)]
         for key, title in _ROWS.items()
