@@ -55,6 +55,11 @@ class Goal:
         """The chance of a false promise that each target is allowed."""
         return (1 - self.confidence) / max(self.targets, 1)
 
+    @property
+    def safe_side(self) -> float:
+        """The cut that stands in where there is none: keep everything if only recall matters, and else nothing."""
+        return -math.inf if self.min_recall is not None and self.targets == 1 else math.inf
+
     def flawless_run(self, target: float) -> int:
         """How many independent successes in a row it takes to show that their share is at least ``target``."""
         return math.ceil(math.log(self.risk) / math.log(target))

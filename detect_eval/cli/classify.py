@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from detect_eval.cli.options import output_options, report_format
 from detect_eval.cli.terminal import emit_report, warn
 from detect_eval.errors import UsageError
 
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
     help="How the AUC's interval is found.",
 )
 @click.option("--versus", metavar="TABLE", help="Other rows with the same columns: test the AUCs, unpaired.")
-@click.option("--format", type=click.Choice(["table", "json", "csv", "markdown"]), default="table", show_default=True)
-@click.option("--output", "-o", metavar="FILE", help="Write the report here instead of to standard output.")
-@click.option("--plots", metavar="DIR", help="Save ROC, precision-recall and confusion plots in this folder.")
-def command(table: str, versus: str | None, format: str, output: str | None, plots: str | None, **options: Any) -> None:
+@output_options
+def command(
+    table: str, versus: str | None, format: str | None, output: str | None, plots: str | None, **options: Any
+) -> None:
     """Evaluate classifiers from TABLE: a CSV, JSON or Parquet file of true labels with scores or predicted labels.
 
     Columns with the usual names are recognised, and so is a column of scores for each class, such as p_cat and p_dog.
@@ -54,7 +55,13 @@ def command(table: str, versus: str | None, format: str, output: str | None, plo
         from detect_eval.plots.classification import save_plots
 
         save_plots(summary, plots)
-    emit_report(format, output, document=document(summary), values=summary.to_dict(), table=flat_table(summary))
+    emit_report(
+        report_format(format, output),
+        output,
+        document=document(summary),
+        values=summary.to_dict(),
+        table=flat_table(summary),
+    )
 
 
 def _summary(

@@ -21,7 +21,7 @@ _STEPS = 4_000  # finer than any screen or print
 
 def plot_roc(curves: ScoreCurve | Mapping[Any, ScoreCurve], ax: Axes | None = None, title: str = "ROC") -> Axes:
     """One curve, or several by name, with the line of chance."""
-    ax, named = axes(ax, (5.6, 5.4)), by_name(curves)
+    ax, named = axes(ax, (5.6, 5.4)), _by_name(curves)
     chance = ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1.2)
     lines = {name: (curve.fpr, curve.tpr, curve.auc) for name, curve in named.items()}
     handles, labels = draw_lines(ax, lines, "AUC")
@@ -34,7 +34,7 @@ def plot_precision_recall(
     curves: ScoreCurve | Mapping[Any, ScoreCurve], ax: Axes | None = None, title: str = "Precision and recall"
 ) -> Axes:
     """Drawn as the steps whose area is AP. Chance, the share of positives, is shown if all curves agree on it."""
-    ax, named = axes(ax, (5.6, 5.4)), by_name(curves)
+    ax, named = axes(ax, (5.6, 5.4)), _by_name(curves)
     lines = {
         name: (curve.recall, np.nan_to_num(curve.precision, nan=curve.precision[:2][-1]), curve.average_precision)
         for name, curve in named.items()
@@ -49,7 +49,7 @@ def plot_precision_recall(
     return finish(ax, literal(title, 56), "Recall", "Precision")
 
 
-def by_name(curves: ScoreCurve | Mapping[Any, ScoreCurve]) -> Mapping[Any, ScoreCurve]:
+def _by_name(curves: ScoreCurve | Mapping[Any, ScoreCurve]) -> Mapping[Any, ScoreCurve]:
     return {"model": curves} if isinstance(curves, ScoreCurve) else curves
 
 

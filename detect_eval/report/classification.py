@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Ints
 from detect_eval.classification.auc import AucComparison, AucEstimate, auc_in_words
+from detect_eval.classification.confusion import ConfusionMatrix
 from detect_eval.classification.counts import AVERAGES
 from detect_eval.classification.summary import ModelSummary, Summary
 from detect_eval.errors import counted, quoted
@@ -53,14 +53,14 @@ def document(summary: Summary) -> Document:
     if scored:
         blocks += [Heading("Ranking"), _ranking(scored, summary.confidence)]
     if summary.comparisons:
-        blocks += [Heading("Do the AUCs differ? (DeLong)"), *comparison_blocks(summary.comparisons, summary.confidence)]
+        blocks += [Heading("Do the AUCs differ? (DeLong)"), *_comparisons(summary.comparisons, summary.confidence)]
     blocks += [Heading("Decisions"), _decisions(summary.models, beta)]
     if scored:
         blocks += [Heading("Best cuts on these rows"), _best_cuts(scored, beta)]
     for model in summary.models:
         if model.threshold is None:
             blocks += [Heading(f"Classes: {model.name}"), *_classes(model, beta)]
-        blocks += [Heading(f"Confusion matrix: {model.name}"), *_confusion(model)]
+        blocks += [Heading(f"Confusion matrix: {model.name}"), *confusion_blocks(model.confusion)]
     return blocks
 
 
@@ -108,16 +108,21 @@ def auc_cells(estimate: AucEstimate) -> list[Any]:
     return [estimate.auc, span(estimate.low, estimate.high), auc_in_words(estimate.auc)]
 
 
-def comparison_blocks(tests: Mapping[tuple[str, str], AucComparison], confidence: float) -> Document:
-    def verdict(test: AucComparison) -> str:
-        if math.isnan(test.p_value):
-            return "undefined"
-        return "unclear" if test.p_value >= 1 - confidence else "A" if test.difference > 0 else "B"
-
-    rows = [
-        [a, b, test.difference, span(test.low, test.high), shown(test.z, 2), _p_text(test.p_value), verdict(test)]
-        for (a, b), test in tests.items()
+def comparison_cells(test: AucComparison) -> list[Any]:
+    """The difference, its interval, z, p, and which model is better."""
+    better = "unclear" if test.p_value >= 1 - test.confidence else "A" if test.difference > 0 else "B"
+    p_value = "<0.0001" if test.p_value < 0.0001 else shown(test.p_value, 4)
+    return [
+        test.difference,
+        span(test.low, test.high),
+        shown(test.z, 2),
+        p_value,
+        "-" if math.isnan(test.z) else better,
     ]
+
+
+def _comparisons(tests: Mapping[tuple[str, str], AucComparison], confidence: float) -> Document:
+    rows = [[a, b, *comparison_cells(test)] for (a, b), test in tests.items()]
     blocks: Document = [Table(["A", "B", "A - B", f"{percent(confidence)} interval", "z", "p", "Better"], rows)]
     if not all(test.paired for test in tests.values()):
         blocks.append("A test between two tables is unpaired, and its z is Student's t.")
@@ -126,16 +131,18 @@ def comparison_blocks(tests: Mapping[tuple[str, str], AucComparison], confidence
     return blocks
 
 
-def matrix_blocks(matrix: Ints, names: Sequence[str], corner: str) -> Document:
+def confusion_blocks(confusion: ConfusionMatrix) -> Document:
     """The whole matrix while it fits a page; else its largest cells off the diagonal."""
+    names, true, predicted, count = (
+        list(map(str, confusion.classes)),
+        confusion.true,
+        confusion.predicted,
+        confusion.count,
+    )
     if len(names) <= _MOST_IN_A_GRID:
-        header = [shortened(name, max(10, 60 // max(len(names), 1))) for name in names]
-        return [Table([corner, *header], [[name, *row] for name, row in zip(names, matrix.tolist(), strict=True)])]
-    true, predicted = np.nonzero(matrix)
-    return _largest_confusions(names, true, predicted, matrix[true, predicted])
-
-
-def _largest_confusions(names: Sequence[str], true: Ints, predicted: Ints, count: Ints) -> Document:
+        header = [shortened(name, 64 // max(len(names), 1) - 1) for name in names]
+        cells = [[name, *row] for name, row in zip(names, confusion.matrix.tolist(), strict=True)]
+        return [Table(["True \\ predicted", *header], cells)]
     wrong = np.flatnonzero(true != predicted)
     if not len(wrong):
         return ["Nothing is confused."]
@@ -145,10 +152,6 @@ def _largest_confusions(names: Sequence[str], true: Ints, predicted: Ints, count
         f"The largest {len(top)} of {counted(len(wrong), 'cell')} off the diagonal. --plots draws the matrix.",
         Table(["True", "Predicted", "Count"], rows),
     ]
-
-
-def _p_text(p_value: float) -> str:
-    return "<0.0001" if p_value < 0.0001 else shown(p_value, 4)
 
 
 def _ranking(models: Sequence[ModelSummary], confidence: float) -> Table:
@@ -203,10 +206,3 @@ def _classes(model: ModelSummary, beta: float) -> Document:
         interval = f"{percent(next(iter(model.aucs.values())).confidence)} interval"
         blocks.append(Table(["Against the rest", "AUC", interval, "Reading", "AP"], rows))
     return blocks
-
-
-def _confusion(model: ModelSummary) -> Document:
-    confusion, names = model.confusion, list(map(str, model.confusion.classes))
-    if len(names) <= _MOST_IN_A_GRID:
-        return matrix_blocks(confusion.matrix, names, "True \\ predicted")
-    return _largest_confusions(names, confusion.true, confusion.predicted, confusion.count)

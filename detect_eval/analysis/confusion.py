@@ -1,0 +1,107 @@
+"""A detector's confusion matrix across classes, with a row and a column for the background."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from detect_eval.analysis.score_curves import class_cuts, class_titles
+from detect_eval.arrays import Floats, Ints
+from detect_eval.classification.confusion import ConfusionMatrix
+from detect_eval.data import Detections, Objects
+from detect_eval.evaluation import Cut
+from detect_eval.matching import FP, match_tables
+from detect_eval.matching.overlap import Geometry
+from detect_eval.protocols import Protocol
+from detect_eval.results import Result
+
+BACKGROUND = "background"
+
+
+@dataclass(frozen=True, eq=False)
+class DetectorConfusion:
+    """Rows are true classes and columns detected ones. The last row holds false positives, the last column misses."""
+
+    classes: tuple[str, ...]  # (K,) names, without the background
+    cells: ConfusionMatrix  # the cells that are not 0, as columns ``true``, ``predicted`` and ``count``
+    score_threshold: Floats  # (K,)
+    iou_threshold: float
+
+    @property
+    def matrix(self) -> Ints:
+        """(K + 1, K + 1) counts."""
+        return self.cells.matrix
+
+    def to_dict(self) -> dict[str, Any]:
+        names, cells = self.cells.classes, self.cells
+        return {
+            "labels": list(names),
+            "score_threshold": self.score_threshold.tolist(),
+            "iou_threshold": self.iou_threshold,
+            "cells": [
+                {"true": names[row], "predicted": names[column], "count": count}
+                for row, column, count in np.column_stack((cells.true, cells.predicted, cells.count)).tolist()
+            ],
+        }
+
+
+def confusion_matrix(
+    result: Result, score_threshold: Cut | Floats = None, iou_threshold: float | None = None
+) -> DetectorConfusion:
+    """Count what each object was detected as, among the detections at or above the cut.
+
+    True positives keep their objects. The false positives are then matched to the missed objects with classes
+    ignored. So the diagonal is each class's TP, its row adds up to TP + FN and its column to TP + FP.
+
+    Args:
+        score_threshold: As for ``evaluate``. By default the result's own cut.
+        iou_threshold: One of the result's thresholds. By default 0.5.
+    """
+    matches, threshold = result.matches, result.threshold_index(iou_threshold)
+    iou, cuts, titles = (
+        result.protocol.iou_thresholds[threshold],
+        class_cuts(result, score_threshold),
+        class_titles(result),
+    )
+    kept = result.scores >= cuts.take(matches.cls)
+    hits = matches.hits(threshold)
+    found = hits.object.compress(kept.take(hits.position))
+    unfound = matches.roles.counted[0].copy()
+    unfound[found] = False
+    false, missed = np.flatnonzero(kept & (matches.outcome(threshold) == FP)), np.flatnonzero(unfound)
+    false_cls, missed_cls = matches.cls.take(false), matches.object_cls.take(missed)
+
+    detection, labelled = _pair_across_classes(result, matches.rows.take(false), missed, iou)
+    across = false_cls.take(detection) != missed_cls.take(labelled)  # VOC's rule can leave a pair within one class
+    detection, labelled = detection[across], labelled[across]
+    background = len(result.catalogue)
+    taken_for = np.full(len(false), background)
+    taken_for[detection] = missed_cls.take(labelled)
+    found_cls, unseen = matches.object_cls.take(found), np.delete(missed_cls, labelled)
+    true = np.concatenate((found_cls, taken_for, unseen))
+    predicted = np.concatenate((found_cls, false_cls, np.full(len(unseen), background)))
+
+    names, place = tuple(titles.values()), np.searchsorted(list(titles), np.arange(background + 1))
+    cells = ConfusionMatrix.of_codes((*names, BACKGROUND), place.take(true), place.take(predicted))
+    return DetectorConfusion(names, cells, cuts[list(titles)], iou)
+
+
+def _pair_across_classes(result: Result, rows: Ints, object_rows: Ints, iou: float) -> tuple[Ints, Ints]:
+    """Match some detections to some objects as one class. The pairs index ``rows`` and ``object_rows``."""
+    found, objects = result.detections, result.truth.objects
+    # Overlaps come from the result's own geometry, so these tables need no shapes but boxes, and no flags.
+    detections = Detections(**{name: getattr(found, name).take(rows, 0) for name in ("image", "cls", "box", "score")})
+    plain = Objects(**{name: getattr(objects, name).take(object_rows, 0) for name in ("image", "cls", "box", "area")})
+    geometry = Geometry(lambda own, labelled, *rest: result.geometry.pairing(rows[own], object_rows[labelled], *rest))
+    rules = Protocol(
+        iou_thresholds=(iou,),
+        threshold_test=result.protocol.threshold_test,
+        overlap_ties=result.protocol.overlap_ties,
+        box_arithmetic=result.protocol.box_arithmetic,
+        class_agnostic=True,
+        max_dets=(),
+        area_ranges={},
+    )
+    matches = match_tables(replace(result.truth, objects=plain), detections, rules, geometry)
+    pairs = matches.hits(0)
+    return matches.rows.take(pairs.position), pairs.object

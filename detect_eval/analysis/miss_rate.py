@@ -1,0 +1,68 @@
+"""Recall against false positives per image: FROC, and the log-average miss rate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detect_eval.analysis.score_curves import score_curve, score_curves
+from detect_eval.arrays import Floats, ratio
+from detect_eval.classification.curves import ScoreCurve
+from detect_eval.data import Label
+from detect_eval.results import Result
+
+FROC_LEVELS = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # as in LUNA16
+MISS_RATE_LEVELS = tuple(np.logspace(-2, 0, 9).tolist())  # as in the Caltech pedestrian benchmark
+
+
+@dataclass(frozen=True, eq=False)
+class Froc:
+    """A point for no detections, then one for each distinct score. Recall is NaN without objects."""
+
+    thresholds: Floats
+    fp_per_image: Floats  # images with no objects count too
+    recall: Floats
+
+    @classmethod
+    def of(cls, curve: ScoreCurve, images: int) -> "Froc":
+        return cls(curve.thresholds, ratio(curve.fp, images), curve.recall)
+
+    def miss_rate_at(self, fp_per_image: ArrayLike) -> Floats:
+        """Read at the last point that has no more false positives than this."""
+        missed: Floats = 1 - self.recall.take(np.searchsorted(self.fp_per_image, np.asarray(fp_per_image), "right") - 1)
+        return missed
+
+    def recall_at(self, fp_per_image: ArrayLike) -> Floats:
+        """Read along straight lines between the points, and level after the last."""
+        recall: Floats = np.interp(np.asarray(fp_per_image, np.float64), self.fp_per_image, self.recall)
+        return recall
+
+    @property
+    def mean_recall(self) -> float:
+        """The FROC score, or CPM: the mean recall at 1/8, 1/4, ... 8 false positives per image."""
+        return float(self.recall_at(FROC_LEVELS).mean())
+
+    @property
+    def log_average_miss_rate(self) -> float:
+        """The geometric mean of the miss rate at nine levels from 0.01 to 1 false positives per image."""
+        missed = self.miss_rate_at(MISS_RATE_LEVELS)
+        return float(missed.prod() ** (1 / len(missed)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "log_average_miss_rate": self.log_average_miss_rate,
+            "mean_recall": self.mean_recall,
+            "fp_per_image": list(FROC_LEVELS),
+            "recall": self.recall_at(FROC_LEVELS).tolist(),
+        }
+
+
+def froc(result: Result, label: Label | None = None, iou: float | None = None) -> Froc:
+    """The curve of one class, given by name or id, or of all classes together."""
+    return Froc.of(score_curve(result, label, iou), result.image_count)
+
+
+def froc_by_class(result: Result, iou: float | None = None) -> dict[str, Froc]:
+    """The curve of each class that has objects, by name."""
+    return {name: Froc.of(curve, result.image_count) for name, curve in score_curves(result, iou).items()}

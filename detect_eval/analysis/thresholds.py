@@ -1,0 +1,230 @@
+"""Which score cut to deploy: chosen for a goal, with confidence bounds and a cross-validated estimate.
+
+Shapes: K classes, F folds, I images.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from detect_eval.analysis.cut_bounds import Rate, Share
+from detect_eval.analysis.cut_rules import Goal, Ranked, choose_cut
+from detect_eval.analysis.score_curves import Judged, class_titles
+from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio
+from detect_eval.classification.counts import Counts
+from detect_eval.data import Label
+from detect_eval.errors import UsageError
+from detect_eval.io.cuts import FORMAT, FORMAT_VERSION, distinct_names
+from detect_eval.io.output import json_text, write_text
+from detect_eval.io.source import PathLike
+from detect_eval.results import Result
+
+# Below either, a cut that no bound backs is mostly noise.
+FEWEST_OBJECTS = 30
+FEWEST_IMAGES = 10
+MAX_FOLDS = 100
+
+Status = Literal["ok", "too little data", "out of reach", "no objects"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float  # on the images that the cut was chosen on
+    low: float  # each bound is one-sided, at the goal's confidence
+    high: float
+    held_out: float  # cross-validated: each fold of images is judged at the cut chosen on the others
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    id: Label | None
+    name: str
+    threshold: float  # NaN where there is no cut, and for all classes together when each has its own
+    status: Status | None  # None where no choice was made: the row is measured at cuts chosen elsewhere
+    objects: int
+    tp: int
+    fp: int
+    fn: int
+    precision: Estimate
+    recall: Estimate
+    fp_per_image: Estimate
+    f_beta: float
+    held_out_f_beta: float
+    fold_thresholds: tuple[float, ...]  # how much the cut moves with the data; NaN for a fold that gives none
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Thresholds:
+    """Prints as a table."""
+
+    goal: Goal
+    per_class: bool
+    overall: OperatingPoint
+    classes: Sequence[OperatingPoint]
+    cuts: Floats  # (K,) as deployed: a class without a cut has an infinite one
+    iou_threshold: float
+    result: Result
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``save`` writes and ``--format json`` prints, with NaN where those have null."""
+        catalogue, scored = self.result.catalogue, {point.id for point in self.classes}
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "goal": asdict(self.goal),
+            "per_class": self.per_class,
+            "without_cut": "drop" if self.goal.safe_side > 0 else "keep",
+            "iou_threshold": self.iou_threshold,
+            "images": self.result.image_count,
+            "overall": asdict(self.overall),
+            "classes": list(map(asdict, self.classes)),
+            "unscored_classes": [
+                {"id": label, "name": name}
+                for label, name in zip(catalogue.ids, distinct_names(catalogue), strict=True)
+                if label not in scored
+            ],
+            "protocol": self.result.protocol.to_dict(),
+            "warnings": list(self.result.warnings),
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the file that ``evaluate(..., score_threshold=path)`` reads."""
+        write_text(path, json_text(self.to_dict()))
+
+    def __repr__(self) -> str:
+        from detect_eval.report.document import as_text
+        from detect_eval.report.operating import thresholds_document
+
+        return as_text(thresholds_document(self))
+
+    def _repr_html_(self) -> str:
+        from detect_eval.report.document import as_html
+        from detect_eval.report.operating import thresholds_document
+
+        return as_html(thresholds_document(self))
+
+
+class _Choice(NamedTuple):
+    cut: float
+    status: Status
+    fold_cuts: list[float]
+
+
+def choose_thresholds(
+    result: Result,
+    *,
+    beta: float = 1.0,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    max_fp_per_image: float | None = None,
+    per_class: bool = True,
+    confidence: float = 0.95,
+    bound: bool = True,
+    iou: float | None = None,
+    folds: int = 5,
+    seed: int = 0,
+) -> Thresholds:
+    """The cut for each class, or one for all, that meets every target given; without a target, the best by F-beta.
+
+    With ``bound``, the chance of being given a cut that misses its targets on more images of the same kind is about
+    ``1 - confidence`` at most, for each cut. Where that cannot be shown there is no cut, and ``status`` says why.
+    """
+    goal = Goal(beta, min_precision, min_recall, max_fp_per_image, confidence, bound)
+    if not 2 <= folds <= MAX_FOLDS or seed < 0:
+        raise UsageError(f"folds must be from 2 to {MAX_FOLDS}, and the seed a whole number from 0.")
+    judged, titles, classes = Judged.of(result, iou), class_titles(result), len(result.catalogue)
+    fold = np.full(len(result.truth.images), -1)
+    images = slice(None) if result.chosen_images is None else result.chosen_images
+    fold[images] = np.random.default_rng(seed).permutation(result.image_count) % folds
+    fold_sizes = np.bincount(fold[images], minlength=folds)
+    training = [(fold != at, result.image_count - size) for at, size in enumerate(fold_sizes.tolist())]
+
+    if per_class:
+        choices = [_choose(judged.of_class(index), goal, result.image_count, training) for index in range(classes)]
+    else:
+        choices = [_choose(judged, goal, result.image_count, training)] * max(classes, 1)
+    chosen = np.array([choice.cut for choice in choices[:classes]])
+    cuts = np.where(np.isnan(chosen), goal.safe_side, chosen)
+    fold_cuts = np.array([choice.fold_cuts for choice in choices[:classes]]).reshape(classes, folds)
+    fold_cuts[np.isnan(chosen)] = goal.safe_side
+
+    kept = judged.score >= cuts.take(judged.cls)
+    held_out = _held_out(judged, fold, fold_cuts, fold_sizes)
+    rows = _measured(judged, kept, held_out, result.image_count, goal)
+    pooled = judged._replace(cls=np.zeros_like(judged.cls), object_cls=np.zeros_like(judged.object_cls))
+    (whole,) = _measured(pooled, kept, np.nansum(held_out, 1, keepdims=True), result.image_count, goal)
+
+    def point(label: Label | None, name: str, choice: _Choice | None, own: bool, row: dict[str, Any]) -> OperatingPoint:
+        cut, status, in_folds = choice or (math.nan, None, [])
+        return OperatingPoint(label, name, cut, status if own else None, **row, fold_thresholds=tuple(in_folds))
+
+    overall = point(None, "all classes", None if per_class else choices[0], not per_class, whole)
+    points = [point(result.catalogue.ids[at], name, choices[at], per_class, rows[at]) for at, name in titles.items()]
+    iou = result.protocol.iou_thresholds[result.threshold_index(iou)]
+    return Thresholds(goal, per_class, overall, points, cuts, iou, result)
+
+
+def _choose(judged: Judged, goal: Goal, images: int, training: Sequence[tuple[Bools, int]]) -> _Choice:
+    no_cuts, objects = [math.nan] * len(training), judged.object_image
+    if not len(objects):
+        return _Choice(math.nan, "no objects", no_cuts)
+    order = falling_order(judged.score)
+    ranked = Ranked.of(judged.score.take(order), judged.is_tp.take(order), judged.image.take(order), objects, images)
+    cut, scarce = choose_cut(ranked, goal), len(objects) < FEWEST_OBJECTS or len(set(objects.tolist())) < FEWEST_IMAGES
+    if math.isnan(cut):
+        unproven = scarce or not math.isnan(choose_cut(ranked, replace(goal, bound=False)))
+        return _Choice(cut, "too little data" if unproven else "out of reach", no_cuts)
+    status: Status = "too little data" if scarce and not (goal.targets and goal.bound) else "ok"
+    return _Choice(cut, status, [choose_cut(ranked.on(*part), goal) for part in training])
+
+
+def _held_out(judged: Judged, fold: Ints, fold_cuts: Floats, fold_sizes: Ints) -> Floats:
+    """(3, K) TP, FP and objects per image in the folds that have a cut, from (I,) folds and (K, F) cuts."""
+    cell = judged.cls * len(fold_sizes) + fold.take(judged.image)
+    kept = judged.score >= fold_cuts.take(cell)
+    cells = (
+        cell[kept & judged.is_tp],
+        cell[kept & ~judged.is_tp],
+        judged.object_cls * len(fold_sizes) + fold.take(judged.object_image),
+    )
+    counts = np.array([np.bincount(part, minlength=fold_cuts.size) for part in cells]).reshape(3, *fold_cuts.shape)
+    has_cut = ~np.isnan(fold_cuts)
+    return ratio((counts * has_cut).sum(axis=2), has_cut @ fold_sizes)
+
+
+def _measured(judged: Judged, kept: Bools, held_out: Floats, images: int, goal: Goal) -> list[dict[str, Any]]:
+    """For each class, the fields of an operating point that describe the detections kept."""
+    classes, span = held_out.shape[1], int(max(judged.image.max(initial=0), judged.object_image.max(initial=0))) + 1
+    found = judged.cls[kept].astype(np.int64) * span + judged.image[kept]
+    cells, cell = np.unique(
+        np.append(found, judged.object_cls.astype(np.int64) * span + judged.object_image), return_inverse=True
+    )
+    own, cls = cell[: len(found)], cells // span
+    tp, detections, objects = (
+        np.bincount(part, minlength=len(cells)) for part in (own[judged.is_tp[kept]], own, cell[len(found) :])
+    )
+
+    def share(hits: Ints, trials: Ints) -> Share:
+        terms = hits, trials, hits * hits, hits * trials, trials * trials
+        return Share(*(np.bincount(cls, term, classes).astype(np.int64) for term in terms))
+
+    def estimates(value: Floats, sums: Share | Rate, held: Anything) -> list[Estimate]:
+        return [Estimate(*row) for row in np.column_stack((value, *sums.bounds(goal.confidence), held)).tolist()]
+
+    precision, recall, highest = share(tp, detections), share(tp, objects), np.zeros(classes, np.int64)
+    np.maximum.at(highest, cls, detections - tp)
+    counts = Counts(precision.s, precision.n - precision.s, recall.n - recall.s)
+    held = Counts(held_out[0], held_out[1], held_out[2] - held_out[0])
+    columns = {
+        **{name: getattr(counts, name).tolist() for name in ("tp", "fp", "fn")},
+        "objects": recall.n.tolist(),
+        "precision": estimates(counts.precision, precision, held.precision),
+        "recall": estimates(counts.recall, recall, held.recall),
+        "fp_per_image": estimates(ratio(counts.fp, images), Rate.of(precision, highest, max(images, 1)), held.fp),
+        "f_beta": counts.f_beta(goal.beta).tolist(),
+        "held_out_f_beta": held.f_beta(goal.beta).tolist(),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,0 +1,84 @@
+"""The file of score cuts that ``detect-eval thresholds`` writes."""
+
+import math
+from collections import Counter
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.data import Classes
+from detect_eval.errors import InputError, listed, quoted
+from detect_eval.io.documents import json_value
+from detect_eval.io.source import PathLike, open_source
+
+FORMAT = "detect-eval thresholds"
+FORMAT_VERSION = 1
+_REMEDY = "Make it with detect-eval thresholds --export FILE."
+
+
+class _Cut(msgspec.Struct):
+    threshold: float | None
+    name: str = ""
+
+
+class _Unscored(_Cut):
+    threshold: float | None = None
+
+
+class _File(msgspec.Struct):
+    per_class: bool
+    without_cut: Literal["drop", "keep"]
+    overall: _Cut
+    classes: list[_Cut]
+    unscored_classes: list[_Unscored] = []
+
+
+def distinct_names(classes: Classes) -> list[str]:
+    """The classes' names, with the id added to any name that several share."""
+    uses = Counter(classes.names)
+    return [
+        name if uses[name] == 1 else f"{name} ({label})" for label, name in zip(classes.ids, classes.names, strict=True)
+    ]
+
+
+def read_cuts(path: PathLike, classes: Classes) -> Floats:
+    """(K,) a cut for each class. One that the file has no cut for gets an infinite one, on the side that it states.
+
+    Classes are found by name, since ids often differ between a validation set and a test set.
+    """
+    source = open_source(path)
+    values = json_value(source)
+    if not isinstance(values, dict) or values.get("format") != FORMAT:
+        raise InputError(f"{source.name}: is not a file of score cuts. {_REMEDY}")
+    if (version := values.get("format_version")) != FORMAT_VERSION:
+        raise InputError(
+            f"{source.name}: has format version {quoted(version)}, and this detect-eval reads {FORMAT_VERSION}. "
+            "Upgrade detect-eval, or export the cuts again."
+        )
+    try:
+        file = msgspec.convert(values, _File)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source.name}: {error}. {_REMEDY}") from None
+
+    rows = (
+        _rows_of(classes, [*file.classes, *file.unscored_classes], source.name)
+        if file.per_class
+        else [file.overall] * len(classes)
+    )
+    cuts = np.array([row.threshold for row in rows], np.float64)
+    return np.where(np.isnan(cuts), math.inf if file.without_cut == "drop" else -math.inf, cuts)
+
+
+def _rows_of(classes: Classes, rows: list[_Cut], source: str) -> list[_Cut]:
+    by_name = {row.name: row for row in rows}
+    if twice := [name for name, count in Counter(row.name for row in rows).items() if count > 1]:
+        raise InputError(f"{source}: has several cuts for {listed(twice)}. Keep one for each class.")
+    names = distinct_names(classes)
+    if missing := [name for name in names if name not in by_name]:
+        raise InputError(
+            f"{source}: has no cut for {listed(missing)}; its classes are {listed(by_name)}. "
+            "Choose the cuts on ground truth with the same classes, or one cut for all with --global."
+        )
+    return [by_name[name] for name in names]
