@@ -6,7 +6,7 @@ Shapes: I images, K classes, G objects, D detections, N rows of either kind, P k
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,15 @@ Label = int | str
 def label_order(label: Label) -> tuple[bool, Label]:
     """Sort key for ids: numbers in order, then text in order."""
     return isinstance(label, str), label
+
+
+class Reading(NamedTuple):
+    """How to take a file's numbers and ids. None leaves a point to the format, or to the evidence."""
+
+    box_format: str | None = None
+    scale: str | None = None  # see geometry/frames.py
+    class_map: str | Mapping[Label, Label] | None = None  # see io/class_join.py
+    image_key: str | None = None  # "id" or "name"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +42,10 @@ class Images:
     def title(self, index: int) -> str:
         """What to call an image in a report: its file name, or else its id."""
         return self.names[index] or str(self.ids[index])
+
+    def has_size(self) -> Bools:
+        known: Bools = (self.size[:, 0] > 0) & (self.size[:, 1] > 0)
+        return known
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,6 +110,7 @@ class Objects(Shapes):
     """Labelled objects, in file order. A flag that no object carries may be None."""
 
     area: Floats
+    area_from_box: Bools | None = None  # the file gave no area, so ``area`` is the box's
     ids: Anything | None = None  # the annotation ids as given; nothing is computed from them
     crowd: Bools | None = None
     difficult: Bools | None = None
@@ -114,6 +128,8 @@ class Detections(Shapes):
 
     score: Floats
     area: Floats | None = None  # None means the box's width times its height
+    format: str = "coco"
+    reading: Reading = field(default_factory=Reading)  # how the file's numbers and ids were taken
     source: str = "detections"
     warnings: tuple[str, ...] = ()
     catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, so that a mix-up is caught
@@ -134,6 +150,8 @@ class GroundTruth:
     normalised: bool = False  # coordinates are fractions of image sizes that are unknown
     benchmark: str | None = None  # the preset that these labels plainly belong to
     format: str = "coco"
+    reading: Reading = field(default_factory=Reading)  # how the file's numbers were taken
+    reading_stated: bool = False  # by the user, so that it is never second-guessed
     source: str = "ground truth"
     warnings: tuple[str, ...] = ()
 

@@ -1,0 +1,190 @@
+"""Options that several commands share, in the groups that --help shows them in."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from detect_eval.io.format_names import FORMATS
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SCORING, OUTPUT, READING = "Scoring", "Output", "Reading the files (seldom needed: an error names the flag to use)"
+_BOX_FORMATS = click.Choice(["xywh", "xyxy", "cxcywh", "yxyx"])
+
+
+class GroupedOption(click.Option):
+    def __init__(self, *args: Any, group: str, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.group = group
+
+
+class GroupedCommand(click.Command):
+    """A command whose --help lists its options under headings, with the ones for reading files last."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                groups.setdefault(getattr(param, "group", "Other"), []).append(record)
+        for title in sorted(groups, key=lambda title: (title == READING, title == "Other")):
+            with formatter.section(title):
+                formatter.write_dl(groups[title], col_max=26)
+
+
+def option(group: str, *names: str, **settings: Any) -> Callable[[Function], Function]:
+    return click.option(*names, cls=GroupedOption, group=group, **settings)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def listed(parse: Callable[[str], Iterable[Any]], example: str) -> dict[str, Any]:
+    """The settings of an option whose value has commas between its parts."""
+
+    def convert(ctx: click.Context, param: click.Parameter, value: str | None) -> list[Any] | None:
+        try:
+            return None if value is None else [parsed for word in value.split(",") for parsed in parse(word.strip())]
+        except (ValueError, ArithmeticError):
+            raise click.BadParameter(f"{value!r} is not a list such as {example}.") from None
+
+    return {"callback": convert, "metavar": "LIST"}
+
+
+def _thresholds(word: str) -> list[float]:
+    """One number, or low:high:step on the same grid as COCO's own."""
+    if ":" not in word:
+        return [float(word)]
+    import numpy as np
+
+    low, high, step = map(float, word.split(":") if word.count(":") > 1 else [*word.split(":"), "0.05"])
+    if high < low:  # papers also write low:step:high
+        high, step = step, high
+    return list(map(float, np.linspace(low, high, min(round((high - low) / step) + 1, 10_000))))
+
+
+def _area_range(word: str) -> list[tuple[str, tuple[float, float]]]:
+    name, limits = word.split("=")
+    low, high = limits.split(":")
+    return [(name, (float(low), float(high)))]
+
+
+def protocol_option(several: bool = False) -> Callable[[Function], Function]:
+    return option(
+        SCORING,
+        "--protocol",
+        multiple=several,
+        metavar="NAME",
+        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy or FILE.toml. "
+        + ("Several, with commas, are shown side by side. " if several else "")
+        + "By default the ground truth's own benchmark, else coco.",
+    )
+
+
+# These two decorators give keyword arguments that ``evaluation_options`` turns into those of ``evaluate``.
+scoring_options = together(
+    option(SCORING, "--iou-type", type=click.Choice(["bbox", "segm", "keypoints", "obb"]), help="What to overlap."),
+    option(
+        SCORING,
+        "--iou-thresholds",
+        help="Such as 0.5,0.75 or 0.5:0.95:0.05.",
+        **listed(_thresholds, "0.5,0.75"),
+    ),
+    option(
+        SCORING,
+        "--max-dets",
+        help="Caps for each image and class, such as 1,10,300, or none. They replace the protocol's caps.",
+        **listed(lambda word: [] if word == "none" else [int(word)], "1,10,300"),
+    ),
+    option(
+        SCORING,
+        "--area-ranges",
+        help="In square pixels, such as tiny=0:256,big=256:1e10.",
+        **listed(_area_range, "tiny=0:256,big=256:1e10"),
+    ),
+    option(SCORING, "--sigmas", help="One for each keypoint.", **listed(lambda word: [float(word)], "0.05,0.07")),
+    option(SCORING, "--class-agnostic", is_flag=True, default=None, help="Pool all classes into one."),
+    option(SCORING, "--classes", metavar="LIST", help="Only these classes: names or ids, or @FILE with one a line."),
+    option(SCORING, "--only-images", metavar="LIST", help="Only these images: ids or file names, or @FILE."),
+    option("Other", "--threads", type=click.IntRange(1), metavar="N", help="By default, the CPUs available, up to 8."),
+)
+
+reading_options = together(
+    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and for --html."),
+    option(READING, "--image-sizes", metavar="FILE", help="A table of file_name, width and height."),
+    option(READING, "--gt-format", type=click.Choice(FORMATS), metavar="NAME", help=", ".join(FORMATS) + "."),
+    option(READING, "--dt-format", type=click.Choice(FORMATS), metavar="NAME", help="The same, for detections."),
+    option(READING, "--gt-box-format", type=_BOX_FORMATS, metavar="NAME", help="xywh, xyxy, cxcywh or yxyx."),
+    option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="The same, for detections."),
+    option(READING, "--gt-scale", metavar="SCALE", help="pixels, normalised, 640x640, letterbox:640, fit:640 or x2."),
+    option(READING, "--dt-scale", metavar="SCALE", help="The same, for detections."),
+    option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
+    option(READING, "--dt-names", metavar="FILE", help="The same, for detections."),
+    option(
+        READING,
+        "--class-map",
+        metavar="MAP",
+        help="From detections' classes to the ground truth's: id, index, +1, -1, coco80to91, coco91to80, "
+        "0=3,1=dog or FILE.json.",
+    ),
+    option(READING, "--image-key", type=click.Choice(["id", "name"]), help="What joins the two files' images."),
+    option(READING, "--split", metavar="NAME", help="The split of a data.yaml or a VOC folder."),
+    option(READING, "--image-labels", metavar="FILE", help="Open Images' verified image-level labels."),
+    option(READING, "--hierarchy", metavar="FILE", help="Open Images' class hierarchy."),
+    option(
+        READING,
+        "--angle",
+        type=click.Choice(["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]),
+        metavar="NAME",
+        help="Of rotated boxes: radians-cw, radians-ccw, degrees-cw or degrees-ccw.",
+    ),
+)
+
+output_options = together(
+    option(
+        OUTPUT,
+        "--format",
+        type=click.Choice(["table", "json", "csv", "markdown"]),
+        metavar="NAME",
+        help="table, json, csv or markdown. By default, what the ending of --output says, else table.",
+    ),
+    option(OUTPUT, "-o", "--output", metavar="FILE", help="Write the report here instead of printing it."),
+    option(OUTPUT, "--plots", metavar="DIR", help="Write the plots into this folder."),
+)
+
+
+def report_format(format: str | None, output: str | None) -> str:
+    endings = {"json": "json", "csv": "csv", "md": "markdown"}
+    return format or endings.get((output or "").rpartition(".")[2].lower(), "table")
+
+
+def evaluation_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The values of ``scoring_options`` and ``reading_options`` as keyword arguments of ``evaluate``."""
+    options = {name: value for name, value in given.items() if value is not None}
+    if "area_ranges" in options:
+        options["area_ranges"] = dict(options["area_ranges"])
+    if "max_dets" in options:
+        options |= {"max_dets_per_image": None, "max_dets_per_class": None}
+    for flag, keyword in (("classes", "classes"), ("only_images", "images")):
+        if flag in options:
+            options[keyword] = _names(options.pop(flag))
+    return options
+
+
+def input_paths(given: dict[str, Any]) -> list[str]:
+    """Whatever in the options might name an input file, so that no output overwrites it."""
+    values = [word for value in given.values() for word in (value if isinstance(value, tuple) else [value])]
+    return [word.removeprefix("@") for word in values if isinstance(word, str)]
+
+
+def _names(text: str) -> list[str]:
+    from detect_eval.io.source import read_text
+
+    words = read_text(text[1:]).splitlines() if text.startswith("@") else text.split(",")
+    return [word.strip() for word in words if word.strip()]

@@ -1,0 +1,1 @@
+"""Telling a misread file from a bad model, and saying when a number misleads."""

@@ -1,0 +1,198 @@
+"""The stages wired together: read, overlap, match, accumulate, result."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.curves import accumulate, tally
+from detect_eval.data import Classes, Detections, GroundTruth, Label
+from detect_eval.diagnosis.run_warnings import run_warnings
+from detect_eval.errors import UsageError, listed, suggestion
+from detect_eval.io.class_join import find_classes
+from detect_eval.io.image_join import find_images
+from detect_eval.io.source import PathLike
+from detect_eval.loading import INPUT_OPTIONS, load_inputs
+from detect_eval.matching import match_tables
+from detect_eval.matching.overlap import geometry_for
+from detect_eval.parallel import using_threads
+from detect_eval.protocols import Protocol, preset
+from detect_eval.results import POOLED, Result
+from detect_eval.summary import summarise
+
+ProtocolLike = Protocol | PathLike | None
+Cut = float | Mapping[Label, float] | PathLike | None
+
+
+def evaluate(
+    ground_truth: Any,
+    detections: Any,
+    protocol: ProtocolLike = None,
+    iou_type: str | None = None,
+    *,
+    classes: Iterable[Label] | None = None,
+    images: Iterable[Label] | None = None,
+    score_threshold: Cut = None,
+    threads: int | None = None,
+    **options: Any,
+) -> Result:
+    """Score detections against ground truth.
+
+    Args:
+        ground_truth: A path, COCO data in memory, a data frame, or the result of ``load_ground_truth``.
+        detections: The same, or a list of paths that are shards of one run.
+        protocol: A preset's name, a TOML file or a ``Protocol``. By default the benchmark that the ground truth
+            plainly belongs to, or else COCO.
+        iou_type: "bbox", "segm", "keypoints" or "obb". By default the protocol's own.
+        classes: Score only these classes, by name or id.
+        images: Score only these images, by id or file name.
+        score_threshold: The cut for P, R and F1: a number, a number for each class, or a file from
+            ``detect-eval thresholds``. By default the cut with the best F1. AP never depends on it.
+        threads: How many threads and worker processes to use.
+        options: Changes to the protocol's rules, such as ``iou_thresholds=[0.5]``, ``max_dets=[1, 10, 300]`` or
+            ``class_agnostic=True``; and how to read the files, named as on the command line, such as
+            ``dt_box_format="xyxy"``.
+    """
+    subset = {"classes": classes, "images": images}
+    return evaluate_each(
+        ground_truth,
+        [detections],
+        [protocol],
+        iou_type,
+        score_threshold=score_threshold,
+        threads=threads,
+        **subset,
+        **options,
+    )[0]
+
+
+def evaluate_each(
+    ground_truth: Any,
+    models: Iterable[Any],
+    protocols: Iterable[ProtocolLike] = (None,),
+    iou_type: str | None = None,
+    *,
+    classes: Iterable[Label] | None = None,
+    images: Iterable[Label] | None = None,
+    score_threshold: Cut = None,
+    threads: int | None = None,
+    **options: Any,
+) -> list[Result]:
+    """``evaluate`` for each model's detections under each protocol, in that order, reading every file once."""
+    reading, rules = split_options(options)
+    stated = [protocol and resolve_protocol(protocol, iou_type, rules) for protocol in protocols]
+
+    def protocols_for(truth: GroundTruth) -> list[Protocol]:
+        return [protocol or resolve_protocol(truth.benchmark, iou_type, rules) for protocol in stated]
+
+    geometries = {protocol.iou_type if protocol else iou_type or "bbox" for protocol in stated}
+    with using_threads(threads):
+        truth, found = load_inputs(
+            ground_truth,
+            models,
+            geometries.pop() if len(geometries) == 1 else None,
+            lambda truth: protocols_for(truth)[0],
+            **reading,
+        )
+        chosen = choose(truth, classes, images)
+        return [
+            score_tables(truth, detections, protocol, *chosen, score_threshold=score_threshold)
+            for detections in found
+            for protocol in protocols_for(truth)
+        ]
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that say how to read the files, and those that change rules."""
+    known = [*INPUT_OPTIONS, *Protocol.__struct_fields__]
+    for name in options.keys() - known:
+        raise UsageError(f"There is no option {name!r}. {suggestion(name, known)}")
+    reading = {name: value for name, value in options.items() if name in INPUT_OPTIONS}
+    return reading, {name: value for name, value in options.items() if name not in reading}
+
+
+def resolve_protocol(protocol: ProtocolLike, iou_type: str | None, rules: Mapping[str, Any]) -> Protocol:
+    """A preset, a config file or a value, with some rules changed; the name then says that it is modified."""
+    if isinstance(protocol, Protocol):
+        base = protocol.changed(iou_type=iou_type) if iou_type else protocol
+    elif os.fspath(protocol or "").lower().endswith(".toml"):
+        from detect_eval.io.config import read_protocol
+
+        base = read_protocol(os.fspath(protocol or ""), iou_type)
+    else:
+        base = preset(os.fspath(protocol or "coco"), iou_type)
+    changed = base.changed(**rules) if rules else base
+    if changed == base or "name" in rules or base.name.endswith("(modified)"):
+        return changed
+    return changed.changed(name=f"{base.name} (modified)")
+
+
+def choose(
+    truth: GroundTruth, classes: Iterable[Label] | None, images: Iterable[Label] | None
+) -> tuple[Bools | None, Bools | None]:
+    """Flags for the chosen classes and images; None where there is no choice."""
+
+    def flags(labels: Any, find: Any, catalogue: Any, noun: str) -> Bools | None:
+        if labels is None:
+            return None
+        labels = labels.tolist() if hasattr(labels, "tolist") else labels
+        labels = [labels] if isinstance(labels, str | int) else list(labels)
+        if not labels:
+            raise UsageError(f"The list of {noun} to score is empty. Leave it out to score them all.")
+        index: Ints = find(labels, catalogue)
+        if missing := [label for label, at in zip(labels, index.tolist(), strict=True) if at < 0]:
+            hint = suggestion(str(missing[0]), catalogue.names[:5000]) if any(catalogue.names) else ""
+            raise UsageError(f"{listed(missing)}: not among the {noun} of {truth.source}. {hint}")
+        return np.bincount(index, minlength=len(catalogue)) > 0
+
+    return flags(classes, find_classes, truth.classes, "classes"), flags(images, find_images, truth.images, "images")
+
+
+def score_tables(
+    truth: GroundTruth,
+    detections: Detections,
+    protocol: Protocol,
+    classes: Bools | None = None,
+    images: Bools | None = None,
+    *,
+    score_threshold: Cut = None,
+) -> Result:
+    """Evaluate loaded tables, optionally only on the flagged classes and images."""
+    catalogue = POOLED if protocol.class_agnostic else truth.classes
+    cut = resolve_cut(score_threshold, catalogue)
+    geometry = geometry_for(truth, detections, protocol)
+    matches = match_tables(truth, detections, protocol, geometry, images=images, classes=classes)
+    curves = accumulate(tally(matches), protocol)
+    return Result(
+        metrics=summarise(curves, protocol, catalogue),
+        protocol=protocol,
+        warnings=[*truth.warnings, *detections.warnings, *run_warnings(truth, protocol, matches)],
+        truth=truth,
+        detections=detections,
+        geometry=geometry,
+        matches=matches,
+        curves=curves,
+        chosen_images=images,
+        chosen_classes=classes,
+        stated_cut=cut,
+    )
+
+
+def resolve_cut(cut: Cut, classes: Classes) -> float | Floats | None:
+    if isinstance(cut, str | os.PathLike):
+        from detect_eval.io.cuts import read_cuts
+
+        return read_cuts(cut, classes)
+    if isinstance(cut, Mapping):
+        index, cuts = find_classes(list(cut), classes), np.full(len(classes), np.nan)
+        cuts[index[index >= 0]] = np.array(list(cut.values()), np.float64)[index >= 0]
+        unknown = [label for label, at in zip(cut, index, strict=True) if at < 0]
+        if wrong := unknown or [classes.names[at] for at in np.flatnonzero(np.isnan(cuts)).tolist()]:
+            raise UsageError(f"score_threshold needs a cut for each class and for no other. Check {listed(wrong)}.")
+        return cuts
+    if cut is not None and math.isnan(cut):
+        raise UsageError("score_threshold is NaN. Give a number.")
+    return None if cut is None else float(cut)

@@ -1,0 +1,184 @@
+"""Overlaps and conversions of axis-aligned boxes, on plain arrays.
+
+A "pairwise" function compares N boxes with M boxes and returns (N, M). A "matched" one compares two lists row by
+row and returns (N,). Boxes without area overlap nothing, and empty lists give empty results.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detect_eval.arrays import Anything, Bools, Floats, Ints
+from detect_eval.errors import UsageError, suggestion
+from detect_eval.geometry.pairing import Pairing, around, longer_axis
+
+BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "yxyx")
+Kind = Literal["iou", "ioa", "giou", "diou", "ciou"]
+_KINDS = ("iou", "ioa", "giou", "diou", "ciou")
+
+
+class Sides(NamedTuple):
+    """Boxes as columns. The area is kept beside the corners because (x + w) - x is often not w."""
+
+    left: Anything
+    top: Anything
+    right: Anything
+    bottom: Anything
+    area: Anything
+
+    def take(self, rows: Ints) -> "Sides":
+        return Sides(*(column.take(rows) for column in self))
+
+
+def convert(boxes: ArrayLike, source: str, target: str) -> Floats:
+    """(..., 4) boxes from one layout to another: "xywh", "xyxy", "cxcywh" or "yxyx". Returns a new array."""
+    for layout in (source, target):
+        if layout not in BOX_FORMATS:
+            raise UsageError(f"There is no box format {layout!r}. {suggestion(str(layout), BOX_FORMATS)}")
+    given = _as_boxes(boxes)
+    if source == target:
+        return given.copy()
+    if source == "yxyx":
+        return convert(given[..., [1, 0, 3, 2]], "xyxy", target)
+    if target == "yxyx":
+        return convert(given, source, "xyxy")[..., [1, 0, 3, 2]]
+    first, second = given[..., :2], given[..., 2:]
+    size = second - first if source == "xyxy" else second
+    near = first - size / 2 if source == "cxcywh" else first
+    if target == "xyxy":
+        return np.concatenate((near, first + size / 2 if source == "cxcywh" else near + size), -1)
+    return np.concatenate((near + size / 2 if target == "cxcywh" else near, size), -1)
+
+
+def pairwise_iou(a: ArrayLike, b: ArrayLike, box_format: str = "xywh", kind: Kind = "iou") -> Floats:
+    """(N, M) overlap of every box of ``a`` with every box of ``b``.
+
+    ``kind`` is "iou", "ioa" (intersection over the area of the box of ``a``), "giou", "diou" or "ciou".
+    """
+    rows, columns = _as_boxes(a).reshape(-1, 1, 4), _as_boxes(b).reshape(1, -1, 4)
+    return _measured(_given_sides(rows, box_format), _given_sides(columns, box_format), kind)
+
+
+def matched_iou(a: ArrayLike, b: ArrayLike, box_format: str = "xywh", kind: Kind = "iou") -> Floats:
+    """(N,) overlap of each box of ``a`` with the box of ``b`` in the same row. ``kind`` as in ``pairwise_iou``."""
+    first, second = _as_boxes(a).reshape(-1, 4), _as_boxes(b).reshape(-1, 4)
+    if len(first) != len(second):
+        raise UsageError(f"matched_iou needs as many boxes on each side, not {len(first)} and {len(second)}.")
+    return _measured(_given_sides(first, box_format), _given_sides(second, box_format), kind)
+
+
+def pairwise_ioa(a: ArrayLike, b: ArrayLike, box_format: str = "xywh") -> Floats:
+    """(N, M) share of each box of ``a`` that lies inside each box of ``b``, as used for crowd regions."""
+    return pairwise_iou(a, b, box_format, "ioa")
+
+
+def bounds(points: Floats) -> Floats:
+    """(N, 4) xywh boxes tight around (N, P, 2) points."""
+    near = points.min(1, initial=np.inf)
+    return np.concatenate((near, points.max(1, initial=-np.inf) - near), 1)
+
+
+def sides(boxes: Floats, far_corner: Floats | None = None, *, arithmetic: str = "xywh", pixel: int = 0) -> Sides:
+    """(..., 4) xywh boxes as a reference would hold them.
+
+    "xywh" arithmetic multiplies the sizes that were given. "corners" and "float32" subtract corners, taking
+    ``far_corner`` where it is known. ``pixel`` is 1 where the far corner is itself a pixel of the box.
+    """
+    left, top, width, height = np.moveaxis(boxes, -1, 0).copy()
+    right, bottom = left + width, top + height
+    if arithmetic != "xywh":
+        if far_corner is not None:
+            right, bottom = np.moveaxis(far_corner, -1, 0).copy()
+        if arithmetic == "float32":
+            left, top, right, bottom = (side.astype(np.float32) for side in (left, top, right, bottom))
+        width, height = right - left, bottom - top
+    return Sides(left, top, right, bottom, (width + pixel) * (height + pixel) if pixel else width * height)
+
+
+def intersection(a: Sides, b: Sides, pixel: int = 0) -> Anything:
+    width = np.minimum(a.right, b.right) - np.maximum(a.left, b.left)
+    height = np.minimum(a.bottom, b.bottom) - np.maximum(a.top, b.top)
+    if pixel:
+        width, height = width + pixel, height + pixel
+    shared: Anything = np.maximum(width, 0) * np.maximum(height, 0)
+    return shared
+
+
+def overlap_ratio(
+    shared: Anything, area: Anything, other_area: Anything, region: Bools | bool = False, epsilon: float = 0
+) -> Anything:
+    """Intersection over union or, where the other shape is a ``region``, over the first shape's own area."""
+    whole = area + other_area - shared
+    if epsilon:
+        whole += epsilon
+    if np.any(region):
+        whole = np.where(region, area, whole)
+    return _quotient(shared, whole)
+
+
+def pairing(
+    detections: Sides, objects: Sides, region: Bools, lowest: float, pixel: int = 0, epsilon: float = 0
+) -> Pairing:
+    """Box overlaps for the matcher, given which objects are regions and the lowest threshold."""
+
+    def measure(d: Ints, g: Ints) -> Floats:
+        a, b = detections.take(d), objects.take(g)
+        return overlap_ratio(intersection(a, b, pixel), a.area, b.area, any_region and region.take(g), epsilon)
+
+    any_region = bool(region.any())
+    sample = np.column_stack([side[:: len(side) // 256 + 1] for side in objects[:4]]).astype(np.float64)
+    axis = longer_axis(convert(sample, "xyxy", "xywh"))
+    near, far = (np.asarray(side, np.float64) for side in (detections[axis], detections[axis + 2]))
+    # An IoU of t needs an overlap of t times the longer box on each axis, which keeps the two centres this close.
+    share = max(1 - lowest, (1 - lowest) / (2 * lowest)) if lowest > 1e-9 else None
+    reach = np.full_like(far, np.inf) if share is None else (far - near + pixel) * share
+    return around(np.add(objects[axis], objects[axis + 2], dtype=np.float64) / 2, (near + far) / 2, reach, measure)
+
+
+def _as_boxes(boxes: ArrayLike) -> Floats:
+    array = np.asarray(boxes, np.float64)
+    if array.shape == (0,):
+        return array.reshape(0, 4)
+    if array.shape[-1:] != (4,):
+        raise UsageError(f"Boxes need 4 numbers each, but the array has shape {array.shape}.")
+    return array
+
+
+def _given_sides(boxes: Floats, box_format: str) -> Sides:
+    if box_format in ("xyxy", "yxyx"):
+        corners = convert(boxes, box_format, "xyxy")
+        return sides(convert(corners, "xyxy", "xywh"), corners[..., 2:], arithmetic="corners")
+    return sides(convert(boxes, box_format, "xywh"))
+
+
+def _quotient(top: Anything, bottom: Anything) -> Anything:
+    """0 wherever ``top`` is 0, so that shapes without area never give 0/0."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        quotient: Anything = top / bottom
+    if not bottom.all():
+        quotient[bottom == 0] = 0
+    return quotient
+
+
+def _measured(a: Sides, b: Sides, kind: str) -> Floats:
+    if kind not in _KINDS:
+        raise UsageError(f"There is no overlap kind {kind!r}. {suggestion(kind, _KINDS)}")
+    shared = intersection(a, b)
+    iou: Floats = overlap_ratio(shared, a.area, b.area, kind == "ioa")
+    if kind in ("iou", "ioa"):
+        return iou
+    hull_width = np.maximum(a.right, b.right) - np.minimum(a.left, b.left)
+    hull_height = np.maximum(a.bottom, b.bottom) - np.minimum(a.top, b.top)
+    if kind == "giou":
+        hull = hull_width * hull_height
+        iou -= _quotient(hull - (a.area + b.area - shared), hull)
+        return iou
+    apart = (a.left + a.right - b.left - b.right) ** 2 + (a.top + a.bottom - b.top - b.bottom) ** 2
+    penalty = _quotient(apart / 4, hull_width**2 + hull_height**2)
+    if kind == "ciou":
+        turn = np.arctan2(a.right - a.left, a.bottom - a.top) - np.arctan2(b.right - b.left, b.bottom - b.top)
+        aspect = 4 / np.pi**2 * turn**2
+        penalty += _quotient(aspect**2, 1 - iou + aspect)
+    iou -= penalty
+    return iou

@@ -1,0 +1,151 @@
+"""Greedy matching for every area range and threshold at once.
+
+Each such setting is a lane: one bit. Sixteen thresholds of one area range make a uint16 word, and four words are
+matched together as one uint64.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Bools, Floats, Ints, falling_order, run_starts, stable_order
+from detect_eval.matching.candidates import Edges
+from detect_eval.matching.roles import Roles
+from detect_eval.protocols import Protocol
+
+Lanes = NDArray[np.uint64]
+Words = NDArray[np.uint16]
+
+LANES_PER_WORD = 16
+_WORDS_PER_PASS = 4
+_SMALLEST_WINDOW = 512
+_WINDOW_PER_SETTLED_EDGE = 32
+
+
+class Settled(NamedTuple):
+    """The E edges that are matched in at least one lane. ``taken`` and ``hit`` are (A, W, E) words of lanes."""
+
+    edges: Edges
+    taken: Words  # the detection took the object
+    hit: Words  # and is a true positive for it; if not, it is ignored
+
+
+def least_overlaps(protocol: Protocol) -> Floats:
+    """(T,) the least overlap that passes each threshold."""
+    thresholds: Floats = np.array(protocol.iou_thresholds)
+    if protocol.box_arithmetic == "float32":
+        thresholds = thresholds.astype(np.float32).astype(np.float64)
+    # A threshold of 1 stands just under it, as in pycocotools, so that rounding cannot fail a perfect box.
+    thresholds = np.minimum(thresholds, 1 - 1e-10)
+    return np.nextafter(thresholds, 2) if protocol.threshold_test == ">" else thresholds
+
+
+def settle(edges: Edges, roles: Roles, protocol: Protocol, earns_group: Bools | None = None) -> Settled:
+    """Match edges whose detection indices rise as scores fall, and whose object indices follow file order.
+
+    ``earns_group`` says which detections may be the one true positive of a counted region; by default, all.
+    """
+    edges = edges.take(_by_priority(edges, protocol))
+    d, g, overlap = edges
+    least = least_overlaps(protocol)
+    passed = np.zeros(len(d), np.uint16)
+    for threshold in least:
+        passed += overlap >= threshold
+    # Which lanes of which words an edge may use, by how many thresholds it passes.
+    word_count = -(-len(least) // LANES_PER_WORD)
+    bits = np.arange(word_count * LANES_PER_WORD) < np.arange(len(least) + 1)[:, None]
+    bits[:, : len(least)] = bits[:, np.argsort(np.argsort(least))]
+    word_of_passed = np.packbits(bits, axis=1, bitorder="little").view("<u2").T
+    area, word = np.divmod(np.arange(len(roles.counted) * word_count), word_count)
+
+    taken, hit = np.empty((2, len(area), len(d)), np.uint16)
+    for start in range(0, len(area), _WORDS_PER_PASS):
+        these = slice(start, start + _WORDS_PER_PASS)
+        lanes = _packed(word_of_passed[word[these]]).take(passed)
+        counted = _packed(roles.counted[area[these]] * np.uint16(0xFFFF))
+        won, true = _match_lanes(d, g, lanes, counted, roles, protocol, earns_group)
+        for words, packed in ((taken[these], won), (hit[these], true)):
+            words[:] = packed.view(np.uint16).reshape(-1, _WORDS_PER_PASS).T[: len(words)]
+    used = np.flatnonzero(taken.any(0))
+    shape = len(roles.counted), word_count, len(used)
+    return Settled(edges.take(used), taken.take(used, 1).reshape(shape), hit.take(used, 1).reshape(shape))
+
+
+def _packed(words: Words) -> Lanes:
+    """Up to four rows of words as one row of lanes."""
+    lanes = np.zeros((words.shape[1], _WORDS_PER_PASS), np.uint16)
+    lanes[:, : len(words)] = words.T
+    return lanes.view(np.uint64).ravel()
+
+
+def _by_priority(edges: Edges, protocol: Protocol) -> Ints:
+    """Better-ranked detection first, then higher overlap, then the object that wins a tie."""
+    order = np.arange(len(edges.detection))
+    shared = np.flatnonzero(np.bincount(edges.detection).take(edges.detection) > 1)
+    tie = edges.object.take(shared)
+    ranked = shared.take(stable_order(tie.max(initial=0) - tie if protocol.overlap_ties == "last" else tie))
+    ranked = ranked.take(falling_order(edges.overlap.take(ranked)))
+    order[shared] = ranked.take(stable_order(edges.detection.take(ranked)))
+    return order
+
+
+def _match_lanes(
+    d: Ints, g: Ints, lanes: Lanes, counted: Lanes, roles: Roles, protocol: Protocol, earns_group: Bools | None
+) -> tuple[Lanes, Lanes]:
+    """The lanes in which each edge is taken, and those in which it is a true positive."""
+
+    def stage(allowed: Lanes) -> Lanes:
+        if protocol.matching == "argmax":  # a detection looks only at its best object, taken or not
+            allowed = _greedy(d, g, allowed, np.ones_like(roles.reusable))
+        return _greedy(d, g, allowed, roles.reusable)
+
+    first_choice = ~np.zeros_like(counted) if protocol.ignored_objects == "compete" else counted
+    first_choice = (first_choice * ~roles.region).take(g)
+    taken = stage(lanes & first_choice)
+    busy = np.zeros(d[-1] + 1 if len(d) else 0, np.uint64)
+    np.add.at(busy, d, taken)  # a detection takes one edge a lane, so adding is the same as OR
+    taken |= stage(lanes & ~first_choice & ~busy.take(d))
+    hit = taken & counted.take(g)
+    if counted[roles.region].any():  # a counted group is found once, by its best detection
+        if earns_group is not None:
+            hit *= earns_group.take(d) | ~roles.region.take(g)
+        hit = _greedy(d, g, hit, np.zeros_like(roles.reusable))
+    return taken, hit
+
+
+def _greedy(d: Ints, g: Ints, lanes: Lanes, reusable: Bools) -> Lanes:
+    """The lanes that each edge wins when edges, in the order given, claim a free detection and a free object.
+
+    A round settles every edge that is first in line for both of its ends. Any prefix of the edges can be settled
+    without the rest, so when a round settles little, as along a chain of boxes, the next looks at a short prefix.
+    """
+    won = np.zeros_like(lanes)
+    waiting = np.flatnonzero(lanes != 0)
+    if not len(waiting):
+        return won
+    detection_busy, object_busy = np.zeros(d[-1] + 1, np.uint64), np.zeros(len(reusable), np.uint64)
+    first_in_line = np.empty(len(reusable), np.intp)
+    edge, waiting = waiting, waiting[:0]
+    its_d, its_g, free = d.take(edge), g.take(edge), lanes.take(edge)
+    while len(edge) or len(waiting):
+        first_in_line[its_g] = len(edge)
+        np.minimum.at(first_in_line, its_g, np.arange(len(edge)))
+        now = run_starts(its_d)
+        its_object = its_g.take(now)
+        now = now.compress((first_in_line.take(its_object) == now) | reusable.take(its_object))
+        claimed, its_object = free.take(now), its_g.take(now)
+        won[edge.take(now)] = claimed
+        detection_busy[its_d.take(now)] |= claimed
+        object_busy[its_object] |= claimed * ~reusable.take(its_object)
+
+        live = np.flatnonzero(free & ~(detection_busy.take(its_d) | object_busy.take(its_g)) != 0)
+        window = max(_SMALLEST_WINDOW, _WINDOW_PER_SETTLED_EDGE * (len(edge) - len(live)))
+        edge = edge.take(live)
+        if len(edge) > 4 * window:
+            edge, waiting = edge[:window], np.concatenate((edge[window:], waiting))
+        elif len(edge) < window and len(waiting):
+            edge, waiting = np.concatenate((edge, waiting[:window])), waiting[window:]
+        its_d, its_g = d.take(edge), g.take(edge)
+        free = lanes.take(edge) & ~(detection_busy.take(its_d) | object_busy.take(its_g))
+    return won

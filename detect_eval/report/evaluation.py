@@ -1,0 +1,179 @@
+"""The per-class table and summary of one result, and several protocols side by side."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from detect_eval.errors import UsageError, counted, suggestion
+from detect_eval.protocols import Protocol
+from detect_eval.report.document import Bullets, Document, Heading, Table, as_html, as_text
+
+if TYPE_CHECKING:
+    from detect_eval.results import Result
+
+_COUNTS = {"images": "images", "objects": "objects", "detections": "dets"}
+_RATES = ("P", "R", "F1")
+_AVERAGES = ("AP50", "AP75", "AP", "AR")
+_METRICS_PER_ROW = 9
+
+
+def sorted_classes(rows: Sequence[dict[str, Any]], sort: str | None) -> list[dict[str, Any]]:
+    """Class rows by a column: names and ids rising, numbers falling. ":asc" or ":desc" after it says otherwise."""
+    if sort is None or not rows:
+        return list(rows)
+    name, _, direction = sort.partition(":")
+    columns = {column.lower(): column for column in rows[0]} | {"class": "name", "dets": "detections"}
+    if name.lower() not in columns or direction not in ("", "asc", "desc"):
+        raise UsageError(f"Cannot sort by {sort!r}. {suggestion(name, rows[0])} It may end in :asc or :desc.")
+    column = columns[name.lower()]
+    falling = direction == "desc" or (not direction and column not in ("name", "id"))
+    if column == "id":  # the order that they come in, also where ids mix numbers and text
+        return list(rows)[:: -1 if falling else 1]
+    defined = [row for row in rows if row[column] == row[column]]
+    defined.sort(key=lambda row: row[column].casefold() if column == "name" else row[column], reverse=falling)
+    return defined + [row for row in rows if row[column] != row[column]]
+
+
+def _totals(result: "Result") -> dict[str, Any]:
+    """The row for all classes: counts and P, R and F1 pooled, the rest averaged over classes."""
+    recall = [row["AR"] for row in result.classes if not math.isnan(row["AR"])]
+    return {
+        **result.operating_point,
+        **result.metrics,
+        "id": None,
+        "name": "all",
+        "images": result.image_count,
+        "objects": sum(row["objects"] for row in result.classes),
+        "detections": sum(row["detections"] for row in result.classes),
+        "AR": math.fsum(recall) / len(recall) if recall else math.nan,
+    }
+
+
+def full_table(result: "Result", sort: str | None = None) -> Table:
+    """Every column of every class, for CSV."""
+    columns, totals = list(result.classes[0]), _totals(result)
+    cuts = result.operating_point["score_threshold"]
+    cut_of = dict(zip(result.catalogue.ids, cuts, strict=True)) if isinstance(cuts, list) else None
+    rows = [
+        [*row.values(), cut_of[row["id"]] if cut_of else cuts, result.protocol.name]
+        for row in sorted_classes(result.classes, sort)
+    ]
+    footer = [*(totals[column] for column in columns), None if cut_of else cuts, result.protocol.name]
+    return Table([*columns, "score_threshold", "protocol"], rows, footer)
+
+
+def describe_protocol(protocol: Protocol) -> str:
+    thresholds = [f"{threshold:.4g}" for threshold in protocol.iou_thresholds]
+    levels = ", ".join(thresholds) if len(thresholds) <= 3 else f"{thresholds[0]} to {thresholds[-1]}"
+    measure = "OKS" if protocol.iou_type == "keypoints" else "IoU"
+    pooled = ", classes pooled" if protocol.class_agnostic else ""
+    return f"Protocol {protocol.name}: {protocol.iou_type}, {measure} {levels}, {protocol.interpolation} AP{pooled}"
+
+
+def describe_cut(result: "Result") -> str:
+    point = result.operating_point
+    cut = point["score_threshold"]
+    at = "each class's own score cut" if isinstance(cut, list) else f"score >= {cut:.10g}"
+    why = " (the cut with the best F1)" if point["chosen"] != "stated" else ""
+    measure = "OKS" if result.protocol.iou_type == "keypoints" else "IoU"
+    return f"P, R and F1 are at {measure} {point['iou_threshold']:.4g} and {at}{why}."
+
+
+def _averages(protocol: Protocol) -> list[str]:
+    """The AP columns that these thresholds give, without one that would only repeat AP."""
+    shown = {"AP50": protocol.threshold_index(0.5), "AP75": protocol.threshold_index(0.75)}
+    several = len(protocol.iou_thresholds) > 1
+    return [column for column in _AVERAGES if column not in shown or (several and shown[column] is not None)]
+
+
+def result_document(result: "Result", sort: str | None = None, with_counts: bool = False) -> Document:
+    """The report. ``with_counts`` adds a table of TP, FP and FN."""
+    rows = [row for row in sorted_classes(result.classes, sort) if row["objects"] or row["detections"]]
+    totals = _totals(result)
+
+    def table(columns: Sequence[str]) -> Table:
+        header = ["class", *(_COUNTS.get(column, column) for column in columns)]
+        cells = [[row[column] for column in ("name", *columns)] for row in (*rows, totals)]
+        return Table(header, cells[:-1], cells[-1])
+
+    notes = [describe_cut(result)]
+    if unseen := len(result.classes) - len(rows):
+        notes.append(f"Not shown: {counted(unseen, 'class')} with neither objects nor detections.")
+    for role, side in (("ground truth", result.truth), ("detections", result.detections)):
+        if side.format == "text":  # that format leaves the layout open
+            notes.append(f"Boxes of the {role} were read as {side.reading.box_format}, {side.reading.scale}.")
+    document: Document = [Heading(describe_protocol(result.protocol))]
+    document += [table([*_COUNTS, *_RATES, *_averages(result.protocol)]), " ".join(notes)]
+    if with_counts:
+        document.append(table(["TP", "FP", "FN"]))
+    for family in ("AP", "AR"):
+        names = [name for name in _reported(result) if name.startswith(family)]
+        for at in range(0, len(names), _METRICS_PER_ROW):
+            these = names[at : at + _METRICS_PER_ROW]
+            document.append(Table(these, [[result.metrics[name] for name in these]]))
+    return document
+
+
+def _reported(result: "Result") -> list[str]:
+    """The summary's names, without AP50 or AP75 where that threshold was not evaluated."""
+    missing = {"AP50": 0.5, "AP75": 0.75}
+    index = result.protocol.threshold_index
+    return [name for name in result.metrics if name not in missing or index(missing[name]) is not None]
+
+
+def warning_blocks(warnings: Sequence[str]) -> Document:
+    return [Heading("Warnings"), Bullets(list(dict.fromkeys(warnings)))] if warnings else []
+
+
+def result_text(result: "Result") -> str:
+    return as_text(result_document(result) + warning_blocks(result.warnings)).rstrip("\n")
+
+
+def result_html(result: "Result") -> str:
+    return as_html(result_document(result) + warning_blocks(result.warnings))
+
+
+def differing_rules(protocols: Sequence[Protocol]) -> dict[str, list[Any]]:
+    """Each rule on which the protocols disagree, with its value in each. Rules of other geometries are left out."""
+    unused = {"rotated_overlap": "obb", "keypoint_scale": "keypoints", "sigmas": "keypoints", "mask_area": "segm"}
+    geometries = {protocol.iou_type for protocol in protocols}
+    rules = {rule: [getattr(protocol, rule) for protocol in protocols] for rule in Protocol.__struct_fields__}
+    return {
+        rule: values
+        for rule, values in rules.items()
+        if rule != "name"
+        and unused.get(rule, values) in (values, *geometries)
+        and values.count(values[0]) < len(values)
+    }
+
+
+def side_by_side_table(results: Sequence["Result"], sort: str | None = None) -> Table:
+    """Each class's AP under each protocol."""
+    ap = [{row["id"]: row["AP"] for row in result.classes} for result in results]
+    rows = [row for row in sorted_classes(results[0].classes, sort) if row["objects"] or row["detections"]]
+    return Table(
+        ["class", *(result.protocol.name for result in results)],
+        [[row["name"], *(column.get(row["id"]) for column in ap)] for row in rows],
+        ["all", *(result.metrics["AP"] for result in results)],
+    )
+
+
+def side_by_side_document(results: Sequence["Result"], sort: str | None = None) -> Document:
+    names = [result.protocol.name for result in results]
+    metrics = dict.fromkeys(name for result in results for name in _reported(result))
+    rules = differing_rules([result.protocol for result in results])
+    return [
+        Heading("AP of each class under each protocol"),
+        side_by_side_table(results, sort),
+        Table(["summary", *names], [[name, *(result.metrics.get(name) for result in results)] for name in metrics]),
+        Heading("Rules in which they differ"),
+        Table(["rule", *names], [[rule, *map(_rule_text, values)] for rule, values in rules.items()]),
+    ]
+
+
+def _rule_text(value: Any) -> str:
+    if isinstance(value, tuple) and value:
+        return f"{value[0]:.4g}..{value[-1]:.4g}" if len(value) > 3 else ",".join(f"{item:g}" for item in value)
+    if isinstance(value, dict) and value:
+        return counted(len(value), "range")
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value or "none")
