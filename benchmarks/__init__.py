@@ -1,0 +1,1 @@
+"""Timings against the peers. Run them all with ``python -m benchmarks``."""
