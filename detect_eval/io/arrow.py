@@ -43,7 +43,7 @@ def open_parquet(source: Source) -> Parquet:
 
     with decoding():
         stream = arrow.memory_map(source.name) if source.data is None else arrow.BufferReader(source.data)
-        metadata = arrow.parquet.read_metadata(stream)
+        metadata = arrow.parquet.ParquetFile(stream, thrift_string_size_limit=min(source.size, 2**31 - 1)).metadata
         leaves = [metadata.schema.column(leaf) for leaf in range(metadata.num_columns)]
         _check_expansion(source, metadata)
         text = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and not leaf.max_repetition_level]

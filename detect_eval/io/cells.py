@@ -104,11 +104,3 @@ def relabelled(values: Iterable[Label], codes: Ints) -> Labels:
 
 def cleaned(labels: Labels) -> Labels:
     return relabelled(map(clean_label, labels.values), labels.codes)
-
-
-def taken(labels: Labels, rows: Ints) -> Labels:
-    """The given rows, without the values that none of them has."""
-    codes = labels.codes.take(rows)
-    used = np.bincount(codes, minlength=len(labels.values)) > 0
-    values = [value for value, kept in zip(labels.values, used.tolist(), strict=True) if kept]
-    return Labels(values, (np.cumsum(used) - 1).take(codes))

@@ -49,6 +49,8 @@ def _split(name: str, data: bytes, known: Callable[[str], bool], header: bool) -
     stated = _STATED_SEPARATOR.match(data)
     samples = {mark: _sample(data, mark) for mark in (stated[1].decode() if stated else _SEPARATORS)}
     separator = max(samples, key=lambda mark: _fit(samples[mark], known))
+    if not stated and _fit(samples[separator], known) == (0, 0) and _fit(spaced := _sample(data, " "), known)[0] > 1:
+        separator, samples = " ", {" ": spaced}
     sample = samples[separator]
     if len(sample) <= bool(stated):
         raise InputError(f"{name}: is empty. Check the export that made it.")
@@ -94,7 +96,7 @@ def _split(name: str, data: bytes, known: Callable[[str], bool], header: bool) -
 
 def _reader(data: bytes, separator: str, strict: bool = False) -> Any:
     lines = TextIOWrapper(BytesIO(data), "utf-8", newline="")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _has_content(cells: list[str]) -> bool:

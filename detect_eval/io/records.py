@@ -1,7 +1,8 @@
 """What a reader returns: a file's contents as columns, before they are checked and joined to a catalogue."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,6 +26,12 @@ class Labels(NamedTuple):
         rows = list(column)
         index = {value: code for code, value in enumerate(dict.fromkeys(rows))}
         return cls(list(index), np.fromiter(map(index.__getitem__, rows), np.int32, len(rows)))
+
+    def take(self, rows: Ints) -> "Labels":
+        """The given rows, without the values that none of them has."""
+        codes = self.codes.take(rows)
+        used = np.bincount(codes, minlength=len(self.values)) > 0
+        return Labels(list(compress(self.values, used.tolist())), (np.cumsum(used, dtype=np.int32) - 1).take(codes))
 
 
 class ImageLabels(NamedTuple):
@@ -63,6 +70,7 @@ class Records:
     image: Labels
     category: Labels
     box: Floats  # (N, 4); a row of NaN where only another geometry is given
+    far_corner: Floats | None = None  # (N, 2) x2, y2 beside xywh boxes, as in ``Shapes``; NaN where it is x + w
     box_format: BoxFormat | None = "xywh"  # None where the format leaves it open
     normalised: bool | None = False  # of boxes, corners, keypoints and polygons; None where the format leaves it open
     score: Floats | None = None
@@ -88,8 +96,29 @@ class Records:
     def __len__(self) -> int:
         return len(self.box)
 
+    def take(self, rows: Ints) -> "Records":
+        """The given rows, which messages still place where they stood."""
+        columns = {name: value.take(rows, 0) for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(
+            self,
+            image=self.image.take(rows),
+            category=self.category.take(rows),
+            locate=lambda row: self.where(int(rows[row])),
+            **columns,
+        )
+
     def where(self, row: int) -> str:
         """The opening of a message about one row."""
         if self.locate:
             return self.locate(row)
         return f"{self.source}, record {row + 1} (image_id {self.image.values[self.image.codes[row]]!r})"
+
+
+class Found(NamedTuple):
+    """Records, with what their layout says about where to find the rest."""
+
+    records: Records
+    home: Path | None = None  # where to look for class names and image sizes
+    names: Path | None = None
+    pictures: list[str] | None = None  # every picture of the split, where the layout defines that
+    complete: bool = False  # no picture outside the catalogue belongs to the split

@@ -1,0 +1,122 @@
+"""detect-eval convert: any readable format to COCO JSON or Parquet."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from detect_eval.cli.options import OUTPUT, GroupedCommand, input_paths, option, reading_options
+from detect_eval.cli.terminal import warn
+from detect_eval.errors import DetectEvalError, UsageError, counted
+from detect_eval.report.text import printable
+
+if TYPE_CHECKING:
+    from detect_eval.io.records import Records
+
+
+@click.command("convert", cls=GroupedCommand, short_help="Write any readable format as COCO JSON or Parquet.")
+@click.argument("source", metavar="IN")
+@click.argument("output", metavar="OUT")
+@option(OUTPUT, "--ground-truth", metavar="GT", help="For detections: take image ids, class ids and sizes from GT.")
+@option(
+    OUTPUT,
+    "--as",
+    "side",
+    type=click.Choice(["gt", "dt"]),
+    help="Whether IN is ground truth or detections. By default it is detections if it has scores.",
+)
+@reading_options
+def command(source: str, output: str, ground_truth: str | None, side: str | None, **given: Any) -> None:
+    """Convert ground truth or detections. Evaluating OUT gives the numbers that IN gives.
+
+    OUT ends in .json, .json.gz or .parquet, or is - for JSON on standard output.
+    """
+    if output != "-" and not output.lower().endswith((".json", ".json.gz", ".parquet")):
+        raise UsageError(f"{output}: the output must end in .json, .json.gz or .parquet, or be - for standard output.")
+    if ground_truth and side == "gt":
+        raise UsageError("--ground-truth is for converting detections, but --as says that IN is ground truth.")
+    if not ground_truth and (given["class_map"] or given["image_key"]):
+        raise UsageError("--class-map and --image-key join detections to a ground truth. Give it with --ground-truth.")
+    from detect_eval.io.output import refuse_to_overwrite
+    from detect_eval.io.writers import coco_json, write_records
+
+    refuse_to_overwrite([output], [source, ground_truth, *input_paths(given)])
+    for folder in filter(None, (source, ground_truth)):
+        _refuse_to_overwrite_inside(output, folder)
+    options = {name: value for name, value in given.items() if value is not None}
+    records = _joined(source, ground_truth, options) if ground_truth else _alone(source, side, options)
+    warn(records.warnings)
+    if output == "-":
+        sys.stdout.buffer.writelines(coco_json(records))
+    else:
+        write_records(records, output)
+        rows = counted(len(records), "object" if records.score is None else "detection")
+        click.echo(printable(f"Wrote {rows} to {output}."), err=True)
+
+
+def _refuse_to_overwrite_inside(output: str, folder: str) -> None:
+    inside = os.path.realpath(output).startswith(os.path.join(os.path.realpath(folder), ""))
+    if inside and os.path.isfile(output):
+        raise UsageError(f"{output} is in the input folder, and inputs are never changed. Write to another file.")
+
+
+def _joined(source: str, ground_truth: str, options: dict[str, Any]) -> "Records":
+    from detect_eval.io.export import of_detections
+    from detect_eval.loading import load_inputs
+    from detect_eval.protocols import preset
+
+    truth, (found,) = load_inputs(ground_truth, [source], None, lambda it: preset(it.benchmark or "coco"), **options)
+    records = of_detections(found, truth)
+    records.warnings += [*truth.warnings, *found.warnings]
+    return records
+
+
+def _alone(path: str, side: str | None, options: dict[str, Any]) -> "Records":
+    from detect_eval.io.export import of_ground_truth, of_lone_detections
+    from detect_eval.io.join import to_ground_truth
+    from detect_eval.io.shape_join import first_reading
+    from detect_eval.loading import InputOptions
+
+    settings = InputOptions(**options)
+    side, read = _read(path, side or _side_of_options(options), settings)
+    stated = settings.reading(side)
+    records = of_ground_truth(to_ground_truth(read, stated)) if side == "gt" else of_lone_detections(read, stated)
+    records.warnings += read.warnings
+    if read.box_format is None and stated.box_format is None and len(read):
+        records.warnings.append(
+            f"{read.source}: the format leaves the layout of its boxes open. They look like "
+            f"{first_reading(read, stated).box_format}; if they are not, state it with --{side}-box-format."
+        )
+    return records
+
+
+def _side_of_options(options: dict[str, Any]) -> str | None:
+    sides = {name[:2] for name in options if name.startswith(("gt_", "dt_"))}
+    if len(sides) > 1:
+        raise UsageError("There is one input, so give either --gt- or --dt- options, or else add --ground-truth.")
+    return sides.pop() if sides else None
+
+
+def _read(path: str, side: str | None, settings: Any) -> "tuple[str, Records]":
+    """The input, and whether it is "gt" or "dt"."""
+    from detect_eval.io.source import open_source
+
+    source = path if os.path.isdir(path) else open_source(path)  # a pipe can be read only once
+    if side:
+        return side, settings.read(source, side, None)
+    complaint = None
+    try:
+        found = settings.read(source, "dt", None)
+        # A Label Studio export holds both, and is nearly always made for its annotations.
+        if found.score is not None and found.format != "labelstudio" and (len(found) or not found.images):
+            return "dt", found
+    except DetectEvalError as error:
+        complaint = error
+    try:
+        truth = settings.read(source, "gt", None)
+    except DetectEvalError as error:
+        raise (complaint if complaint and "swapped" in str(error) else error) from None
+    if complaint and truth.score is not None:
+        raise complaint
+    return "gt", truth

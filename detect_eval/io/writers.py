@@ -1,0 +1,156 @@
+"""Writing xywh records as COCO JSON or as Parquet, with everything that bears on a score."""
+
+import gzip
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import IO, Any, cast
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Anything, object_array
+from detect_eval.errors import InputError
+from detect_eval.io.arrow import require_pyarrow
+from detect_eval.io.coco_catalogue import FORMAT_VERSION, OWN_SECTION
+from detect_eval.io.output import atomic_file
+from detect_eval.io.records import ImageLabels, Labels, Records
+
+_BLOCK_ROWS = 8192
+_IMAGE_LABELS = {"present": "pos", "absent": "neg", "not_exhaustive": "not_exhaustive"}
+_encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+
+
+def write_records(records: Records, path: str) -> None:
+    """Write Parquet if the path ends in .parquet, and else COCO JSON, compressed if it ends in .gz."""
+    with ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(atomic_file(path))
+        if path.lower().endswith(".parquet"):
+            return _write_parquet(records, file, path)
+        if path.lower().endswith(".gz"):
+            file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)))
+        file.writelines(coco_json(records))
+
+
+def coco_json(records: Records) -> Iterator[bytes]:
+    """Ground truth as a COCO object. Detections are a plain list, unless they have more to say than a list can."""
+    is_list = records.score is not None and not (records.images or records.classes or records.normalised)
+    yield b"[" if is_list else _encode(_sections(records))[:-1] + b',"annotations":['
+    columns = {"image_id": _ids(records.image), "category_id": _ids(records.category), "bbox": records.box}
+    columns |= _other_columns(records)
+    if records.far_corner is not None:
+        rounded = (records.box[:, :2] + records.box[:, 2:] != records.far_corner).any(1, keepdims=True)
+        columns["far_corner"] = np.where(rounded, records.far_corner, np.nan)
+    for start in range(0, len(records), _BLOCK_ROWS):
+        rows: list[dict[str, Any]] = [{} for _ in range(min(_BLOCK_ROWS, len(records) - start))]
+        for name, column in columns.items():
+            block = column[start : start + _BLOCK_ROWS]
+            given = np.flatnonzero(_is_given(block))
+            for row, value in zip(given.tolist(), block[given].tolist(), strict=True):
+                rows[row][name] = value
+        yield b"," * bool(start) + _encode(rows)[1:-1]
+    yield b"]\n" if is_list else b"]}\n"
+
+
+def _is_given(column: Anything) -> Anything:
+    if column.dtype == object:
+        return np.array([value is not None for value in column], np.bool_)
+    return ~np.isnan(column).all(1) if column.ndim > 1 else ~np.isnan(column)
+
+
+def _ids(labels: Labels) -> Anything:
+    return object_array(labels.values).take(labels.codes)
+
+
+def _other_columns(records: Records) -> dict[str, Anything]:
+    """Every column but the ids and the box, under its COCO name."""
+    count = len(records)
+    columns: dict[str, Anything | None] = {"score": records.score, "area": records.area}
+    if records.score is None:
+        columns["id"] = _annotation_ids(records)
+        columns["iscrowd"] = np.zeros(count, np.int8) if records.crowd is None else records.crowd.astype(np.int8)
+        for name in ("difficult", "group_of", "ignore"):
+            columns[name] = None if (flags := getattr(records, name)) is None else flags.astype(np.int8)
+    if records.segmentation is not None:
+        columns["segmentation"] = object_array([_mask(records, row) for row in range(count)])
+    if records.corners is not None:
+        columns["poly"] = records.corners.reshape(count, 8)
+    if records.keypoints is not None:
+        columns["keypoints"] = records.keypoints.reshape(count, 3 * records.keypoints.shape[1])
+        if records.score is None:
+            labelled = (records.keypoints[..., 2] > 0).sum(1)
+            columns["num_keypoints"] = labelled if records.no_keypoints is None else labelled * ~records.no_keypoints
+    return {name: column for name, column in columns.items() if column is not None}
+
+
+def _annotation_ids(records: Records) -> Anything:
+    """The ids as given if other tools can use them, which takes distinct numbers from 1; else new ones."""
+    given = [] if records.ids is None else records.ids.tolist()
+    usable = all(type(id) is int and 0 < id < 2**63 for id in given) and len(set(given)) == len(records)
+    return np.array(given, np.int64) if usable else np.arange(1, len(records) + 1)
+
+
+def _mask(records: Records, row: int) -> msgspec.Raw | None:
+    assert records.segmentation is not None
+    mask = records.segmentation[row]
+    try:
+        text = mask if isinstance(mask, bytes) else _encode(mask)
+        return None if mask is None else msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        raise InputError(f"{records.where(row)}: the segmentation is not COCO polygons or RLE. Correct it.") from None
+
+
+def _sections(records: Records) -> dict[str, Any]:
+    own = {"version": FORMAT_VERSION, "protocol": records.benchmark, "normalised": bool(records.normalised)}
+    sections: dict[str, Any] = {"info": {}, OWN_SECTION: own}
+    if images := records.images:
+        columns: dict[str, Sequence[Any]] = {"id": images.ids, "file_name": [name or None for name in images.names]}
+        for key, side in zip(("width", "height"), images.size.T.tolist(), strict=True):
+            columns[key] = [None if not size > 0 else int(size) if size.is_integer() else size for size in side]
+        for name, key in _IMAGE_LABELS.items():
+            if (labels := getattr(records, name)) is not None:
+                columns[f"{key}_category_ids"] = _lists_by_image(labels, len(images))
+        sections["images"] = _entries(columns, images.fields)
+    if classes := records.classes:
+        sections["categories"] = _entries({"id": classes.ids, "name": classes.names}, classes.fields)
+    return sections
+
+
+def _lists_by_image(labels: ImageLabels, images: int) -> list[list[Any]]:
+    lists: list[list[Any]] = [[] for _ in range(images)]
+    for image, category in zip(labels.image.codes.tolist(), _ids(labels.category), strict=True):
+        lists[image].append(category)
+    return lists
+
+
+def _entries(columns: Mapping[str, Sequence[Any]], fields: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    every = {**columns, **{name: fields[name] for name in fields if name not in columns}}
+    rows = zip(*every.values(), strict=True)
+    return [{name: value for name, value in zip(every, row, strict=True) if value is not None} for row in rows]
+
+
+def _write_parquet(records: Records, file: IO[bytes], path: str) -> None:
+    """A row for each shape. The lists of images and classes go into the file's metadata."""
+    arrow = require_pyarrow(path)
+
+    def ids(labels: Labels) -> Any:
+        if all(isinstance(id, int) and abs(id) < 2**63 for id in labels.values):
+            return arrow.array(np.array(labels.values, np.int64).take(labels.codes))
+        return arrow.DictionaryArray.from_arrays(labels.codes, arrow.array(list(map(str, labels.values)), "string"))
+
+    def array(column: Anything) -> Any:
+        if column.dtype == object:
+            return arrow.array([None if mask is None else bytes(mask) for mask in column], "large_string")
+        if column.ndim == 1:
+            return arrow.array(column)
+        return arrow.FixedSizeListArray.from_arrays(arrow.array(column.ravel()), column.shape[1])
+
+    box = dict(zip(("x", "y", "width", "height"), records.box.T, strict=True))
+    far = records.far_corner
+    if far is not None and (far - records.box[:, :2] == records.box[:, 2:]).all():
+        box = {"xmin": box["x"], "ymin": box["y"], "xmax": far[:, 0], "ymax": far[:, 1]}
+    columns = {name: array(column) for name, column in (box | _other_columns(records)).items()}
+    table = arrow.table({"image_id": ids(records.image), "category_id": ids(records.category), **columns})
+    settings = {"use_dictionary": ["image_id", "category_id"], "store_schema": False}
+    with arrow.parquet.ParquetWriter(file, table.schema, **settings) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({OWN_SECTION: _encode(_sections(records))})
