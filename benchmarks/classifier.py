@@ -41,9 +41,9 @@ def cases(rows):
 
 
 def best_time(function, arguments, seconds):
-    """The value, and the shortest of as many runs as fit into the given time."""
+    """The value, and the shortest of as many runs as fit into the given time, two at least."""
     times = []
-    while sum(times) < seconds:
+    while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()
         value = function(*arguments)
         times.append(time.perf_counter() - start)

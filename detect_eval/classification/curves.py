@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Bools, Floats, Ints, ratio, run_starts
+from detect_eval.arrays import Bools, Floats, Ints, ratio
 from detect_eval.classification.counts import Average, Counts, class_mean
 from detect_eval.classification.labels import encode, positive_flags, same_length, score_array, score_column
 from detect_eval.data import Label
@@ -97,26 +97,27 @@ def count_by_score(is_positive: Bools, scores: Floats, objects: int | None = Non
 
     For detections, ``is_positive`` flags the true positives and ``objects`` counts what there was to find.
     """
-
-    def sorted_scores(wanted: Bools) -> Floats:
-        part = scores.compress(wanted)
-        np.negative(part, out=part).sort()
-        return part
-
-    # Sorting values is far quicker than sorting indices, and a stable sort of two sorted runs is a single merge.
-    sides = [is_positive, ~is_positive]
-    hits, others = thread_map(sorted_scores, sides) if len(scores) > _ROWS_WORTH_THREADS else map(sorted_scores, sides)
-    joined = np.concatenate((hits, others))
+    # Sorting values is far quicker than sorting indices, and a stable sort of a few sorted runs only merges them.
+    hits, joined = int(np.count_nonzero(is_positive)), np.empty(len(scores))
+    scores.take(np.flatnonzero(is_positive), out=joined[:hits], mode="clip")
+    scores.take(np.flatnonzero(~is_positive), out=joined[hits:], mode="clip")
+    np.negative(joined, out=joined)
+    if len(scores) > _ROWS_WORTH_THREADS:
+        thread_map(np.ndarray.sort, np.split(joined, sorted((hits, len(scores) // 2))))
+    else:
+        joined[:hits].sort()
+        joined[hits:].sort()
     order = joined.argsort(kind="stable")
-    ranked = joined.take(order)
-    kept = np.append(run_starts(ranked), len(ranked))
-    running = np.zeros(len(ranked) + 1, np.int64)
-    np.cumsum(order < len(hits), out=running[1:])
-    tp = running.take(kept)
-    thresholds = np.concatenate(([np.inf], 0.0 - ranked.take(kept[:-1])))
-    if objects is None:
-        return ScoreCurve(thresholds, tp, kept - tp, len(hits), len(others))
-    return ScoreCurve(thresholds, tp, kept - tp, objects, math.nan)
+
+    # With a first place for the point that keeps nothing, each point is the last of a run of equal scores.
+    ranked, running = np.full(len(scores) + 1, np.nan), np.zeros(len(scores) + 1, np.int64)
+    joined.take(order, out=ranked[1:], mode="clip")
+    np.cumsum(np.less(order, hits, out=order), out=running[1:])
+    kept = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
+    thresholds, tp = ranked.take(kept), running.take(kept)
+    np.subtract(0.0, thresholds, out=thresholds)[0] = np.inf
+    totals = (hits, len(scores) - hits) if objects is None else (objects, math.nan)
+    return ScoreCurve(thresholds, tp, np.subtract(kept, tp, out=kept), *totals)
 
 
 def score_curve(labels: ArrayLike, scores: ArrayLike, *, positive: Label | None = None) -> ScoreCurve:

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from detect_eval.cli.options import (
-    OUTPUT, GroupedCommand, evaluation_options, input_paths, option, output_options, protocol_option, reading_options, report_format, scoring_options,
+    OUTPUT,
+    GroupedCommand,
+    evaluation_options,
+    input_paths,
+    option,
+    output_options,
+    protocol_option,
+    reading_options,
+    report_format,
+    scoring_options,
 )
 from detect_eval.cli.terminal import emit_report, progress_bar, warn
 from detect_eval.errors import UsageError
@@ -89,7 +98,8 @@ def command(
             save_plots(found, plots, others)
     if export:
         found.save(export)
-    document, table = thresholds_document(found) + blocks, thresholds_table(found, more)
+    by_class = {title: section for title, section in more.items() if title != "confusion"}
+    document, table = thresholds_document(found) + blocks, thresholds_table(found, by_class)
     emit_report(format, output, document=document, values=found.to_dict() | more, table=table)
     warn(warning for each in (result, *others) for warning in each.warnings)
     if output or format in ("json", "csv"):  # else they are on the screen already

@@ -74,7 +74,7 @@ def draw_lines(
             labels.append(f"{literal(name, 24)} ({measure} {shown(value)})")
         else:
             others += ax.plot(x[kept], y[kept], color="#CCCCCC", linewidth=0.7, **options)
-    return ([*handles, others[0]], [*labels, f"{len(others):,} others"]) if others else (handles, labels)
+    return ([*handles, others[0]], [*labels, f"{len(others):,} better ones"]) if others else (handles, labels)
 
 
 def visible_points(x: Floats, y: Floats) -> Ints:

@@ -15,7 +15,7 @@ from detect_eval.errors import counted, quoted
 from detect_eval.report.document import Document, Heading, Table, shown
 from detect_eval.report.text import shortened
 
-_MOST_IN_A_GRID = 8
+_MOST_IN_A_GRID = 7
 _MOST_CONFUSIONS = 15
 _ROWS = {
     "tp": "True positives (TP)",
@@ -140,7 +140,7 @@ def confusion_blocks(confusion: ConfusionMatrix) -> Document:
         confusion.count,
     )
     if len(names) <= _MOST_IN_A_GRID:
-        header = [shortened(name, 64 // max(len(names), 1) - 1) for name in names]
+        header = [shortened(name, max(10, 64 // max(len(names), 1) - 1)) for name in names]
         cells = [[name, *row] for name, row in zip(names, confusion.matrix.tolist(), strict=True)]
         return [Table(["True \\ predicted", *header], cells)]
     wrong = np.flatnonzero(true != predicted)

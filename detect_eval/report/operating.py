@@ -36,8 +36,8 @@ def thresholds_document(found: Thresholds) -> Document:
 
     def here(point: OperatingPoint) -> list[Any]:
         mark = "*" if point.status not in ("ok", None) else ""
-        cut = "each" if point is found.overall and found.per_class else cut_text(point.threshold)
-        return [point.name, point.objects, mark + cut, _bounded(point.precision), _bounded(point.recall), point.f_beta]
+        cut = "*none" if mark and math.isnan(point.threshold) else mark + cut_text(point.threshold)
+        return [point.name, point.objects, cut, _bounded(point.precision), _bounded(point.recall), point.f_beta]
 
     def held_out(point: OperatingPoint) -> list[Any]:
         cuts = [cut for cut in point.fold_thresholds if not math.isnan(cut)]
@@ -100,7 +100,7 @@ def notices(found: Thresholds) -> list[str]:
             "images with one." + " Label more images, or share one cut with --global." * found.per_class
         )
     if these := names("too little data"):
-        notes.append(f"Too little data to find a cut for {these}.{_advice(found)}")
+        notes.append(f"Too little data to show that a cut meets the goal for {these}.{_advice(found)}")
     if these := names("out of reach"):
         fault = "meets the target, even on these images" if goal.targets else "finds any object"
         notes.append(f"Out of reach for {these}: no cut {fault}.")
@@ -186,7 +186,9 @@ def _advice(found: Thresholds) -> str:
     if not (goal.targets and goal.bound):
         return ""
     share = max(goal.min_precision or 0, goal.min_recall or 0)
-    needed = f" Even a flawless class needs objects in {goal.flawless_run(share):,} images." if share else ""
+    needed = (
+        f" It takes {goal.flawless_run(share):,} images without a mistake, and more with each one." if share else ""
+    )
     pooling = " share one cut with --global," * found.per_class
     return f"{needed} Label more images,{pooling} ease the target, or use --no-bound for a cut without the promise."
 
