@@ -53,7 +53,7 @@ def better_box_reading(sample: Sample, truth: GroundTruth, found: Detections, be
     labelled = side(truth, objects.box[sample.objects], objects.image[sample.objects])
     predicted = side(found, found.box[sample.detections], found.image[sample.detections])
     winner, winning_fit = None, _fit(best)
-    for truth_reading, found_reading in _candidates(sample, labelled, predicted):
+    for truth_reading, found_reading in _candidates(sample, labelled, predicted, truth.reading_stated):
         other = sample.best(sample.overlaps(labelled.boxes(truth_reading), predicted.boxes(found_reading)))
         rescaled = (truth_reading.scale, found_reading.scale) != (truth.reading.scale, found.reading.scale)
         # A scale can be tuned to any small bias of an honest model, so it has to do far better. Simple causes come
@@ -72,14 +72,17 @@ def _fit(best: Floats) -> float:
     return float(np.fmax(best - (HIT_IOU - 0.05), 0).mean())
 
 
-def _candidates(sample: Sample, labelled: Side, predicted: Side) -> Iterator[tuple[Reading, Reading]]:
+def _candidates(
+    sample: Sample, labelled: Side, predicted: Side, truth_stated: bool
+) -> Iterator[tuple[Reading, Reading]]:
     """One file's layout, both files' layouts, and then frames that differ."""
-    truth_layouts, found_layouts = list(_layouts(labelled)), list(_layouts(predicted))
+    found_layouts = list(_layouts(predicted))
     yield from product([labelled.reading], found_layouts[1:])
-    yield from product(truth_layouts[1:], found_layouts)
-    reach = np.nanmax(_far_corners(labelled, labelled.reading) / labelled.size, initial=-1)
-    if labelled.reading.scale == "pixels" and reach >= 0 and not 0.75 < reach < 1.1:  # it does not fill its images
-        yield from product(_frames(labelled, labelled.reading), [predicted.reading])
+    if not truth_stated:
+        yield from product(list(_layouts(labelled))[1:], found_layouts)
+        reach = (_far_corners(labelled, labelled.reading) / labelled.size).max(0)
+        if labelled.reading.scale == "pixels" and ((reach < 0.75) | (reach > 1.1)).any():  # it does not fit its images
+            yield from product(_frames(labelled, labelled.reading), [predicted.reading])
     for layout in found_layouts:
         if layout.scale == "pixels":
             yield from product([labelled.reading], _frames(predicted, layout))

@@ -49,12 +49,12 @@ def checked_detections(records: Records, truth: GroundTruth, stated: Reading, pr
     doubt = _Doubt(truth, found)
     sample, overlaps = _looked_at(doubt, max(_LEAST_PAIRS, len(found) // 8))
 
-    boxes_stated = bool(stated.box_format or stated.scale or truth.reading_stated)
     if (other := _other_boxes(records, doubt, sample, overlaps, stated)) is not None:
-        layout_is_open = records.box_format is None and not boxes_stated
-        if layout_is_open and other.certain and other.truth is truth and _in_a_plain_scale(other.found):
-            found = other.found
-        doubt = other._replace(certain=other.certain and not boxes_stated)
+        # A difference of scale is between the two files, so stating either side settles it.
+        settled = stated.box_format or stated.scale or (truth.reading_stated and not _in_a_plain_scale(other.found))
+        doubt = other._replace(certain=other.certain and not settled)
+        if records.box_format is None and doubt.certain and doubt.truth is truth and _in_a_plain_scale(doubt.found):
+            found = doubt.found  # the format leaves the layout open, so the evidence chooses it
         sample, overlaps = _looked_at(doubt, _LEAST_PAIRS)
     if (other := _other_classes(records, doubt, sample, overlaps)) is not None:
         unchanged = doubt.truth is truth and doubt.found is found
@@ -103,7 +103,7 @@ def _other_boxes(records: Records, present: _Doubt, sample: Sample, overlaps: Fl
     has_boxes = not np.isnan(records.box[0, 0])
     if (layout := misread_layout(truth)) is not None and not truth.reading_stated:
         # The detections' reading is judged anew against the corrected ground truth.
-        mended = _Doubt(_reread(truth, layout), found)
+        mended = _Doubt(replace(_reread(truth, layout), reading_stated=True), found)
         further = _other_boxes(records, mended, *_looked_at(mended, _LEAST_PAIRS), stated)
         return _Doubt(mended.truth, (further or mended).found)
     if not len(sample.objects):
@@ -113,11 +113,15 @@ def _other_boxes(records: Records, present: _Doubt, sample: Sample, overlaps: Fl
     cornered |= truth.reading.box_format == "xywh" and looks_like_corners(truth.objects.box)
     if (best >= 0.75).mean() >= 0.35 and not cornered:
         return None
+    sizes_known = truth.images.has_size().any()
+    nothing_stated = not (stated.scale or stated.box_format or truth.reading_stated)
+    if nothing_stated and not sizes_known:
+        _require_the_same_units(truth, found)
     sample, overlaps = _looked_at(present, 2 * _LEAST_PAIRS)
     other = better_box_reading(sample, truth, found, sample.best(overlaps))
     if other is not None and (has_boxes or other.found.box_format == found.reading.box_format):
         return _Doubt(_reread(truth, other.truth), _joined(records, truth, found, other.found), other.evidence.decisive)
-    if other is None and not (stated.scale or stated.box_format or truth.reading_stated):
+    if sizes_known and nothing_stated:
         _require_the_same_units(truth, found)
     if not stated.image_key and (by_name := _joined_by_name(records, truth, found)) is not None:
         sample, overlaps = _looked_at(_Doubt(truth, by_name), 2 * _LEAST_PAIRS)
@@ -218,7 +222,7 @@ def _cause(name: str, before: object, after: object) -> str:
 
 
 def _require_the_same_units(truth: GroundTruth, found: Detections) -> None:
-    """Fractions against pixels cannot be tried out where the image sizes are unknown, but it is plain to see."""
+    """Fractions against pixels is plain to see, even without image sizes or a model good enough to try it out."""
     for (name, box), other in zip(
         ((found.source, found.box), (truth.source, truth.objects.box)), (truth.objects.box, found.box), strict=True
     ):

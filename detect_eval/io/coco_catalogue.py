@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -117,7 +118,7 @@ def _sizes(columns: list[list[Any]]) -> Any:
 
 
 def _image_labels(images: list[_Image], field: str, name: str) -> ImageLabels | None:
-    lists = [getattr(image, field) for image in images]
+    lists = list(map(attrgetter(field), images))
     if lists.count(None) == len(lists):
         return None
     lists = [ids or () for ids in _section({field: lists}, field, list[list[Id] | None], name)]

@@ -35,8 +35,8 @@ def records_of(pieces: list[Piece], name: str, options: ReadOptions) -> Records:
         records.score = _numbers(pieces, "score")
         return records
     records.area = _numbers(pieces, "area")
-    has_area = _flags(pieces, "has_area")
-    if has_area is not None and len(bad := np.flatnonzero(has_area & np.isnan(records.area))):
+    no_area = _flags(pieces, "no_area")
+    if len(bad := np.flatnonzero(np.isnan(records.area) & (no_area is None or ~no_area))):
         raise InputError(f"{records.where(int(bad[0]))}: area is NaN. Correct it, or leave the area out.")
     records.ids = _values(pieces, "id")
     if records.ids is not None and set(map(type, records.ids)) == {int}:

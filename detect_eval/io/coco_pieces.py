@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import count
 from math import nan
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -169,12 +170,21 @@ def _columns(records: list[Any], layout: Layout) -> Piece | None:
 
 
 def _add_object_fields(piece: Piece, records: list[Any]) -> None:
-    piece["area"] = msgspec.msgpack.encode([nan if record.area is None else record.area for record in records])
-    piece["has_area"] = bytes([record.area is not None for record in records])
+    areas = [record.area for record in records]
+    if None in areas:
+        piece["no_area"] = bytes([area is None for area in areas])
+        areas = [nan if area is None else area for area in areas]
+    piece["area"] = msgspec.msgpack.encode(areas)
     piece["id"] = [record.id for record in records]
-    piece["no_keypoints"] = bytes([record.num_keypoints in (0, "0") for record in records])
-    flags = [(record.iscrowd, record.difficult, record.group_of, record.ignore) for record in records]
-    for name, values in zip(FLAGS, zip(*flags, strict=True), strict=True):
+    if hasattr(records[0], "keypoints"):
+        piece["no_keypoints"] = bytes([record.num_keypoints in (0, "0") for record in records])
+    flags = {
+        "iscrowd": [record.iscrowd for record in records],
+        "difficult": [record.difficult for record in records],
+        "group_of": [record.group_of for record in records],
+        "ignore": [record.ignore for record in records],
+    }
+    for name, values in flags.items():
         if any(values):
             piece[name] = bytes([_is_set(value) if value else 0 for value in values])
 
@@ -187,15 +197,12 @@ def _is_set(flag: Any) -> bool:
 
 def _add_number_lists(piece: Piece, records: list[Any], layout: Layout) -> None:
     """A fault in one of these fields is kept as a complaint, since it matters only if the field is used."""
-    has_keypoints = hasattr(records[0], "keypoints")
-    if not has_keypoints and not any(
-        True for record in records if record.rbox is not None or record.obb is not None or record.poly is not None
-    ):
-        return
-    for name in NUMBER_LISTS[not has_keypoints :]:
-        values = [getattr(record, name) for record in records]
-        if all(value is None for value in values):
+    for name in NUMBER_LISTS:
+        # A box run has no use for them unless the ground truth turns out to be rotated, which its first record shows.
+        looked_at = records[:1] if layout.iou_type in _NOT_FOR and layout.iou_type != name else records
+        if not hasattr(records[0], name) or all(value is None for value in map(attrgetter(name), looked_at)):
             continue
+        values = list(map(attrgetter(name), records))
         try:
             piece[name] = _packed_rows(_flat_numbers(values, name), name)
         except BadRecord as fault:

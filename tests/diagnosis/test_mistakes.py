@@ -1,0 +1,188 @@
+"""A misread file is refused with the flag that mends it; an honestly bad model is scored."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from detect_eval import InputError, evaluate
+from detect_eval.io.class_join import COCO_IDS
+from tests.scenes import detection, realistic, truth_of
+
+SIZE = (1280, 720)
+BOX_MISTAKES = {
+    "xyxy": lambda x, y, w, h: [x, y, x + w, y + h],
+    "yxyx": lambda x, y, w, h: [y, x, y + h, x + w],
+    "cxcywh": lambda x, y, w, h: [x + w / 2, y + h / 2, w, h],
+    "normalised": lambda x, y, w, h: [x / 1280, y / 720, w / 1280, h / 720],
+    "normalised centres": lambda x, y, w, h: [(x + w / 2) / 1280, (y + h / 2) / 720, w / 1280, h / 720],
+    "normalised corners": lambda x, y, w, h: [x / 1280, y / 720, (x + w) / 1280, (y + h) / 720],
+    "scale stretched": lambda x, y, w, h: [x / 2, y * 8 / 9, w / 2, h * 8 / 9],
+    "scale letterboxed": lambda x, y, w, h: [x / 2, y / 2 + 140, w / 2, h / 2],
+    "scale halved": lambda x, y, w, h: [x / 2, y / 2, w / 2, h / 2],
+}
+
+
+def boxes_changed(records, change):
+    return [{**{k: v for k, v in record.items() if k != "area"}, "bbox": change(*record["bbox"])} for record in records]
+
+
+def classes_changed(records, change):
+    return [{**record, "category_id": change(record["category_id"])} for record in records]
+
+
+def options_of(flags):
+    words = shlex.split(flags)
+    return {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+
+
+def assert_refused_and_mended(truth, found, right, word):
+    with pytest.raises(InputError, match=word) as refusal:
+        evaluate(truth, found)
+    before, mend, after = re.search(r"AP is ([\d.]+); with (.*) it is ([\d.]+)\.", str(refusal.value)).groups()
+    mended = evaluate(truth, found, **options_of(mend)).metrics["AP"]
+    assert mended == pytest.approx(right, abs=0.01)
+    assert f"{mended:.3f}" == after
+    as_read = options_of(re.search(r"or state (.*) to score", str(refusal.value))[1])
+    assert f"{evaluate(truth, found, **as_read).metrics['AP']:.3f}" == before
+
+
+@pytest.mark.parametrize("side", ["dt", "gt"])
+@pytest.mark.parametrize("mistake", BOX_MISTAKES)
+def test_boxes_of_either_file_in_another_layout(mistake, side):
+    truth, found = realistic(size=SIZE)
+    right = evaluate(truth, found).metrics["AP"]
+    if side == "dt":
+        found = boxes_changed(found, BOX_MISTAKES[mistake])
+    else:
+        truth["annotations"] = boxes_changed(truth["annotations"], BOX_MISTAKES[mistake])
+    assert_refused_and_mended(truth, found, right, f"(?s){mistake.split()[0]}.*--{side}-")
+
+
+@pytest.mark.parametrize("mistake", ["xyxy", "cxcywh", "normalised", "normalised centres"])
+def test_both_files_with_the_same_mistake(mistake):
+    truth, found = realistic(size=SIZE)
+    right = evaluate(truth, found).metrics["AP"]
+    truth["annotations"] = boxes_changed(truth["annotations"], BOX_MISTAKES[mistake])
+    assert_refused_and_mended(truth, boxes_changed(found, BOX_MISTAKES[mistake]), right, mistake.split()[0])
+
+
+@pytest.mark.parametrize("mistake", ["xyxy", "scale halved", "scale stretched"])
+def test_ground_truth_without_image_sizes(mistake):
+    truth, found = realistic(size=SIZE)
+    right = evaluate(truth, found).metrics["AP"]
+    truth["images"] = [{"id": image["id"]} for image in truth["images"]]
+    assert_refused_and_mended(truth, boxes_changed(found, BOX_MISTAKES[mistake]), right, mistake.split()[0])
+    with pytest.raises(InputError, match="normalised"):
+        evaluate(truth, boxes_changed(found, BOX_MISTAKES["normalised"]))
+
+
+@pytest.mark.parametrize(
+    ("classes", "change"),
+    [
+        (1, lambda k: 0),
+        (2, lambda k: 3 - k),
+        (6, lambda k: k - 1),
+        (6, lambda k: k + 1),
+        (6, lambda k: k + 100),
+        (6, lambda k: k % 6 + 1),
+        (6, lambda k: {2: 5, 5: 2}.get(k, k)),
+    ],
+)
+def test_class_ids_shifted_or_reordered(classes, change):
+    truth, found = realistic(classes=classes)
+    assert_refused_and_mended(truth, classes_changed(found, change), evaluate(truth, found).metrics["AP"], "categor")
+
+
+@pytest.mark.parametrize("gapped", ["gt", "dt"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_eighty_against_ninety_one(gapped, first):
+    truth, found = realistic(classes=80, images=60)
+    right = evaluate(truth, found).metrics["AP"]
+    ours, theirs = (lambda k: COCO_IDS[k - 1], lambda k: k - 1 + first)[:: 1 if gapped == "gt" else -1]
+    truth["annotations"] = classes_changed(truth["annotations"], ours)
+    truth["categories"] = [{**category, "id": ours(category["id"])} for category in truth["categories"]]
+    assert_refused_and_mended(truth, classes_changed(found, theirs), right, "categor")
+
+
+def test_two_mistakes_at_once():
+    truth, found = realistic(size=SIZE)
+    wrong = classes_changed(boxes_changed(found, BOX_MISTAKES["xyxy"]), lambda k: k - 1)
+    assert_refused_and_mended(truth, wrong, evaluate(truth, found).metrics["AP"], "xyxy.*categor")
+
+
+def test_numeric_stems_that_are_also_other_images_ids():
+    truth, found = realistic()
+    right = evaluate(truth, found).metrics["AP"]
+    for image in truth["images"]:
+        image["file_name"] = f"{31 - image['id']}.jpg"
+    assert_refused_and_mended(truth, [{**r, "image_id": 31 - r["image_id"]} for r in found], right, "stems")
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("fault", ["loose boxes", "random boxes", "random classes", "one class only", "merged classes"])
+def test_an_honestly_bad_model_is_scored(fault, seed):
+    rng = np.random.default_rng(seed)
+    truth, found = realistic(seed, images=[3, 10, 60][seed % 3], noise=0.35 if fault == "loose boxes" else 0.06)
+    good = evaluate(*realistic(seed, images=len(truth["images"]))).metrics["AP"]
+    if fault == "random boxes":
+        found = realistic(seed + 50, images=len(truth["images"]))[1]
+    elif fault == "random classes":
+        found = classes_changed(found, lambda k: int(rng.integers(1, 5)))
+    elif fault != "loose boxes":
+        found = classes_changed(found, lambda k: 1 if fault == "one class only" else min(k, 3))
+    assert evaluate(truth, found).metrics["AP"] < good
+
+
+def test_a_hint_too_small_to_be_sure_of_is_a_warning():
+    truth = truth_of([100, 100, 50, 50], [300, 200, 40, 60])
+    result = evaluate(truth, [detection([100, 100, 150, 150], 0.9), detection([300, 200, 340, 260], 0.8)])
+    assert result.metrics["AP"] == 0
+    assert "--dt-box-format xyxy" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        (lambda found: found + [r for r in found if r["image_id"] == 3], "duplicate"),
+        (lambda found: [r for r in found if r["image_id"] < 9], "22 of the 30 images"),
+        (lambda found: [*found, detection([1, 1, 9, 9], 0.5, category_id=57)], "57"),
+        (lambda found: [{**r, "score": 1} for r in found], "every score is equal"),
+        (lambda found: [r for r in found if r["score"] > 0.3], "already cut"),
+        (lambda found: [*found, detection([9, 9, -5, 5], 0.01)], "negative"),
+        (lambda found: found + [detection([x, 0, 5, 5], 0.001) for x in range(100)], "--max-dets"),
+    ],
+)
+def test_a_number_that_misleads_comes_with_one_warning(change, word):
+    truth, found = realistic()
+    assert evaluate(truth, found).warnings == []
+    (warning,) = evaluate(truth, change(found)).warnings
+    assert word in warning
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [({"area": 0}, "area"), ({"area": 1e6}, "area"), ({"ignore": 1}, "ignore"), ({"difficult": 1}, "difficult")],
+)
+def test_ground_truth_that_misleads(change, word):
+    truth, found = realistic()
+    truth["annotations"][::2] = [{**record, **change} for record in truth["annotations"][::2]]
+    (warning,) = evaluate(truth, found).warnings
+    assert word in warning
+
+
+def test_the_troublesome_cases(public_data, cli):
+    folders = sorted(path.parent for path in public_data.parent.glob("cases/*/case.json"))
+    if not folders:
+        pytest.skip("no cases beside the public data")
+    for folder in folders:
+        case = json.loads((folder / "case.json").read_text())
+        run = cli("evaluate", folder / "gt.json", folder / "dt.json", "--format", "json", *case["args"])
+        said = run.stderr.replace(str(folder), "").lower()
+        assert all(word in said for word in [*case["expect"].get("error", []), *case.get("warn", [])]), folder.name
+        assert run.exit_code == ("error" in case["expect"]), folder.name
+        if not run.exit_code:
+            metrics = json.loads(run.stdout)["metrics"]
+            assert {name: metrics[name] for name in case["expect"]} == pytest.approx(case["expect"], abs=1e-9)

@@ -1,0 +1,112 @@
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from detect_eval import evaluate
+from detect_eval.report.text import cell_width
+from tests.scenes import realistic, saved
+
+NAMES = ["交通信号灯（红绿灯）和其他各种道路标志", "=1+1", "a|b <i>\x1b[2J", "a very long class name " * 3]
+MODULE = [sys.executable, "-m", "detect_eval"]
+
+
+@pytest.fixture
+def files(tmp_path):
+    truth, found = realistic()
+    for category, name in zip(truth["categories"], NAMES, strict=True):
+        category["name"] = name
+    return saved(tmp_path, gt=truth, dt=found)
+
+
+def test_the_table_fits_80_columns_lines_up_and_cannot_steer_the_terminal(cli, files):
+    run = cli("evaluate", *files)
+    lines = run.stdout.splitlines()
+    assert (run.exit_code, run.stderr) == (0, "")
+    assert max(map(cell_width, lines)) <= 80
+    assert len(set(map(cell_width, lines[2:10]))) == 1
+    assert "\x1b" not in run.stdout
+    assert "Protocol coco" in lines[0]
+    assert "score >= " in run.stdout
+
+
+def test_json_is_strict_and_at_full_precision(cli, files):
+    report = json.loads(
+        cli("evaluate", *files, "--format", "json", "--iou-thresholds", "0.5").stdout, parse_constant=pytest.fail
+    )
+    assert report["metrics"]["AP"] == evaluate(*files, iou_thresholds=[0.5]).metrics["AP"]
+    assert report["metrics"]["AP75"] is None
+    assert [row["name"] for row in report["classes"]] == NAMES
+    assert report["protocol"]["iou_thresholds"] == [0.5]
+
+
+def test_csv_is_sorted_and_holds_no_formula(cli, files):
+    *rows, total = csv.DictReader(io.StringIO(cli("evaluate", *files, "--format", "csv", "--sort", "ap:asc").stdout))
+    assert [float(row["AP"]) for row in rows] == sorted(row["AP"] for row in evaluate(*files).classes)
+    assert "'=1+1" in [row["name"] for row in rows]
+    assert float(total["AP"]) == evaluate(*files).metrics["AP"]
+
+
+def test_the_output_file_chooses_the_format_and_names_stay_text(cli, files, tmp_path):
+    assert cli("evaluate", *files, "-o", tmp_path / "new" / "report.md").stdout == ""
+    assert r"| a\|b \<i\>" in (tmp_path / "new" / "report.md").read_text(encoding="utf-8")
+
+
+def test_a_range_of_thresholds_is_the_grid_of_coco(cli, files):
+    words = ["evaluate", *files, "--format", "json"]
+    assert cli(*words, "--iou-thresholds", "0.5:0.95:0.05").stdout == cli(*words).stdout
+    assert cli(*words, "--iou-thresholds", ".5:.05:.95").stdout == cli(*words).stdout
+
+
+def test_protocols_side_by_side_with_the_rules_that_differ(cli, files):
+    run = cli("evaluate", *files, "--protocol", "coco,voc12", "--protocol", "ultralytics")
+    assert ["matching", "free", "argmax", "free"] in [line.split() for line in run.stdout.splitlines()]
+    report = json.loads(cli("evaluate", *files, "--protocol", "coco,voc12", "--format", "json").stdout)
+    assert [each["metrics"]["AP"] for each in report["results"]] == [
+        evaluate(*files, name).metrics["AP"] for name in ("coco", "voc12")
+    ]
+
+
+def test_standard_input(cli, files):
+    assert cli("evaluate", files[0], "-", input=files[1].read_bytes()).stdout == cli("evaluate", *files).stdout
+
+
+def test_bad_input_exits_1_and_bad_usage_2(cli, files):
+    missing = cli("evaluate", files[0], "nowhere.json")
+    assert (missing.exit_code, missing.stdout) == (1, "")
+    assert "nowhere.json: no such file" in missing.stderr
+    for words in (["--protocol", "cocoa"], ["--sort", "size"], ["--max-dets", "many"], ["--score-threshold", "nan"]):
+        assert cli("evaluate", *files, *words).exit_code == 2
+
+
+def test_an_input_is_never_overwritten(cli, files):
+    before = files[1].read_bytes()
+    assert cli("evaluate", *files, "--output", files[1]).exit_code == 2
+    assert files[1].read_bytes() == before
+
+
+def test_a_closed_pipe_ends_quietly(files):
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = subprocess.run([*MODULE, "evaluate", *files], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGINT")
+def test_ctrl_c_ends_quietly(files):
+    run = subprocess.Popen(
+        [*MODULE, "evaluate", files[0], "-"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
+    )
+    run.stdin.write(b" " * (1 << 20))  # more than a pipe holds, so this returns only once the command is reading
+    run.send_signal(signal.SIGINT)
+    assert run.communicate(timeout=30)[1] == b""
+    assert run.returncode == 130
