@@ -6,13 +6,16 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.errors import InputError, listed, quoted
+from detect_eval.geometry.boxes import convert
 from detect_eval.geometry.rotated import corners_of
 from detect_eval.io.records import BoxFormat, ReadOptions
 from detect_eval.io.tables import Table
 
 _SIZES = (("w", "h"), ("width", "height"))
-_CENTRES = (("cx", "cy"), ("xc", "yc"), ("x_center", "y_center"), ("center_x", "center_y"))
-_CENTRES += (("x_centre", "y_centre"), ("centre_x", "centre_y"))  # type: ignore[assignment]
+_CENTRES = [
+    *(("cx", "cy"), ("xc", "yc"), ("x_center", "y_center"), ("x_centre", "y_centre")),
+    *(("center_x", "center_y"), ("centre_x", "centre_y")),
+]
 _ORIGINS = (("xmin", "ymin"), ("left", "top"), ("x0", "y0"), ("x1", "y1"), ("x", "y"))
 _CORNERS = (
     ("xmin", "ymin", "xmax", "ymax"),
@@ -98,19 +101,18 @@ def _corners(table: Table, options: ReadOptions) -> tuple[Floats | None, list[st
 def _turned(table: Table, boxes: Boxes, options: ReadOptions) -> Boxes:
     """Boxes with a column of angles, as rotated boxes about their centres."""
     column = table.find(*_ANGLES)
-    if column is None or not (options.angle or options.iou_type == "obb"):
+    if column is None:
+        return boxes
+    # Except beside a centre, an angle is as likely to be some other property of the object.
+    is_centred = boxes.box_format == "cxcywh"
+    if not (options.angle or options.iou_type == "obb" or (is_centred and table.numbers(column).any())):
         return boxes
     if options.angle is None:
         raise InputError(
             f"{table.source}: libraries differ on the units and direction of {quoted(column)}. "
             "State them, such as --angle degrees-cw or --angle radians-cw."
         )
-    box = boxes.box
-    if boxes.box_format == "xyxy":
-        box = np.hstack(((box[:, :2] + box[:, 2:]) / 2, box[:, 2:] - box[:, :2]))
-    elif (
-        boxes.box_format == "xywh" and boxes.columns[0].lower() != "x"
-    ):  # x, y, w, h, angle has always meant the centre
-        box = np.hstack((box[:, :2] + box[:, 2:] / 2, box[:, 2:]))
-    corners = corners_of(np.column_stack((box, table.numbers(column))), options.angle)
-    return boxes._replace(box=np.full_like(box, np.nan), corners=corners)
+    # In "x, y, w, h, angle", libraries agree that x and y are the centre.
+    layout = "cxcywh" if boxes.columns[0].lower() == "x" else boxes.box_format or "xywh"
+    corners = corners_of(np.column_stack((convert(boxes.box, layout, "cxcywh"), table.numbers(column))), options.angle)
+    return boxes._replace(box=np.full_like(boxes.box, np.nan), corners=corners)

@@ -33,6 +33,11 @@ def is_header(line: str) -> bool:
     return len(set(map(name_key, re.split(r"[\s,;|\"]+", line))) & set(map(name_key, COLUMNS))) >= 3
 
 
+def own_section(table: Table) -> bytes:
+    """What ``convert`` keeps in a Parquet file's metadata: a COCO object without its annotations."""
+    return table.metadata.get(OWN_SECTION.encode(), b"")
+
+
 def read_box_table(table: Table, options: ReadOptions) -> Records:
     """A row with neither a class nor a shape stands for an image that holds nothing."""
     image_id, image_name = table.find(*IMAGE_ID_COLUMNS), table.find(*IMAGE_NAME_COLUMNS)
@@ -63,8 +68,7 @@ def read_box_table(table: Table, options: ReadOptions) -> Records:
         _add_object_columns(records, table)
     if score := table.find(*_SCORES):
         records.score = _scores(table, score, options)
-    own = table.metadata.get(OWN_SECTION.encode())
-    if own is None:
+    if not (own := own_section(table)):
         records.images = _images(table, image, image_name if image_id else None, boxes.columns, options)
         if records.images and not image_id:
             records.image = Labels(list(records.images.ids), image.codes)

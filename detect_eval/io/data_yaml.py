@@ -81,6 +81,8 @@ def dataset_of_yaml(path: Path, split: str | None) -> Dataset:
     given = [name for name in _SPLITS if name in keys]
     if split is not None and split.lower() not in keys and given:
         raise UsageError(f"{path}: has no split {quoted(split)}. {suggestion(split, given)}")
+    if split is None and given == ["train"]:
+        raise UsageError(f"{path}: has no val or test split. To score the training set, pass --split train.")
     name = (split or next(iter(given), "val")).lower()
     places = keys.get(name, [])
     places = places if isinstance(places, list) else [places]

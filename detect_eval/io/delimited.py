@@ -36,6 +36,8 @@ def read_delimited(source: Source, known: Callable[[str], bool], header: bool) -
     """Split a file into columns of text. ``known`` says whether a cell is a column name that the caller expects."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     data = source.read()
+    if data.startswith(b"```"):  # copied with its code fence
+        data = re.sub(rb"(?m)^```.*", b"", data)
     try:
         with reading(source.name):
             if not data.isascii():
@@ -49,7 +51,7 @@ def _split(name: str, data: bytes, known: Callable[[str], bool], header: bool) -
     stated = _STATED_SEPARATOR.match(data)
     samples = {mark: _sample(data, mark) for mark in (stated[1].decode() if stated else _SEPARATORS)}
     separator = max(samples, key=lambda mark: _fit(samples[mark], known))
-    if not stated and _fit(samples[separator], known) == (0, 0) and _fit(spaced := _sample(data, " "), known)[0] > 1:
+    if not stated and not _fit(samples[separator], known)[0] and _fit(spaced := _sample(data, " "), known)[0] > 2:
         separator, samples = " ", {" ": spaced}
     sample = samples[separator]
     if len(sample) <= bool(stated):
@@ -123,7 +125,8 @@ def _header_row(rows: list[list[str]], known: Callable[[str], bool], first: int)
     """The row with the most known names; without any, the first that is as full as the rows of data."""
     hits = [len(set(filter(known, cells))) for cells in rows]
     filled = [sum(1 for cell in cells[1:] if cell.strip()) for cells in rows]  # an index column has no name
-    usual = Counter(reversed(filled[first:])).most_common(1)[0][0]
+    width = max((count, width) for width, count in Counter(map(len, rows[first:])).items())[1]
+    usual = max(filled[row] for row in range(first, len(rows)) if len(rows[row]) == width)
     full = next(row for row in range(first, len(rows)) if filled[row] >= usual)
     best = max(range(first, len(rows)), key=hits.__getitem__)
     # One known word may as well be a title or a value.

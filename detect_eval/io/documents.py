@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 MAX_NESTING = 100
 MAX_YAML_BYTES = 16 << 20
 _XML_PIECE = 1 << 14
-_DECLARED_ENCODING = re.compile(rb"<\?xml[^>]{0,100}?encoding\s*=\s*[\"']([\w.-]+)")
+_LEGACY_ENCODING = re.compile(
+    rb"<\?xml[^>]{0,100}?encoding\s*=\s*[\"']((?i:gb|big5|shift|euc|iso|windows|cp|latin)[\w-]*)"
+)
 _BARE_AMPERSAND = re.compile(r"&(?![#\w]{1,32};)")
 
 
@@ -81,15 +83,12 @@ def xml_children(source: Source) -> Iterator["Element"]:
 
 def _xml_text(source: Source) -> str:
     data = source.read()
-    declared = _DECLARED_ENCODING.match(data)
+    declared = _LEGACY_ENCODING.match(data)
     with reading(source.name):
         try:
+            text = data.decode(declared[1].decode() if declared else "utf-8")
+        except LookupError:
             text = data.decode()
-        except UnicodeDecodeError as error:
-            try:
-                text = data.decode(declared[1].decode() if declared else "utf-8")
-            except (LookupError, UnicodeError):
-                raise error from None
     if "<!ENTITY" in text or "<!ATTLIST" in text:
         raise InputError(f"{source.name}: declares XML entities or defaults, which are never expanded. Remove them.")
     # Annotation tools that fill in a template leave the ampersands of folder names bare.

@@ -17,7 +17,7 @@ def of_ground_truth(truth: GroundTruth) -> Records:
     objects = truth.objects
     records = _of_shapes(objects, list(truth.images.ids), list(truth.classes.ids), truth.source, truth.normalised)
     records.images, records.classes, records.benchmark = truth.images, truth.classes, truth.benchmark
-    records.area = objects.area.copy()
+    records.format, records.area = truth.format, objects.area.copy()
     if objects.area_from_box is not None and objects.segmentation is not None:
         # Written down, the box's area would pass for the mask's.
         records.area[objects.area_from_box & np.array([bool(mask) for mask in objects.segmentation])] = np.nan
@@ -36,7 +36,10 @@ def of_detections(detections: Detections, truth: GroundTruth) -> Records:
     """With the ground truth's ids. Classes that it lacks share one new id, since they can still use up a cap."""
     numbers = [number for id in truth.classes.ids if isinstance(number := as_number(id), int)]
     classes = [*truth.classes.ids, max(numbers, default=0) + 1000]
-    return _of_shapes(detections, list(truth.images.ids), classes, detections.source, truth.normalised)
+    records = _of_shapes(detections, list(truth.images.ids), classes, detections.source, truth.normalised)
+    if truth.format == "yolo" and not (detections.cls == 0).any():
+        records.format = "yolo"  # as a plain list with no class 0, they would pass for Ultralytics' count from 1
+    return records
 
 
 def of_lone_detections(records: Records, stated: Reading) -> Records:
@@ -51,7 +54,7 @@ def of_lone_detections(records: Records, stated: Reading) -> Records:
     shapes = Detections(image=records.image.codes, cls=records.category.codes, score=score, **columns)
     lone = _of_shapes(shapes, records.image.values, records.category.values, records.source, normalised)
     lone.images = images if any(images.names) or images.has_size().any() else None
-    lone.classes = records.classes
+    lone.format, lone.classes = records.format, records.classes
     return lone
 
 
@@ -59,9 +62,7 @@ def _own_images(records: Records) -> Images:
     """A row for each image label."""
     labels, listed = records.image.values, records.images
     if listed is None or not len(listed):
-        # Stems that are numbers are file names first and ids second, which a bare id would not say.
-        stems = records.format not in ("coco", "table") and all(isinstance(as_number(id), int) for id in labels)
-        return image_catalogue(labels, [f"./{label}" for label in labels] if stems else None)
+        return image_catalogue(labels)
     rows = best_look_up(by_id(labels, listed.ids))
     size = np.where(rows[:, None] >= 0, listed.size[rows], np.nan)
     return image_catalogue(labels, [listed.names[row] if row >= 0 else "" for row in rows.tolist()], size)

@@ -16,6 +16,7 @@ PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", "
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _VALIDATION = ("val", "valid", "validation")
 _LEVELS_UP = 2
+LONGEST_SIDE = 1 << 31
 
 
 def entries(folder: Path) -> tuple[list[str], list[str]]:
@@ -92,7 +93,7 @@ def picture_ids(names: Sequence[str]) -> list[str]:
 def image_catalogue(ids: Sequence[Label], names: Sequence[str] | None = None, size: Floats | None = None) -> Images:
     """A catalogue in which sizes that are absent or 0, as labelling tools write them, are unknown."""
     size = np.full((len(ids), 2), np.nan) if size is None else size.reshape(-1, 2)
-    known = (np.isfinite(size) & (size > 0)).all(1, keepdims=True)
+    known = ((size > 0) & (size < LONGEST_SIDE)).all(1, keepdims=True)
     return Images(ids, [""] * len(ids) if names is None else names, np.where(known, size, np.nan))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from detect_eval.errors import InputError, UsageError, suggestion
 from detect_eval.io.format_names import FORMATS
-from detect_eval.io.recognition import HEAD_BYTES, file_format
+from detect_eval.io.recognition import HEAD_BYTES, file_format, origin_of
 from detect_eval.io.records import Found, ReadOptions, Records
 from detect_eval.io.source import Source, open_source
 
@@ -21,11 +21,14 @@ def read_records(source: Any, options: ReadOptions) -> Records:
     records = found.records
     stated = (options.names, options.images, options.image_sizes, options.image_labels, options.hierarchy)
     sized = options.role == "detections" or records.images is None or records.images.has_size().all()
-    if records.format == "coco" and sized and not any(stated):
-        return records
-    from detect_eval.io.companions import completed
+    if found.origin:  # it holds all that was found when it was converted
+        found = found._replace(home=None, complete=True)
+    if any(stated) or not (found.origin or (records.format == "coco" and sized)):
+        from detect_eval.io.companions import completed
 
-    return completed(found, options)
+        records = completed(found, options)
+    records.format = found.origin or records.format
+    return records
 
 
 def _read(source: Any, options: ReadOptions) -> Found:
@@ -40,7 +43,7 @@ def _read(source: Any, options: ReadOptions) -> Found:
     if isinstance(source, Source):
         return _read_file(source, options)
     if options.format in _TABLES or hasattr(source, "columns"):
-        return Found(_read_table(source, options, None))
+        return _read_table(source, options, None)
     if options.format not in (None, "coco"):
         raise UsageError(f"The format {options.format} is read from files. Give a path.")
     from detect_eval.io.coco import read_coco_data
@@ -55,9 +58,9 @@ def _read_file(source: Source, options: ReadOptions) -> Found:
     if format == "coco":
         from detect_eval.io.coco import read_coco
 
-        return Found(read_coco(source, options), source.path)
+        return Found(read_coco(source, options), source.path, origin=origin_of(source.read(0, HEAD_BYTES)))
     if format in _TABLES:
-        return Found(_read_table(source, options, source.path), source.path)
+        return _read_table(source, options, source.path)
     if format == "cvat":
         from detect_eval.io.cvat import read_cvat
 
@@ -80,11 +83,12 @@ def _has_header(source: Source) -> bool:
     return any(map(is_header, source.read(0, HEAD_BYTES).decode(errors="replace").splitlines()[:20]))
 
 
-def _read_table(source: Any, options: ReadOptions, path: Path | None) -> Records:
+def _read_table(source: Any, options: ReadOptions, path: Path | None) -> Found:
     from detect_eval.io import box_table, openimages
     from detect_eval.io.tables import read_table
 
     table = read_table(source, (*box_table.COLUMNS, *openimages.COLUMNS))
     if options.format == "openimages" or (options.format is None and openimages.is_openimages(table)):
-        return openimages.read_openimages(table, options, path)
-    return box_table.read_box_table(table, options)
+        return Found(openimages.read_openimages(table, options, path), path)
+    origin = origin_of(box_table.own_section(table)[:HEAD_BYTES])
+    return Found(box_table.read_box_table(table, options), path, origin=origin)

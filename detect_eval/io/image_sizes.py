@@ -13,6 +13,7 @@ import numpy as np
 from detect_eval.data import Images
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.folders import (
+    LONGEST_SIDE,
     PICTURE_SUFFIXES,
     base_name,
     files_under,
@@ -66,7 +67,7 @@ def read_sizes(path: Path) -> dict[str, Size]:
     if not (key and width and height):
         raise InputError(f"{path}: a table of image sizes needs the columns file_name, width and height.")
     names, size = table.labels(key), np.stack((table.numbers(width), table.numbers(height)), 1)
-    if len(wrong := np.flatnonzero(~((size > 0) & np.isfinite(size) & (size == np.round(size))).all(1))):
+    if len(wrong := np.flatnonzero(~((size > 0) & (size < LONGEST_SIDE) & (size == np.round(size))).all(1))):
         raise InputError(f"{table.where(wrong[0])}: the width and the height must be whole numbers above 0.")
     sizes: dict[str, Size] = {}
     for row, (code, pair) in enumerate(zip(names.codes.tolist(), size.tolist(), strict=True)):

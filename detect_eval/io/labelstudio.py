@@ -30,13 +30,17 @@ def read_labelstudio(source: Source, options: ReadOptions) -> Records:
     names, sizes, repeated, unlabelled = [], [], 0, 0
     for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], 1):
         place = f"{source.name}, task {number}"
+        if isinstance(task, dict) and "data" not in task:
+            raise InputError(f'{place}: has no "data". Export the project as JSON, not as JSON-MIN.')
         with drawn.checking(place):
             versions = _versions(task, options)
             repeated += len(versions) > 1
             unlabelled += not versions
             image = drawn.image(place)
             names.append(_picture_name(task))
-            sizes.append(_add_results(drawn, image, versions[-1]) if versions else [math.nan] * 2)
+            sizes.append(drawn.numbers(image, _stated_size(task)))
+            if versions:
+                _add_results(drawn, image, versions[-1])
     plain = [_UPLOAD_PREFIX.sub("", base_name(name)) if "/upload/" in name else name for name in names]
     distinct = Counter(plain)
     names = [short if distinct[short] == 1 else name for short, name in zip(plain, names, strict=True)]
@@ -75,9 +79,15 @@ def _picture_name(task: Json) -> str:
     return str(clean_label(unquote(url.partition("?d=")[2] or url.partition("?")[0])))
 
 
-def _add_results(drawn: Drawn, image: int, version: Json) -> list[float]:
-    """Add the shapes of one annotation or prediction, and return the size of the picture."""
-    size = [math.nan] * 2
+def _stated_size(task: Json) -> list[Any]:
+    """Only shapes say how large their picture is, so an image without objects may have no size."""
+    versions = (version for key in ("annotations", "completions", "predictions") for version in task.get(key) or ())
+    results = (result for version in versions if isinstance(version, dict) for result in version.get("result") or ())
+    sized: Json = next((result for result in results if "original_width" in result), {})
+    return [sized.get("original_width"), sized.get("original_height")]
+
+
+def _add_results(drawn: Drawn, image: int, version: Json) -> None:
     results = version.get("result") or []
     # With separate tags for shapes and labels, a region's class is in another result of the same id.
     labels = {result.get("id"): result["value"]["labels"] for result in results if result.get("type") == "labels"}
@@ -97,7 +107,6 @@ def _add_results(drawn: Drawn, image: int, version: Json) -> list[float]:
         names = value.get(kind) or labels.get(result.get("id")) or [None]
         for name in [names] if isinstance(names, str) else names:
             drawn.add(image, name, **geometry, score=drawn.numbers(image, [score])[0])
-    return size
 
 
 def _geometry(drawn: Drawn, image: int, shape: str, value: Json, width: float, height: float) -> Json:

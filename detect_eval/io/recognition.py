@@ -7,6 +7,7 @@ from detect_eval.io.source import Source
 
 HEAD_BYTES = 1 << 14
 _KEY = re.compile(rb'"([A-Za-z_][\w ]{0,30})"\s*:')
+_ORIGIN = re.compile(rb'"detect_eval":\s*\{[^{}]{0,500}"origin":\s*"([a-z-]{1,20})"')
 _XML_ROOT = re.compile(rb"<([A-Za-z_][\w.-]*)")
 _COCO_SECTIONS = {b"images", b"categories", b"info", b"licenses"}
 _COCO_SHAPES = {b"bbox", b"segmentation", b"keypoints", b"rbox", b"poly", b"obb"}
@@ -32,6 +33,12 @@ def file_format(source: Source) -> str:
     if text.startswith((b"{", b"[")) or source.suffix in (".json", ".jsonl", ".ndjson"):
         return _json_format({key.lower() for key in _KEY.findall(text)})
     return "lines" if source.suffix == ".txt" else "table" if text else "coco"
+
+
+def origin_of(own_section: bytes) -> str | None:
+    """The format that a converted file came from. It says how the file numbers its images and classes."""
+    found = _ORIGIN.search(own_section)
+    return found[1].decode() if found else None
 
 
 def _json_format(keys: set[bytes]) -> str:

@@ -70,7 +70,7 @@ class Records:
     image: Labels
     category: Labels
     box: Floats  # (N, 4); a row of NaN where only another geometry is given
-    far_corner: Floats | None = None  # (N, 2) x2, y2 beside xywh boxes, as in ``Shapes``; NaN where it is x + w
+    far_corner: Floats | None = None  # (N, 2) as in ``Shapes``, for xywh records on their way to a writer
     box_format: BoxFormat | None = "xywh"  # None where the format leaves it open
     normalised: bool | None = False  # of boxes, corners, keypoints and polygons; None where the format leaves it open
     score: Floats | None = None
@@ -121,4 +121,5 @@ class Found(NamedTuple):
     home: Path | None = None  # where to look for class names and image sizes
     names: Path | None = None
     pictures: list[str] | None = None  # every picture of the split, where the layout defines that
+    origin: str | None = None  # the format that a converted file came from
     complete: bool = False  # no picture outside the catalogue belongs to the split

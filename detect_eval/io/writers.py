@@ -33,13 +33,11 @@ def write_records(records: Records, path: str) -> None:
 
 def coco_json(records: Records) -> Iterator[bytes]:
     """Ground truth as a COCO object. Detections are a plain list, unless they have more to say than a list can."""
-    is_list = records.score is not None and not (records.images or records.classes or records.normalised)
+    says_more = records.images or records.classes or records.normalised or records.format not in ("coco", "table")
+    is_list = records.score is not None and not says_more
     yield b"[" if is_list else _encode(_sections(records))[:-1] + b',"annotations":['
     columns = {"image_id": _ids(records.image), "category_id": _ids(records.category), "bbox": records.box}
     columns |= _other_columns(records)
-    if records.far_corner is not None:
-        rounded = (records.box[:, :2] + records.box[:, 2:] != records.far_corner).any(1, keepdims=True)
-        columns["far_corner"] = np.where(rounded, records.far_corner, np.nan)
     for start in range(0, len(records), _BLOCK_ROWS):
         rows: list[dict[str, Any]] = [{} for _ in range(min(_BLOCK_ROWS, len(records) - start))]
         for name, column in columns.items():
@@ -101,6 +99,7 @@ def _mask(records: Records, row: int) -> msgspec.Raw | None:
 
 def _sections(records: Records) -> dict[str, Any]:
     own = {"version": FORMAT_VERSION, "protocol": records.benchmark, "normalised": bool(records.normalised)}
+    own["origin"] = records.format
     sections: dict[str, Any] = {"info": {}, OWN_SECTION: own}
     if images := records.images:
         columns: dict[str, Sequence[Any]] = {"id": images.ids, "file_name": [name or None for name in images.names]}

@@ -96,7 +96,8 @@ def _skeleton(
         return rest // 3, 3
     if options.iou_type == "keypoints":
         return (rest // 3, 3) if scored and rest % 3 else ((rest - scored) // 2, 2)
-    if scored and options.iou_type in (None, "bbox") and rest > _QUADRILATERAL and _lie_in_boxes(points, rows[:, 1:5]):
+    # Up to 6, the row may be a rotated box with a score and a track id.
+    if scored and options.iou_type in (None, "bbox") and rest > 6 and _lie_in_boxes(points, rows[:, 1:5]):
         return rest // 3, 3
     return None
 

@@ -1,0 +1,164 @@
+"""Time and peak memory of each reader.
+
+    python benchmarks/readers.py              500,000 rows on 5,000 images
+    python benchmarks/readers.py --scale 10   ten times both
+
+Each reader runs in a process of its own. Times leave out the imports; memory is the growth of the peak while reading.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+IMAGES, ROWS_PER_IMAGE, CLASSES, SIDE = 5_000, 100, 80, 640
+
+MEASURE = """
+import importlib, json, resource, sys, time
+from detect_eval.io.formats import ReadOptions, read_records
+for module in ("coco", "companions", "cvat", "datasets", "delimited", "labelme", "labelstudio", "openimages", "voc"):
+    importlib.import_module(f"detect_eval.io.{module}")
+if sys.argv[1].endswith(".parquet"):
+    import pyarrow.parquet
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+before, start = peak(), time.perf_counter()
+rows = len(read_records(sys.argv[1], ReadOptions(role=sys.argv[2], iou_type="bbox")))
+print(json.dumps([rows, time.perf_counter() - start, peak() - before]))
+"""
+
+
+def scene(images):
+    """Each image's name and its rows of class, score, x1, y1, x2, y2."""
+    random = np.random.default_rng(0)
+    for image in range(images):
+        near = random.uniform(0, SIDE / 2, (ROWS_PER_IMAGE, 2))
+        boxes = np.hstack((near, near + random.uniform(4, SIDE / 2, near.shape))).round(2)
+        scores = np.sort(random.random(ROWS_PER_IMAGE))[::-1].round(5)
+        classes = random.integers(CLASSES, size=ROWS_PER_IMAGE)
+        yield f"img{image:07d}", list(zip(classes.tolist(), scores.tolist(), *boxes.T.tolist(), strict=True))
+
+
+def per_image(suffix, row, head="", tail="", between="\n"):
+    def write(path, images):
+        path.mkdir()
+        for name, rows in scene(images):
+            (path / f"{name}{suffix}").write_text(head + between.join(row(*cells) for cells in rows) + tail)
+
+    return write
+
+
+def one_file(head, image, tail="", between="\n"):
+    def write(path, images):
+        with path.open("w") as file:
+            file.write(head)
+            file.writelines(between * bool(at) + image(name, rows) for at, (name, rows) in enumerate(scene(images)))
+            file.write(tail)
+
+    return write
+
+
+def per_class(prefix, numbers):
+    def write(path, images):
+        path.mkdir()
+        files = [(path / f"{prefix}class{cls}.txt").open("w") for cls in range(CLASSES)]
+        for name, rows in scene(images):
+            for cls, score, *box in rows:
+                print(name, score, *numbers(box), file=files[cls])
+        for file in files:
+            file.close()
+
+    return write
+
+
+def corners(box):
+    return [box[at] for at in (0, 1, 2, 1, 2, 3, 0, 3)]
+
+
+def yolo_row(cls, score, x1, y1, x2, y2):
+    box = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+    return f"{cls} {' '.join(f'{number / SIDE:g}' for number in box)} {score}"
+
+
+def coco_image(name, rows):
+    records = [
+        {"image_id": name, "category_id": cls, "bbox": [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)], "score": score}
+        for cls, score, x1, y1, x2, y2 in rows
+    ]
+    return json.dumps(records)[1:-1]
+
+
+def cvat_image(name, rows):
+    box = '<box label="class{}" occluded="0" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>\n'
+    shapes = "".join(box.format(cls, *numbers) for cls, _, *numbers in rows)
+    return f'<image name="{name}.jpg" width="{SIDE}" height="{SIDE}">{shapes}</image>'
+
+
+def labelstudio_image(name, rows):
+    def result(cls, score, x1, y1, x2, y2):
+        numbers = (round(100 * number / SIDE, 4) for number in (x1, y1, x2 - x1, y2 - y1))
+        value = dict(zip(("x", "y", "width", "height"), numbers, strict=True), rectanglelabels=[f"class{cls}"])
+        return {"type": "rectanglelabels", "original_width": SIDE, "original_height": SIDE, "value": value}
+
+    return json.dumps({"data": {"image": f"{name}.jpg"}, "annotations": [{"result": [result(*row) for row in rows]}]})
+
+
+def csv_image(name, rows):
+    return "\n".join(f"{name},class{cls},{','.join(map(str, numbers))}" for cls, *numbers in rows)
+
+
+def openimages_image(name, rows):
+    return csv_image(name, [(cls, score, *(round(side / SIDE, 6) for side in box)) for cls, score, *box in rows])
+
+
+def parquet(path, images):
+    FORMATS["coco.json"][1](source := path.with_suffix(".source.json"), images)
+    subprocess.run([sys.executable, "-m", "detect_eval", "convert", source, path], check=True, capture_output=True)
+    source.unlink()
+
+
+VOC_OBJECT = (
+    "<object><name>class{0}</name><difficult>0</difficult>"
+    "<bndbox><xmin>{2}</xmin><ymin>{3}</ymin><xmax>{4}</xmax><ymax>{5}</ymax></bndbox></object>"
+)
+VOC_HEAD = f"<annotation><size><width>{SIDE}</width><height>{SIDE}</height></size>"
+LABELME_SHAPE = '{{"label": "class{0}", "points": [[{2}, {3}], [{4}, {5}]], "shape_type": "rectangle"}}'
+LABELME_HEAD = f'{{"imageWidth": {SIDE}, "imageHeight": {SIDE}, "shapes": ['
+FORMATS = {
+    "coco.json": ("detections", one_file("[", coco_image, "]", ",")),
+    "table.parquet": ("detections", parquet),
+    "table.csv": ("detections", one_file("image,class,score,xmin,ymin,xmax,ymax\n", csv_image)),
+    "openimages.csv": ("detections", one_file("ImageID,LabelName,Score,XMin,YMin,XMax,YMax\n", openimages_image)),
+    "yolo": ("detections", per_image(".txt", yolo_row)),
+    "text": ("detections", per_image(".txt", "class{} {} {} {} {} {}".format)),
+    "voc-results": ("detections", per_class("comp4_det_test_", list)),
+    "dota-results": ("detections", per_class("Task1_", corners)),
+    "dota": ("ground truth", per_image(".txt", lambda c, _, *box: f"{' '.join(map(str, corners(box)))} class{c} 0")),
+    "voc": ("ground truth", per_image(".xml", VOC_OBJECT.format, VOC_HEAD, "</annotation>")),
+    "cvat.xml": ("ground truth", one_file("<annotations>", cvat_image, "</annotations>")),
+    "labelme": ("ground truth", per_image(".json", LABELME_SHAPE.format, LABELME_HEAD, "]}", ",")),
+    "labelstudio.json": ("ground truth", one_file("[", labelstudio_image, "]", ",")),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--only", nargs="+", choices=FORMATS, default=list(FORMATS))
+    arguments = parser.parse_args()
+    print("| Reader | Rows | Input, MB | Seconds | Peak memory, MB |\n| --- | ---: | ---: | ---: | ---: |")
+    for name in arguments.only:
+        role, write = FORMATS[name]
+        with tempfile.TemporaryDirectory() as folder:
+            write(path := Path(folder, name), round(IMAGES * arguments.scale))
+            size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+            rows, seconds, memory = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, role]))
+        print(f"| {name} | {rows:,} | {size / 1e6:.0f} | {seconds:.3f} | {memory:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

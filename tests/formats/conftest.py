@@ -1,0 +1,19 @@
+import pytest
+
+from detect_eval.io.formats import read_records
+from detect_eval.io.records import ReadOptions
+from tests.formats.layouts import place
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Write some files, and read the one or the folder at ``path`` as ground truth ("gt") or detections ("dt")."""
+
+    def read_files(side, path, files, **options):
+        source = place(tmp_path, (path, files))
+        home = tmp_path / "up/up/up"
+        paths = ("names", "images", "image_sizes", "image_labels", "hierarchy")
+        options = {name: home / value if name in paths else value for name, value in options.items()}
+        return read_records(source, ReadOptions(role="ground truth" if side == "gt" else "detections", **options))
+
+    return read_files

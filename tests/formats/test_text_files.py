@@ -1,0 +1,201 @@
+"""YOLO, plain text folders, VOC results and DOTA."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from detect_eval.errors import InputError, UsageError
+from tests.formats.layouts import labels_of
+
+BOX = "0.5 0.5 0.2 0.4"
+
+
+def picture(width, height, orientation=1):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[274] = orientation
+    Image.new("L", (width, height)).save(file, "JPEG", exif=exif)
+    return file.getvalue()
+
+
+def sizes(records):
+    return dict(zip(records.images.ids, records.images.size.tolist(), strict=True))
+
+
+def test_yolo_takes_sizes_and_background_images_from_the_twin_folder(read):
+    files = {"labels/val/a.txt": f"1 {BOX}", "labels/train/t.txt": f"0 {BOX}", "data.yaml": "names: [no, '007']"}
+    files |= {"images/val/a.JPG": picture(40, 30, orientation=6), "images/val/b.jpg": picture(8, 9)}
+    records = read("gt", "labels", files | {"images/train/t.jpg": picture(5, 5)})
+    assert sizes(records) == {"a": [30, 40], "b": [8, 9]}
+    assert records.images.names == ["a.JPG", "b.jpg"]
+    assert records.classes.names == ["no", "007"]
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "val: ../valid/images",  # as Roboflow writes it
+        "path: /gone/set\nval: valid/images",
+        "val: C:\\Users\\me\\set\\valid\\images",
+        "val: [valid/images]",
+        "val: list.txt",
+    ],
+)
+def test_data_yaml_finds_its_split_after_the_data_set_moved(read, paths):
+    files = {"valid/labels/a.txt": f"0 {BOX}", "valid/images/a.jpg": picture(4, 3), "train/labels/t.txt": f"0 {BOX}"}
+    files |= {"data.yaml": f"{paths}\nnames: [cat]", "list.txt": "./valid/images/a.jpg\n"}
+    assert sizes(read("gt", "data.yaml", files)) == {"a": [4, 3]}
+
+
+def test_splits_are_chosen_and_never_mixed(read):
+    files = {f"{split}/labels/{split}1.txt": f"0 {BOX}" for split in ("train", "test")}
+    with pytest.raises(UsageError, match="--split"):
+        read("gt", ".", files)
+    assert read("gt", ".", files, split="test").images.ids == ["test1"]
+    files["data.yaml"] = "names: [cat]\ntrain: train/images\ntest: test/images"
+    assert read("gt", "data.yaml", files, split="train").images.ids == ["train1"]
+    with pytest.raises(UsageError, match="no split 'tset'"):
+        read("gt", "data.yaml", files, split="tset")
+
+
+def test_a_data_yaml_with_only_training_data_is_not_scored_unasked(read):
+    with pytest.raises(UsageError, match="--split"):
+        read("gt", "data.yaml", {"data.yaml": "names: [cat]\ntrain: images", "labels/a.txt": f"0 {BOX}"})
+
+
+def test_colliding_stems_are_told_apart_by_their_folders(read):
+    records = read(
+        "gt", "gt", {"gt/x/1.txt": f"0 {BOX}", "gt/y/1.txt": "", "gt/classes.txt": "cat", "gt/._1.txt": "\0"}
+    )
+    assert records.images.ids == ["x/1", "y/1"]
+
+
+def test_a_class_past_the_names_is_an_error_when_they_were_stated(read):
+    files = {"gt/a.txt": f"0 {BOX}\n\n2 {BOX}", "obj.names": "cat\ndog"}
+    with pytest.raises(InputError, match=r"a.txt, line 3: class 2 is not among the 2 classes"):
+        read("gt", "gt", files, names="obj.names")
+    assert "were not used" in read("gt", "gt", files).warnings[0]
+
+
+def test_names_beside_coco_results_are_not_theirs(read):
+    result = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1], "score": 0.5}
+    assert read("dt", "dt.json", {"dt.json": [result], "classes.txt": "cat\ndog"}).classes is None
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("n.txt", "cat\r\ntraffic light\r\n\r\n"),
+        ("n.csv", "Name;ID\ncat;0\ntraffic light;1\n"),
+        ("n.csv", "0,cat\n1,traffic light\n"),
+        ("n.json", {"cat": 0, "traffic light": 1}),
+        ("n.json", ["cat", "traffic light"]),
+        ("n.yml", "names:\n  1: traffic light\n  0: cat"),
+    ],
+)
+def test_forms_of_class_names(read, name, content):
+    classes = read("gt", "gt", {"gt/a.txt": f"1 {BOX}", name: content}, names=name).classes
+    assert dict(zip(classes.ids, classes.names, strict=True)) == {0: "cat", 1: "traffic light"}
+
+
+def test_yolo_polygons_may_mix_with_boxes(read):
+    records = read("gt", "gt", {"gt/a.txt": f"0 0.25 0.25 0.75 0.25 0.75 0.5\n0 {BOX}"})
+    assert records.box.tolist() == [[0.5, 0.375, 0.5, 0.25], [0.5, 0.5, 0.2, 0.4]]
+    assert records.segmentation.tolist() == [[[0.25, 0.25, 0.75, 0.25, 0.75, 0.5]], None]
+    assert records.corners is None
+
+
+@pytest.mark.parametrize("tail", ["0.9", "0.9 17"])
+def test_four_points_are_a_polygon_and_a_rotated_box(read, tail):
+    records = read("dt", "dt", {"dt/a.txt": f"0 0.5 0.1 0.9 0.5 0.5 0.9 0.1 0.5 {tail}"})
+    assert records.corners.tolist() == [[[0.5, 0.1], [0.9, 0.5], [0.5, 0.9], [0.1, 0.5]]]
+    assert records.segmentation[0] == [records.corners.ravel().tolist()]
+    assert records.score.tolist() == [0.9]
+
+
+def test_yolo_poses(read):
+    records = read("gt", "gt", {"gt/a.txt": f"0 {BOX} 0.45 0.4 2 0 0 0"})
+    assert records.keypoints.tolist() == [[[0.45, 0.4, 2], [0, 0, 0]]]
+    files = {"flat/a.txt": f"0 {BOX} 0.45 0.4 0 0", "data.yaml": "names: [cat]\nkpt_shape: [2, 2]"}
+    assert read("gt", "flat", files).keypoints.tolist() == [[[0.45, 0.4, 2], [0, 0, 0]]]
+
+
+@pytest.mark.parametrize("points", [2, 5, 17])
+def test_predicted_poses_are_not_taken_for_polygons(read, points):
+    row = f"0 {BOX} " + "0.45 0.6 0.98 " * (points - 1) + "0.5 0.4 0.1 0.7\n"
+    records = read("dt", "dt", {"dt/a.txt": row * 3})
+    assert records.keypoints.shape == (3, points, 3)
+    assert records.score.tolist() == [0.7] * 3
+
+
+@pytest.mark.parametrize(
+    ("row", "name", "box"),
+    [
+        ("traffic light 0.9 10 20 30 40", "traffic light", [10, 20, 30, 40]),
+        ("class 3 0.9 10 20 30 40", "class 3", [10, 20, 30, 40]),
+        ("cat\t10\t20\t30\t40\t0.9", "cat", [10, 20, 30, 40]),
+        ("cat,0.9,10,20,30,40", "cat", [10, 20, 30, 40]),
+        ("cat 0,9 10,5 20 30 40", "cat", [10.5, 20, 30, 40]),
+        ("cat;0,9;10,5;20;30;40", "cat", [10.5, 20, 30, 40]),
+        ("2 10 20 30 40 0.9 7", "2", [10, 20, 30, 40]),
+        ("2 0.9 0.1 0.3 0.1 0.4", "2", [0.1, 0.3, 0.1, 0.4]),
+        ("2 0.5 0.2 0.3 0.1 0.9", 2, [0.5, 0.2, 0.3, 0.1]),
+        ("2 0.5 0.2 0.3 0.1 0.9 1", 2, [0.5, 0.2, 0.3, 0.1]),
+    ],
+)
+def test_the_score_is_found_from_the_numbers(read, row, name, box):
+    records = read("dt", "dt", {"dt/a1.txt": row})
+    assert (labels_of(records.category), records.box.tolist(), records.score.tolist()) == ([name], [box], [0.9])
+
+
+def test_an_order_that_nothing_shows_is_refused_until_it_is_stated(read):
+    files = {"dt/a1.txt": "0 0.5 0.4 0.3 0.2 0.1"}
+    with pytest.raises(InputError, match="--dt-format"):
+        read("dt", "dt", files)
+    assert read("dt", "dt", files, format="text").score.tolist() == [0.5]
+    assert read("dt", "dt", files, format="yolo").score.tolist() == [0.1]
+
+
+@pytest.mark.parametrize(
+    ("side", "text", "message"),
+    [
+        ("dt", f"0 {BOX}", "save_conf"),
+        ("dt", "cat 10 20 30 40", "no score"),
+        ("dt", "10 20 30 40 0.9 1\n12 20 30 40 0.8 0", "which of them is the score"),
+        ("gt", "cat 1 2 3 4\n" * 20 + "cat 1 2 3", "line 21"),
+        ("gt", "cat 1 2 3 4\n" * 20 + "cat 0.5 1 2 3 4", "line 21"),
+        ("gt", "cat 1 2 3 4\n" * 20 + "cat 7 1 2 3 4", "line 21"),
+        ("gt", f"0 {BOX}\n" * 20 + "0 0.5 0.5 0.2", "line 21"),
+        ("gt", f"0 {BOX}\n0.5 {BOX}", "line 2: the class is 0.5"),
+    ],
+)
+def test_rows_that_do_not_fit_are_named(read, side, text, message):
+    with pytest.raises(InputError, match=message):
+        read(side, "x", {"x/a1.txt": text})
+
+
+@pytest.mark.parametrize("text", ["cat 5 6 7 8 difficult\ncat 5 6 7 8", "cat 5 6 7 8 1\ncat 5 6 7 8 0"])
+def test_difficult_objects_in_text(read, text):
+    records = read("gt", "gt", {"gt/a1.txt": text})
+    assert records.difficult.tolist() == [True, False]
+    assert records.box.tolist() == [[5, 6, 7, 8]] * 2
+
+
+@pytest.mark.parametrize("prefix", ["comp4_det_test_", "comp4_5f3c-9a_det_val_", "det_test_", ""])
+def test_voc_results_take_the_class_from_the_file_name(read, prefix):
+    files = {f"dt/{prefix}{name}.txt": "000012 0.5 1 2 3 4" for name in ("potted_plant", "train")}
+    records = read("dt", "dt", files)
+    assert labels_of(records.category) == ["potted_plant", "train"]
+    assert labels_of(records.image) == ["000012"] * 2
+
+
+def test_dota_skips_headers_and_reads_any_flag_as_difficult(read):
+    quad = "1 2 5 2 5 9 1 9"
+    records = read(
+        "gt", "gt", {"gt/P1.txt": f"imagesource:GoogleEarth\ngsd:null\n{quad} ship 2\n{quad} small-vehicle\n"}
+    )
+    assert records.difficult.tolist() == [True, False]
+    assert np.array_equal(records.corners[1], [[1, 2], [5, 2], [5, 9], [1, 9]])
+    assert records.where(1).endswith("P1.txt, line 4")
+    assert records.benchmark == "dota"
