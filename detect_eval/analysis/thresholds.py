@@ -44,6 +44,7 @@ class OperatingPoint:
     name: str
     threshold: float  # NaN where there is no cut, and for all classes together when each has its own
     status: Status | None  # None where no choice was made: the row is measured at cuts chosen elsewhere
+    within_reach: float  # without a cut: the highest lower target, in steps of 0.05, that would give one; else NaN
     objects: int
     tp: int
     fp: int
@@ -111,6 +112,7 @@ class _Choice(NamedTuple):
     cut: float
     status: Status
     fold_cuts: list[float]
+    within_reach: float = math.nan
 
 
 def choose_thresholds(
@@ -158,8 +160,9 @@ def choose_thresholds(
     (whole,) = _measured(pooled, kept, np.nansum(held_out, 1, keepdims=True), result.image_count, goal)
 
     def point(label: Label | None, name: str, choice: _Choice | None, own: bool, row: dict[str, Any]) -> OperatingPoint:
-        cut, status, in_folds = choice or (math.nan, None, [])
-        return OperatingPoint(label, name, cut, status if own else None, **row, fold_thresholds=tuple(in_folds))
+        cut, status, in_folds, reach = choice or (math.nan, None, [], math.nan)
+        verdict = (status, reach) if own else (None, math.nan)
+        return OperatingPoint(label, name, cut, *verdict, **row, fold_thresholds=tuple(in_folds))
 
     overall = point(None, "all classes", None if per_class else choices[0], not per_class, whole)
     points = [point(result.catalogue.ids[at], name, choices[at], per_class, rows[at]) for at, name in titles.items()]
@@ -176,9 +179,21 @@ def _choose(judged: Judged, goal: Goal, images: int, training: Sequence[tuple[Bo
     cut, scarce = choose_cut(ranked, goal), len(objects) < FEWEST_OBJECTS or len(set(objects.tolist())) < FEWEST_IMAGES
     if math.isnan(cut):
         unproven = scarce or not math.isnan(choose_cut(ranked, replace(goal, bound=False)))
-        return _Choice(cut, "too little data" if unproven else "out of reach", no_cuts)
+        return _Choice(cut, "too little data" if unproven else "out of reach", no_cuts, _within_reach(ranked, goal))
     status: Status = "too little data" if scarce and not (goal.targets and goal.bound) else "ok"
     return _Choice(cut, status, [choose_cut(ranked.on(*part), goal) for part in training])
+
+
+def _within_reach(ranked: Ranked, goal: Goal) -> float:
+    """How far to ease a lone target for precision or recall, down to 0.5."""
+    name, target = ("min_precision", goal.min_precision) if goal.min_precision else ("min_recall", goal.min_recall)
+    if target is None or goal.targets > 1:
+        return math.nan
+    for step in range(math.ceil(target * 20) - 1, 9, -1):
+        eased: dict[str, Any] = {name: step / 20}
+        if not math.isnan(choose_cut(ranked, replace(goal, **eased))):
+            return step / 20
+    return math.nan
 
 
 def _held_out(judged: Judged, fold: Ints, fold_cuts: Floats, fold_sizes: Ints) -> Floats:

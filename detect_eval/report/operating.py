@@ -9,7 +9,7 @@ from detect_eval.analysis.cut_rules import Goal
 from detect_eval.analysis.miss_rate import FROC_LEVELS, Froc
 from detect_eval.analysis.thresholds import FEWEST_IMAGES, FEWEST_OBJECTS, Estimate, OperatingPoint, Thresholds
 from detect_eval.classification.summary import ModelSummary
-from detect_eval.errors import counted, listed
+from detect_eval.errors import counted, listed, quoted
 from detect_eval.report.classification import (
     auc_cells,
     comparison_cells,
@@ -106,6 +106,8 @@ def notices(found: Thresholds) -> list[str]:
         notes.append(f"Out of reach for {these}: no cut {fault}.")
     if these := names("no objects"):
         notes.append(f"No objects to choose a cut from for {these}.")
+    if near := [f"{point.within_reach:g} for {quoted(point.name)}" for point in chosen if point.within_reach > 0]:
+        notes.append(f"A lower target would give a cut: {', '.join(near[:8])}{' and others' * (len(near) > 8)}.")
     if any(math.isnan(point.threshold) for point in chosen):
         fate = "dropped" if goal.safe_side > 0 else "kept"
         notes.append(f"Where there is no cut, every detection is {fate}, here and when the cuts are exported.")

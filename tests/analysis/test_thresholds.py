@@ -156,6 +156,8 @@ def test_each_class_is_told_why_it_has_no_cut(result):
 
     assert [point.status for point in found.classes] == ["out of reach", "out of reach", "no objects"]
     assert found.cuts.tolist() == [-math.inf] * 3
+    assert choose_thresholds(result, min_recall=found.classes[0].within_reach).classes[0].status == "ok"
+    assert choose_thresholds(result, min_recall=found.classes[0].within_reach + 0.05).classes[0].status != "ok"
     assert (few.classes[0].status, few.classes[0].threshold > 0) == ("too little data", True)
     assert "Too little data to trust the cut of 'cat', 'dog'" in repr(few)
 
