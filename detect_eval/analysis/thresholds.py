@@ -191,7 +191,8 @@ def _within_reach(ranked: Ranked, goal: Goal) -> float:
         return math.nan
     for step in range(math.ceil(target * 20) - 1, 9, -1):
         eased: dict[str, Any] = {name: step / 20}
-        if not math.isnan(choose_cut(ranked, replace(goal, **eased))):
+        enough = not goal.bound or goal.flawless_run(step / 20) <= len(ranked.object_image)
+        if enough and not math.isnan(choose_cut(ranked, replace(goal, **eased))):
             return step / 20
     return math.nan
 
