@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from detect_eval.arrays import Floats
 from detect_eval.data import Classes, Images
 from detect_eval.errors import InputError
 from detect_eval.io.coco_pieces import Id, plain
@@ -103,7 +104,7 @@ def _fields(section: Any) -> _Fields:
     return _Fields(bytes(section) if isinstance(section, msgspec.Raw) else list(section))
 
 
-def _sizes(columns: list[list[Any]]) -> Any:
+def _sizes(columns: list[list[Any]]) -> Floats:
     """(I, 2), NaN for whatever is not a size: most runs need none."""
 
     def number(value: Any) -> float:
@@ -112,9 +113,9 @@ def _sizes(columns: list[list[Any]]) -> Any:
         except (TypeError, ValueError, OverflowError):
             return np.nan
 
-    numbers = [[value if type(value) is int and value < 1e9 else number(value) for value in row] for row in columns]
+    numbers = [[number(value) if value else np.nan for value in column] for column in columns]
     size = np.array(numbers, np.float64).T
-    return np.where((size > 0) & (size < 1e9), size, np.nan)
+    return np.ascontiguousarray(np.where((size > 0) & (size < 1e9), size, np.nan))
 
 
 def _image_labels(images: list[_Image], field: str, name: str) -> ImageLabels | None:
