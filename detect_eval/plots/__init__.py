@@ -1,1 +1,26 @@
 """Matplotlib figures of computed values. Each helper takes an optional Axes and returns it."""
+
+from detect_eval.plots.classification import plot_precision_recall, plot_roc
+from detect_eval.plots.confusion import plot_confusion
+from detect_eval.plots.detection import plot_ap_by_iou, plot_ap_per_class, plot_pr_by_iou, plot_pr_curves
+from detect_eval.plots.folder import write_plots
+from detect_eval.plots.operating import plot_f_curves, plot_froc, plot_miss_rate, plot_score_curve
+from detect_eval.plots.overlay import plot_overlay
+from detect_eval.plots.style import save
+
+__all__ = [
+    "plot_ap_by_iou",
+    "plot_ap_per_class",
+    "plot_confusion",
+    "plot_f_curves",
+    "plot_froc",
+    "plot_miss_rate",
+    "plot_overlay",
+    "plot_pr_by_iou",
+    "plot_pr_curves",
+    "plot_precision_recall",
+    "plot_roc",
+    "plot_score_curve",
+    "save",
+    "write_plots",
+]

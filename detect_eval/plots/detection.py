@@ -1,0 +1,140 @@
+"""Precision-recall curves and AP of one result. They read its curves, and never its matches."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from detect_eval.analysis.score_curves import class_titles
+from detect_eval.arrays import Floats
+from detect_eval.data import Label
+from detect_eval.plots.classification import draw_lines
+from detect_eval.plots.style import GREY, PALETTE, axes, finish, legend, literal
+from detect_eval.report.document import shown
+from detect_eval.results import Result
+
+MOST_CLASSES = 100  # with a line or a bar each
+MOST_THRESHOLDS = 10
+
+_SIZE = (8.6, 4.8)
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+_MEAN: dict[str, Any] = {"color": "#222222", "linewidth": 3, "zorder": 4}
+_NAMED_EXTREMES = 5
+
+Labels = Label | Iterable[Label] | None
+
+
+def plot_pr_curves(result: Result, ax: Axes | None = None, *, classes: Labels = None, iou: float | None = None) -> Axes:
+    """Each class's interpolated precision against recall at one IoU, and their mean.
+
+    Args:
+        classes: Names or ids. By default every class that has objects; of many, the worst or their spread.
+        iou: One of the result's thresholds. By default 0.5.
+    """
+    names, threshold, curves = _scored(result, classes), result.threshold_index(iou), result.curves
+    ax, iou = axes(ax, _SIZE), result.protocol.iou_thresholds[threshold]
+    _draw_classes(ax, curves.levels, curves.precision[0, threshold], curves.ap[0, threshold], names, f"AP{100 * iou:g}")
+    ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
+    return finish(ax, f"Precision and recall at {_measure(result)} {iou:.4g}", "Recall", "Precision")
+
+
+def plot_pr_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
+    """A curve for each IoU threshold, averaged over ``classes``. Of many thresholds, ten are drawn."""
+    names, thresholds, curves = _scored(result, classes), result.protocol.iou_thresholds, result.curves
+    ax, rows = axes(ax, _SIZE), list(names)
+    drawn = np.unique(np.linspace(0, len(thresholds) - 1, MOST_THRESHOLDS).round().astype(int)) if names else []
+    handles, labels = [], []
+    for threshold, colour in zip(drawn, colormaps["viridis"](np.linspace(0, 0.9, len(drawn))), strict=True):
+        handles += ax.plot(curves.levels, curves.precision[0, threshold][:, rows].mean(1), color=colour, linewidth=1.8)
+        ap = float(curves.ap[0, threshold, rows].mean())
+        labels.append(f"{_measure(result)} {thresholds[threshold]:.4g} (AP {shown(ap)})")
+    legend(ax, handles, labels, **_BESIDE)
+    _say_if_empty(ax, names)
+    ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
+    subject = literal(names[rows[0]]) if len(rows) == 1 else f"mean of {len(rows):,} classes"
+    return finish(ax, f"Precision and recall: {subject}", "Recall", "Precision")
+
+
+def plot_ap_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
+    """Each class's AP against the IoU threshold, and their mean."""
+    names, ap, thresholds = _scored(result, classes), result.curves.ap[0], np.array(result.protocol.iou_thresholds)
+    ax = axes(ax, _SIZE)
+    _draw_classes(ax, thresholds, ap, ap.mean(0), names)
+    if len(thresholds) <= MOST_THRESHOLDS:
+        ax.set_xticks(thresholds, [f"{threshold:.3g}" for threshold in thresholds])
+    ax.set_ylim(0, 1.02)
+    return finish(ax, f"AP at each {_measure(result)} threshold", f"{_measure(result)} threshold", "AP")
+
+
+def plot_ap_per_class(result: Result, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
+    """A bar for each class, the best first. Past ``MOST_CLASSES``, a profile of all with the two ends named."""
+    names = _scored(result, classes)
+    ap = result.curves.ap[0].mean(0)[list(names)]
+    order = np.argsort(-ap, kind="stable")
+    ap, ranked = ap[order], np.array(list(names.values()), object)[order].tolist()
+    if len(ap) > MOST_CLASSES:
+        return _ap_profile(axes(ax, _SIZE), ap, ranked)
+    ax = axes(ax, (7.4, 1.5 + len(ap) * (0.32 if len(ap) <= 20 else 0.17)))
+    font = min(10.0, 0.75 * 72 * ax.bbox.height / ax.figure.dpi / max(len(ap), 1) + 1)
+    bars = ax.barh(range(len(ap)), ap, height=0.72, color=PALETTE[0])
+    backing = {"facecolor": "white", "linewidth": 0, "pad": 0.4}
+    ax.bar_label(bars, [shown(value) for value in ap], padding=3, fontsize=font, bbox=backing)
+    ax.set_yticks(range(len(ap)), [literal(name) for name in ranked], fontsize=font)
+    ax.tick_params(axis="y", length=0)
+    ax.set(xlim=(0, 1.1), xticks=np.linspace(0, 1, 6), ylim=(max(len(ap), 1) - 0.4, -0.6))
+    if len(ap) > 1:
+        ax.axvline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2)
+    _say_if_empty(ax, names)
+    mean = f" (dashed: mean, {shown(ap.mean())})" if len(ap) > 1 else ""
+    finish(ax, f"AP of each class{mean}", "AP").yaxis.grid(False)
+    return ax
+
+
+def _ap_profile(ax: Axes, ap: Floats, names: list[str]) -> Axes:
+    ax.stairs(ap, np.arange(len(ap) + 1) + 0.5, fill=True, color=PALETTE[0])
+    ax.axhline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2)
+    lines = [f"{shown(value)}  {literal(name, 24)}" for value, name in zip(ap, names, strict=True)]
+    zeros = [f"{(ap == 0).sum():,} with AP 0"] * bool(ap[-1] == 0)
+    ends = ["Best", *lines[:_NAMED_EXTREMES], "", "Worst", *lines[-_NAMED_EXTREMES:], "", *zeros]
+    ax.text(1.02, 1, "\n".join(ends), transform=ax.transAxes, va="top", fontsize=9, linespacing=1.5)
+    ax.set(xlim=(0.5, len(ap) + 0.5), ylim=(0, 1.02))
+    title = f"AP of {len(ap):,} classes (dashed: mean, {shown(ap.mean())})"
+    return finish(ax, title, "Classes, from the best to the worst", "AP")
+
+
+def _draw_classes(ax: Axes, x: Floats, y: Floats, ap: Floats, names: dict[int, str], ap_name: str = "AP") -> None:
+    """The named classes of (N, K) values, as lines or as bands of their spread, and their mean. ``ap`` is (K,)."""
+    rows, handles, labels = list(names), [], []
+    dots: dict[str, Any] = {"marker": "o", "markersize": 6} if len(x) == 1 else {}
+    if len(rows) <= MOST_CLASSES or dots:
+        lines = {name: (x, y[:, at], float(ap[at])) for at, name in names.items()}
+        handles, labels = draw_lines(ax, lines, ap_name, **dots)
+    else:
+        for share, opacity in ((90, 0.15), (50, 0.35)):
+            low, high = np.percentile(y[:, rows], (50 - share / 2, 50 + share / 2), axis=1)
+            handles.append(ax.fill_between(x, low, high, color=PALETTE[0], alpha=opacity, linewidth=0))
+            labels.append(f"middle {share}% of {len(rows):,} classes")
+    if len(rows) > 1:
+        handles[:0] = ax.plot(x, y[:, rows].mean(1), **_MEAN, **dots)
+        labels.insert(0, f"mean ({ap_name} {shown(ap[rows].mean())})")
+    legend(ax, handles, labels, **_BESIDE)
+    _say_if_empty(ax, names)
+
+
+def _scored(result: Result, classes: Labels) -> dict[int, str]:
+    """The name of each wanted class that has an AP, by its index in the catalogue."""
+    titles = class_titles(result)
+    labels = [classes] if isinstance(classes, str | int | np.integer) else classes
+    wanted = titles if labels is None else map(result.class_index, labels)
+    return {at: titles[at] for at in wanted if at in titles and not np.isnan(result.curves.ap[0, 0, at])}
+
+
+def _say_if_empty(ax: Axes, names: dict[int, str]) -> None:
+    if not names:
+        ax.text(0.5, 0.5, "No objects, so no AP", transform=ax.transAxes, ha="center", color=GREY)
+
+
+def _measure(result: Result) -> str:
+    return "OKS" if result.protocol.iou_type == "keypoints" else "IoU"
