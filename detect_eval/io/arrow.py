@@ -45,13 +45,20 @@ def open_parquet(source: Source) -> Parquet:
         stream = arrow.memory_map(source.name) if source.data is None else arrow.BufferReader(source.data)
         metadata = arrow.parquet.ParquetFile(stream, thrift_string_size_limit=min(source.size, 2**31 - 1)).metadata
         leaves = [metadata.schema.column(leaf) for leaf in range(metadata.num_columns)]
-        _check_expansion(source, metadata)
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        rows = max(metadata.num_rows, sum(max(group.num_rows, 0) for group in groups))
+        _check_expansion(source, max(rows * len(leaves), sum(group.total_byte_size for group in groups)))
         text = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and not leaf.max_repetition_level]
         file = arrow.parquet.ParquetFile(stream, metadata=metadata, read_dictionary=text, pre_buffer=False)
         names = file.schema_arrow.names
 
     def column(place: int) -> Anything | Labels:
         with decoding():
+            for at, leaf in enumerate(leaves):
+                if leaf.max_repetition_level and leaf.path.startswith(f"{names[place]}."):
+                    # A damaged chunk's metadata aborts the process when asked for directly, but raises in a scan.
+                    file.scan_contents([leaf.path])
+                    _check_expansion(source, sum(group.column(at).num_values for group in groups))
             chunks = file.read([names[place]], use_threads=False)[names[place]]
             chunks.validate(full=True)
             if len(chunks) != metadata.num_rows:
@@ -61,10 +68,7 @@ def open_parquet(source: Source) -> Parquet:
     return Parquet(names, column, metadata.num_rows, metadata.metadata or {})
 
 
-def _check_expansion(source: Source, metadata: Any) -> None:
-    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    chunks = [group.column(leaf) for group in groups for leaf in range(group.num_columns)]
-    size = max(metadata.num_rows, sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks))
+def _check_expansion(source: Source, size: int) -> None:
     if size > ALWAYS_EXPANDED_BYTES + MAX_EXPANSION * source.size:
         raise InputError(
             f"{source.name}: expands more than {MAX_EXPANSION} times, which is past the limit for compressed input. "
@@ -91,7 +95,7 @@ def _converted(array: Any, types: Any) -> Anything | Labels:
         if types.is_integer(kind) or types.is_floating(kind):
             return np.from_dlpack(array)  # to_numpy would import pandas
         if types.is_dictionary(kind):
-            return Labels(array.dictionary.to_pylist(), np.from_dlpack(array.indices))
+            return Labels(array.dictionary.to_pylist(), np.from_dlpack(array.indices).astype(np.int32))
         if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
             if types.is_fixed_size_list(kind):
                 ends = (np.arange(len(array) + 1) + array.offset) * kind.list_size

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Ints, object_array
+from detect_eval.arrays import Anything, Bools, object_array
 from detect_eval.data import Classes, Images
 from detect_eval.errors import InputError, listed, quoted
 from detect_eval.io.box_columns import BOX_COLUMNS, read_boxes
@@ -61,7 +62,7 @@ def read_box_table(table: Table, options: ReadOptions) -> Records:
     if boxes.corners is not None:
         records.normalised = looks_normalised(boxes.corners.reshape(-1, 8)[~np.isnan(boxes.corners[:, 0, 0])])
     if masks and (options.iou_type in (None, "segm") or boxless.any()):
-        records.segmentation = _masks(table.values(masks))
+        records.segmentation = _masks(table, masks, needed=options.iou_type == "segm" or boxless.all())
     if points and (options.iou_type in (None, "keypoints") or boxless.any()):
         _add_keypoints(records, table, points, options)
     if options.role == "ground truth":
@@ -121,15 +122,23 @@ def _scores(table: Table, column: str, options: ReadOptions) -> Anything | None:
     return score if (score < 1).any() else None
 
 
-def _masks(cells: Anything) -> Anything:
-    def mask(cell: object) -> object:
+def _masks(table: Table, column: str, needed: bool) -> Anything | None:
+    masks = []
+    for row, cell in enumerate(table.values(column)):
         if isinstance(cell, str):
-            return cell.strip().encode() or None
-        if isinstance(cell, np.ndarray):
-            return [np.asarray(part).tolist() for part in cell]
-        return None if is_missing(cell) else cell
-
-    return object_array(list(map(mask, cells)))
+            cell = (
+                cell.strip().replace(": b'", ": '").replace("'", '"').encode() or None
+            )  # pandas writes Python's quotes
+            try:
+                msgspec.json.decode(cell or b"null", type=msgspec.Raw)
+            except (msgspec.DecodeError, RecursionError):
+                if not needed:
+                    return None
+                raise InputError(f"{table.where(row)}: {column} is not COCO polygons or RLE. Correct it.") from None
+        elif isinstance(cell, np.ndarray):
+            cell = [np.asarray(part).tolist() for part in cell]
+        masks.append(None if is_missing(cell) else cell)
+    return object_array(masks)
 
 
 def _add_keypoints(records: Records, table: Table, column: str, options: ReadOptions) -> None:
@@ -148,12 +157,6 @@ def _add_object_columns(records: Records, table: Table) -> None:
         records.no_keypoints = table.numbers(column) == 0
     if column := table.find("area"):
         records.area = table.numbers(column)
-
-
-def _first_rows(labels: Labels) -> Ints:
-    rows = np.zeros(len(labels.values), np.int64)
-    rows[labels.codes[::-1]] = np.arange(len(labels.codes))[::-1]
-    return rows
 
 
 def _names_of(table: Table, keys: Labels, column: str) -> list[str]:
@@ -180,10 +183,12 @@ def _images(
     size = None
     if width and height:
         sizes = np.stack((table.numbers(width), table.numbers(height)), 1)
-        size = sizes.take(_first_rows(image), 0)
+        size = np.full((len(image.values), 2), np.nan)
+        given = ~np.isnan(sizes[:, 0])
+        size[image.codes[given]] = sizes[given]
         # Beside corners, plain width and height may be the box's own.
-        is_plain = width.lower() == "width"
-        if is_plain and (_are_box_sizes(table, sizes, list(used)) or (size.take(image.codes, 0) - sizes > 0).any()):
+        varies = (size[image.codes[given]] != sizes[given]).any()
+        if width.lower() == "width" and (varies or _are_box_sizes(table, sizes, list(used))):
             size = None
     ids = image.values
     names = _names_of(table, image, name_column) if name_column else None
@@ -198,8 +203,10 @@ def _images(
 def _are_box_sizes(table: Table, sizes: Anything, columns: list[str]) -> bool:
     if len(columns) != 4:
         return False
-    across = table.numbers(columns[2]) - table.numbers(columns[0])
-    return bool(len(across) and np.mean(np.abs(across - sizes[:, 0]) <= 1.01 * (sizes[:, 0] > 2) + 1e-3) > 0.9)
+    with np.errstate(all="ignore"):
+        gap = np.abs(table.numbers(columns[2]) - table.numbers(columns[0]) - sizes[:, 0])
+    allowed = np.where(sizes[:, 0] > 2, 1.01, 0.001)  # pixels may be counted inclusively
+    return bool((gap <= allowed).sum() > 9 * (gap > allowed).sum())
 
 
 def _classes(table: Table, category: Labels, column: str | None) -> Classes | None:

@@ -4,8 +4,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
@@ -42,11 +45,9 @@ def parse_numbers(cells: Sequence[Any], where: Locate, what: str = "", mark: str
         what: The column's name, for messages.
         mark: The decimal mark of the rest of the file, for cells such as 1,234 that do not tell.
     """
-    if mark != ",":
-        try:
-            return np.fromiter(map(float, cells), np.float64, len(cells))
-        except (ValueError, TypeError, OverflowError):
-            pass
+    for convert in (_json_numbers, partial(map, float)) if mark != "," else ():
+        with suppress(ValueError, TypeError, OverflowError, msgspec.ValidationError):
+            return np.fromiter(convert(cells), np.float64, len(cells))
     mark = decimal_mark(cells) or mark
     numbers = np.empty(len(cells))
     for row, cell in enumerate(cells):
@@ -59,6 +60,11 @@ def parse_numbers(cells: Sequence[Any], where: Locate, what: str = "", mark: str
                 raise InputError(f"{subject} may be a fraction or a thousand. {fix}") from None
             raise InputError(f"{subject} is not a number. Correct it, or remove the row.") from None
     return numbers
+
+
+def _json_numbers(cells: Sequence[Any]) -> list[float]:
+    """Several times quicker than ``float``, but it knows only JSON's spelling, in which ".5" is no number."""
+    return msgspec.convert(cells, list[float], strict=False)
 
 
 def _spelt_number(cell: Any, mark: str | None) -> float:

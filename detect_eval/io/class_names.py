@@ -1,5 +1,6 @@
 """Class names from a list, a data.yaml or a table, for files that give classes only as ids."""
 
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "_cla
 _ID_COLUMNS = ("id", "class_id", "category_id", "label_id", "index", "LabelName")
 _NAME_COLUMNS = ("name", "class_name", "category_name", "DisplayName", "class", "category", "label")
 _LONGEST_INDEX = 18
+_SHORTEST_WORD = 3
 
 
 def as_id(label: Label) -> Label:
@@ -140,3 +142,21 @@ def _sigmas(path: Path, classes: int) -> dict[str, list[Any]]:
     if not isinstance(sigmas, list):
         return {}
     return {"sigmas": [parse_numbers(sigmas, lambda at: str(path), "kpt_oks_sigmas").tolist()] * classes}
+
+
+def merge_spellings(records: Records) -> None:
+    """Make one class of "cat", "Cat" and "cat.", under the usual spelling. Short names, such as letters, stay apart."""
+    values = records.category.values
+    rows = np.bincount(records.category.codes, minlength=len(values))
+    usual: dict[str, Label] = {}
+    merged = list(values)
+    for code in np.argsort(-rows, kind="stable").tolist():
+        key = unicodedata.normalize("NFKC", str(values[code])).casefold().rstrip(".")
+        if len(key) >= _SHORTEST_WORD:
+            merged[code] = usual.setdefault(key, values[code])
+    if changed := [f"{quoted(old)} as {quoted(new)}" for old, new in zip(values, merged, strict=True) if old != new]:
+        records.category = relabelled(merged, records.category.codes)
+        records.warnings.append(
+            f"{records.source}: classes that differ only in spelling were read as one, such as {changed[0]}. "
+            "To keep them apart, list both in the file for --gt-names."
+        )

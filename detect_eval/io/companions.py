@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from detect_eval.errors import InputError, quoted
-from detect_eval.io.class_names import apply_names, as_id, names_near
+from detect_eval.io.class_names import apply_names, as_id, merge_spellings, names_near
 from detect_eval.io.folders import image_catalogue
 from detect_eval.io.image_sizes import (
     matching_paths,
@@ -24,6 +24,8 @@ _OMIT_EMPTY_IMAGES = ("yolo", "text", "dota", "table", "voc", "labelme")
 def completed(found: Found, options: ReadOptions) -> Records:
     """The records with what the options name, and with what plainly lies beside them."""
     records = found.records
+    if options.role == "ground truth" and records.classes is None and not options.names:
+        merge_spellings(records)
     if options.image_labels or options.hierarchy:
         from detect_eval.io.openimages import add_image_labels, with_hierarchy
 

@@ -128,7 +128,8 @@ def dataset_of_list(path: Path) -> Dataset | None:
     """The data set of a text file with a picture's path on each line; None if none of them has labels."""
     listed = [line.replace("\\", "/") for line in listed_lines(path)]
     folders: dict[str, tuple[Path, Path] | None] = {}
-    labels, pictures = [], []
+    labels: list[str] = []
+    pictures: list[str] = []
     for line in dict.fromkeys(listed):
         folder, _, name = line.rpartition("/")
         if folder not in folders:

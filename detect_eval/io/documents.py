@@ -44,10 +44,21 @@ def json_value(source: Source) -> Any:
         raise InputError(f"{source.name}: is not valid JSON ({error}). Export it again.") from None
 
 
+def json_items(source: Source) -> Iterator[Any]:
+    """The items of a list, or else the one value, with only one of them in memory at a time."""
+    try:
+        for item in msgspec.json.decode(source.read(), type=list[msgspec.Raw]):
+            yield json_value(Source(source.name, None, len(item), bytes(item)))
+    except (msgspec.DecodeError, RecursionError):
+        value = json_value(source)
+        yield from value if isinstance(value, list) else [value]
+
+
 def _python_json(text: str) -> Any:
     """Python's own dialect, which has NaN, and any number of values one after another."""
     decode, space = json.JSONDecoder().raw_decode, re.compile(r"\s*")
-    values, at = [], len(text) - len(text.lstrip())
+    values: list[Any] = []
+    at = len(text) - len(text.lstrip())
     while at < len(text) or not values:
         value, at = decode(text, at)
         values.append(value)

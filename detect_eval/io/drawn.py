@@ -13,6 +13,7 @@ from detect_eval.arrays import Anything, Bools, Floats, object_array
 from detect_eval.data import Classes, Images, Label
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.cells import clean_label, parse_numbers, relabelled
+from detect_eval.io.folders import LONGEST_SIDE
 from detect_eval.io.records import Labels, Records
 
 MAX_MASK_PIXELS = 1 << 28
@@ -82,6 +83,8 @@ class Drawn:
         """
         if not isinstance(name, str | int | float) or name == "":
             raise InputError(f"{self.places[image]}: a shape's class is {quoted(name)}. Give every shape a label.")
+        if isinstance(mask, list) and not (mask[0] and len(mask[0]) % 2 == 0 and math.isfinite(sum(mask[0]))):
+            raise InputError(f"{self.places[image]}: a polygon of {quoted(name)} is not pairs of numbers. Correct it.")
         row = len(self._image) if group is None else self._groups.setdefault((image, name, group), len(self._image))
         if row == len(self._image) or not self._merged(row, box, mask, corners, keypoints):
             row = len(self._image)
@@ -118,6 +121,7 @@ class Drawn:
 
     def records(self, images: Images, class_names: Sequence[str] = ()) -> Records:
         """``images`` has a row for each call of ``image``. ``class_names`` are the classes that the file declares."""
+        self._share_geometries()
         count, codes = len(self._image), np.array(self._image, np.int32)
         score = np.array(self._score)
         category = relabelled(map(clean_label, self._classes), np.array(self._class, np.int32))
@@ -146,6 +150,19 @@ class Drawn:
             records.warnings.append(f"{self.source}: shapes that are not scored as objects were left out: {kinds}.")
         return records
 
+    def _share_geometries(self) -> None:
+        """Beside rotated boxes or masks, an upright box is one of those too. Four-point polygons are both."""
+        masks, corners = self._masks, self._corners
+        if all(isinstance(mask, list) and len(mask) == 1 and len(mask[0]) == 8 for mask in masks.values()):
+            corners |= {row: np.reshape(mask, (4, 2)) for row, mask in masks.items()}
+        for row in range(len(self._image)) if masks or corners else ():
+            box = self._box[4 * row : 4 * row + 4]
+            outline = corners.get(row, None if math.isnan(box[0]) else rectangle(*box))
+            if outline is not None and corners:
+                corners[row] = outline
+            if outline is not None and masks:
+                masks.setdefault(row, [outline.ravel().tolist()])
+
     def _stacked(self, given: dict[int, Floats]) -> Floats | None:
         if not given:
             return None
@@ -161,7 +178,7 @@ def turned(points: Floats, degrees: float, pivot: Sequence[float]) -> Floats:
     """(P, 2) points turned clockwise on the screen."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     with np.errstate(all="ignore"):
-        return (points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + np.array(pivot)
+        return np.asarray((points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + np.array(pivot))
 
 
 def rectangle(left: float, top: float, right: float, bottom: float) -> Floats:
@@ -178,10 +195,12 @@ def ellipse(x: float, y: float, x_radius: float, y_radius: float, degrees: float
 
 def placed_mask(patch: Bools, left: int, top: int, size: Sequence[float]) -> dict[str, Any]:
     """COCO's plain RLE of an image that is empty but for a patch. The whole image is never made."""
+    if not all(0 < side < LONGEST_SIDE for side in size):
+        raise ValueError("a mask needs the size of its image")
     width, height = map(int, size)
-    if left < 0 or top < 0:
+    if not (0 <= left < width and 0 <= top < height):
         raise ValueError("a mask begins outside its image")
-    patch = patch[: max(height - top, 0), : max(width - left, 0)]
+    patch = patch[: height - top, : width - left]
     columns, rows = np.nonzero(np.diff(np.pad(patch.T, ((0, 0), (1, 1))), axis=1))
     changes: Anything = (columns + left) * height + rows + top
     changes, repeats = np.unique(changes, return_counts=True)

@@ -127,7 +127,7 @@ def _stem(path: str) -> str:
 def with_sizes(images: Images, known: Mapping[str, Size] | Sequence[str]) -> Images:
     """Fill in unknown sizes and file names from a table of sizes, or from the pictures at some paths."""
     size, names = images.size.copy(), list(images.names)
-    unknown = np.isnan(size).any(1).tolist()
+    unknown = (~images.has_size()).tolist()
     for index, path in enumerate(matching_paths(images, list(known))):
         if path is not None and unknown[index]:
             if isinstance(known, Mapping):

@@ -10,7 +10,7 @@ import numpy as np
 
 from detect_eval.errors import InputError, counted
 from detect_eval.io.cells import clean_label
-from detect_eval.io.documents import json_value
+from detect_eval.io.documents import json_items
 from detect_eval.io.drawn import Drawn, ellipse, rectangle, turned
 from detect_eval.io.folders import PICTURE_SUFFIXES, base_name, image_catalogue, picture_ids
 from detect_eval.io.records import ReadOptions, Records
@@ -25,10 +25,9 @@ _NOT_SHAPES = ("choices", "textarea", "rating", "taxonomy", "number", "datetime"
 
 def read_labelstudio(source: Source, options: ReadOptions) -> Records:
     """The annotations as ground truth, or the predictions as detections."""
-    tasks = json_value(source)
     drawn = Drawn(source.name, "labelstudio")
     names, sizes, repeated, unlabelled = [], [], 0, 0
-    for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], 1):
+    for number, task in enumerate(json_items(source), 1):
         place = f"{source.name}, task {number}"
         if isinstance(task, dict) and "data" not in task:
             raise InputError(f'{place}: has no "data". Export the project as JSON, not as JSON-MIN.')

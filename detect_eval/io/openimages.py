@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def _unpacked(table: Table, column: str) -> Records:
             raise InputError(f'{table.where(row)}: {column} must repeat "label score xmin ymin xmax ymax".')
         codes += [names.setdefault(name, len(names)) for name in words[::_PREDICTION_FIELDS]]
         del words[::_PREDICTION_FIELDS]
-        numbers.append(parse_numbers(words, lambda at, row=row: table.where(row), column))  # type: ignore[misc]
+        numbers.append(parse_numbers(words, partial(_same_place, table, row), column))
     values, rows = np.concatenate(numbers).reshape(-1, 5), np.repeat(np.arange(len(table)), counts)
     return Records(
         source=table.source,
@@ -81,6 +82,10 @@ def _unpacked(table: Table, column: str) -> Records:
         score=values[:, 0].copy(),
         locate=lambda row: table.where(int(rows[row])),
     )
+
+
+def _same_place(table: Table, row: int, cell: int) -> str:
+    return table.where(row)
 
 
 def add_image_labels(records: Records, path: Path) -> bool:

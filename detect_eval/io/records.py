@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -98,7 +98,9 @@ class Records:
 
     def take(self, rows: Ints) -> "Records":
         """The given rows, which messages still place where they stood."""
-        columns = {name: value.take(rows, 0) for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        columns: dict[str, Any] = {
+            name: value.take(rows, 0) for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(
             self,
             image=self.image.take(rows),

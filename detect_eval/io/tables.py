@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,14 @@ class Table:
     def __len__(self) -> int:
         return self.rows
 
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {name_key(name): name for name in reversed(self.names)}
+
     def find(self, *aliases: str) -> str | None:
         """The column that has the first of these names to be present, whatever its letter case and separators."""
-        keys = {name_key(name): name for name in reversed(self.names)}
         for alias in aliases:
-            if name := (alias if alias in self.names else keys.get(name_key(alias))):
+            if name := (alias if alias in self.names else self._by_key.get(name_key(alias))):
                 return name
         return None
 
@@ -120,7 +124,7 @@ def _integer_labels(column: Anything) -> Labels:
     if column.min() >= 0 and column.max() < _DENSE_IDS:  # counting is much quicker than sorting
         ids = column.astype(np.intp, copy=False)
         used = np.bincount(ids) > 0
-        return Labels(np.flatnonzero(used).tolist(), (np.cumsum(used, dtype=np.int32) - 1).take(ids))
+        return Labels([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(ids))
     values = np.unique(column)
     return Labels(values.tolist(), np.searchsorted(values, column))
 
@@ -153,8 +157,8 @@ def read_table(source: Any, wanted: Iterable[str] = (), *, header: bool = True) 
     from detect_eval.io.delimited import read_delimited
 
     keys = set(map(name_key, wanted))
-    names, *rest = read_delimited(source, lambda cell: len(cell) < 200 and name_key(cell) in keys, header)
-    return Table(source.name, [name.strip() for name in names], *rest)  # type: ignore[arg-type]
+    parts = read_delimited(source, lambda cell: len(cell) < 200 and name_key(cell) in keys, header)
+    return Table(source.name, [name.strip() for name in parts.names], *parts[1:])
 
 
 def is_frame(value: Any) -> bool:

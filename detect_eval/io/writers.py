@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 from detect_eval.arrays import Anything, object_array
-from detect_eval.errors import InputError
 from detect_eval.io.arrow import require_pyarrow
 from detect_eval.io.coco_catalogue import FORMAT_VERSION, OWN_SECTION
 from detect_eval.io.output import atomic_file
@@ -52,7 +51,7 @@ def coco_json(records: Records) -> Iterator[bytes]:
 def _is_given(column: Anything) -> Anything:
     if column.dtype == object:
         return np.array([value is not None for value in column], np.bool_)
-    return ~np.isnan(column).all(1) if column.ndim > 1 else ~np.isnan(column)
+    return np.asarray(~np.isnan(column.reshape(len(column), -1)).all(1))
 
 
 def _ids(labels: Labels) -> Anything:
@@ -69,7 +68,7 @@ def _other_columns(records: Records) -> dict[str, Anything]:
         for name in ("difficult", "group_of", "ignore"):
             columns[name] = None if (flags := getattr(records, name)) is None else flags.astype(np.int8)
     if records.segmentation is not None:
-        columns["segmentation"] = object_array([_mask(records, row) for row in range(count)])
+        columns["segmentation"] = object_array(list(map(_as_json, records.segmentation)))
     if records.corners is not None:
         columns["poly"] = records.corners.reshape(count, 8)
     if records.keypoints is not None:
@@ -87,14 +86,8 @@ def _annotation_ids(records: Records) -> Anything:
     return np.array(given, np.int64) if usable else np.arange(1, len(records) + 1)
 
 
-def _mask(records: Records, row: int) -> msgspec.Raw | None:
-    assert records.segmentation is not None
-    mask = records.segmentation[row]
-    try:
-        text = mask if isinstance(mask, bytes) else _encode(mask)
-        return None if mask is None else msgspec.json.decode(text, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
-        raise InputError(f"{records.where(row)}: the segmentation is not COCO polygons or RLE. Correct it.") from None
+def _as_json(mask: Any) -> msgspec.Raw | None:
+    return None if mask is None else msgspec.Raw(mask if isinstance(mask, bytes) else _encode(mask))
 
 
 def _sections(records: Records) -> dict[str, Any]:
@@ -149,7 +142,8 @@ def _write_parquet(records: Records, file: IO[bytes], path: str) -> None:
         box = {"xmin": box["x"], "ymin": box["y"], "xmax": far[:, 0], "ymax": far[:, 1]}
     columns = {name: array(column) for name, column in (box | _other_columns(records)).items()}
     table = arrow.table({"image_id": ids(records.image), "category_id": ids(records.category), **columns})
-    settings = {"use_dictionary": ["image_id", "category_id"], "store_schema": False}
+    settings: dict[str, Any] = {"use_dictionary": ["image_id", "category_id"], "store_schema": False}
+    settings["compression"] = "none"  # coordinates hardly compress, and undoing it is most of the time to load
     with arrow.parquet.ParquetWriter(file, table.schema, **settings) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({OWN_SECTION: _encode(_sections(records))})

@@ -10,11 +10,13 @@ from detect_eval.io.records import Labels, ReadOptions, Records
 
 _BOX, _QUADRILATERAL, _SMALLEST_POLYGON = 4, 8, 6
 _FEWEST_ROWS_OF_ONE_WIDTH = 2
+_FARTHEST = 1e15
 
 
 def read_yolo(lines: Lines, options: ReadOptions, skeleton: tuple[int, int] | None = None) -> Records:
     """``skeleton`` is a data.yaml's kpt_shape: the number of keypoints, and 2 or 3 numbers for each."""
     numbers, widths = lines.ragged_numbers()
+    numbers[np.abs(numbers) > _FARTHEST] = np.nan  # refused later as not a number, rather than left to overflow
     starts, sizes = offsets(widths)[:-1] + 1, widths - 1
     category = _classes(lines, numbers.take(starts - 1))
     skeleton = _skeleton(numbers, widths, options, skeleton)
@@ -107,7 +109,7 @@ def _lie_in_boxes(points: Floats, boxes: Floats) -> bool:
     if len(boxes) < _FEWEST_ROWS_OF_ONE_WIDTH:
         return False
     with np.errstate(all="ignore"):
-        near = (np.abs(points[..., :2] - boxes[:, None, :2]) <= boxes[:, None, 2:]).all(2)
+        near = np.asarray((np.abs(points[..., :2] - boxes[:, None, :2]) <= boxes[:, None, 2:]).all(2))
         # An outline read in threes has its coordinates where the confidences should be.
         confidences_differ = np.ptp(points[..., 2], axis=1) > np.ptp(points[..., :2].reshape(len(boxes), -1), axis=1)
     seen = points[..., 2] > 0.5
@@ -123,7 +125,7 @@ def _shape_sizes(numbers: Floats, starts: Ints, sizes: Ints, skeleton: tuple[int
     # An even count is an outline, unless all such rows end in a whole number: then that is a track id.
     ends = last[even]
     tracked = even.any() and _is_whole(ends).all() and ((ends > 1).any() or (sizes == _SMALLEST_POLYGON).all())
-    return sizes - sizes % 2 - 2 * (even & tracked)
+    return np.asarray(sizes - sizes % 2 - 2 * (even & tracked))
 
 
 def _checked_scores(lines: Lines, sizes: Ints, shape_sizes: Ints, options: ReadOptions) -> bool:

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from detect_eval.errors import DetectEvalError, InputError
 from detect_eval.io import source
-from tests.formats.layouts import DATA_YAML, RESULTS, TRUTHS, coco, metrics, place, results
+from tests.formats.layouts import DATA_YAML, RESULTS, SIZES, TRUTHS, coco, cvat, metrics, place, results
 
 
 def parquet(table, **settings):
@@ -28,6 +28,16 @@ def parquet(table, **settings):
 LAYOUTS = {f"gt {name}": layout for name, layout in TRUTHS.items()}
 LAYOUTS |= {f"dt {name}": layout for name, layout in RESULTS.items()}
 LAYOUTS["dt parquet"] = ("dt.parquet", {"dt.parquet": parquet(pa.Table.from_pylist(results()), compression="none")})
+CVAT_SHAPES = (
+    '<polygon label="cat" points="0,0;20,0;20,20" group_id="1"/><ellipse label="cat" cx="9" cy="9" rx="4" ry="2"/>'
+    '<box label="cat" xtl="0" ytl="1" xbr="4" ybr="3" rotation="30"><attribute name="difficult">1</attribute></box>'
+    '<mask label="cat" rle="1, 2, 1" left="1" top="2" width="2" height="2"/>'
+    '<skeleton label="cat"><points label="1" points="1,2"/></skeleton></image>'
+)
+LAYOUTS["gt cvat shapes"] = ("c.xml", {"c.xml": cvat().replace("</image>", CVAT_SHAPES, 1)})
+for kind, row in {"polygon": "0 .1 .1 .5 .1 .5 .5 .3 .6 .1 .5", "pose": "0 .5 .5 .2 .2 .5 .5 2 .4 .4 1"}.items():
+    labels = {f"labels/val/{image}.txt": f"{row}\n" for image in SIZES}
+    LAYOUTS[f"gt yolo {kind}"] = ("data.yaml", TRUTHS["yolo"][1] | labels)
 JUNK = [b"", b"nan", b"NaN", b"-1", b"0", b"1e999", b"1e308", b"9" * 30, b"null", b"true", b'""', b"[]", b"{}", b"[[]]"]
 JUNK += [
     b'"x"',
@@ -123,6 +133,13 @@ def test_a_parquet_bomb_is_refused_before_it_is_unpacked(read):
     bomb = parquet(
         pa.table(dict.fromkeys(("image_id", "category_id", "x", "y", "w", "h"), zeros)), row_group_size=1 << 26
     )
+    with pytest.raises(InputError, match="expands more than 200 times"):
+        read("gt", "a.parquet", {"a.parquet": bomb})
+
+
+def test_a_parquet_bomb_in_one_cell_is_refused(read):
+    cell = pa.ListArray.from_arrays([0, 80 << 20], pa.nulls(80 << 20))
+    bomb = parquet(pa.table({"image_id": [1], "category_id": [1], "bbox": cell}))
     with pytest.raises(InputError, match="expands more than 200 times"):
         read("gt", "a.parquet", {"a.parquet": bomb})
 

@@ -135,3 +135,10 @@ def test_label_studio_uses_one_annotation_of_a_task(read):
 def test_label_studios_short_export_is_named(read):
     with pytest.raises(InputError, match="JSON-MIN"):
         read("gt", "t.json", {"t.json": [{"image": "a.jpg", "label": [{"x": 1, "rectanglelabels": ["cat"]}]}]})
+
+
+def test_an_upright_box_beside_other_shapes_is_also_one_of_them(read):
+    box = '<box label="cat" xtl="0" ytl="1" xbr="4" ybr="3" {}/>'
+    shapes = box.format("") + box.format('rotation="9"') + '<polygon label="cat" points="0,0;2,0;2,2"/>'
+    records = read("gt", "c.xml", cvat(shapes))
+    assert records.corners[0].ravel().tolist() == records.segmentation[0][0] == [0, 1, 4, 1, 4, 3, 0, 3]

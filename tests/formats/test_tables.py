@@ -145,3 +145,12 @@ def test_the_hierarchy_copies_boxes_up_and_negative_labels_down(read):
     assert records.group_of.tolist() == [True] * 3
     assert labels_of(records.absent.category) == ["food", "apple"]
     assert records.images.ids == ["a", "b"]
+
+
+def test_spellings_of_one_class_are_merged_unless_the_names_list_both(read):
+    classes = ["Cat", "cat", "cat", "cat.", "a", "A"]
+    files = {"t.csv": "image,class,x,y,w,h\n" + "".join(f"i,{name},1,2,3,4\n" for name in classes), "n": "cat\nCat"}
+    records = read("gt", "t.csv", files)
+    assert labels_of(records.category) == ["cat"] * 4 + ["a", "A"]
+    assert "'Cat' as 'cat'" in records.warnings[0]
+    assert labels_of(read("gt", "t.csv", files, names="n").category)[:2] == [1, 0]
