@@ -30,8 +30,12 @@ def summarise(curves: Curves, protocol: Protocol, classes: Classes) -> dict[str,
     if protocol.verified_classes_only and "frequency" in classes.fields:
         frequency = np.array([str(value)[:1] for value in classes.fields["frequency"]])
         parts |= {f"AP{group}": cells[0].compress(frequency == group, -1) for group in "rcf"}
-    for index, cap in enumerate(protocol.caps):
-        parts[f"AR{cap or protocol.max_dets_per_image or ''}"] = curves.recall[0, index]
+    if protocol.iou_type == "keypoints" and len(protocol.caps) == 1:  # the keypoint benchmark gives AR by threshold
+        recall = parts["AR"] = curves.recall[0, 0]
+        parts |= {f"AR{name}": np.zeros(0) if index is None else recall[index] for name, index in at_iou.items()}
+    else:
+        for index, cap in enumerate(protocol.caps):
+            parts[f"AR{cap or protocol.max_dets_per_image or ''}"] = curves.recall[0, index]
     parts |= {f"AR{suffix}": curves.recall[area, -1] for suffix, area in sizes.items()}
     values = list(parts.values())
     means = thread_map(defined_mean, values) if cells.size > _CELLS_WORTH_THREADS else map(defined_mean, values)

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.errors import UsageError
+
+PAIRS_PER_BATCH = 1 << 15  # so that a batch's columns stay in the cache
 
 
 class Pairing(NamedTuple):
@@ -35,3 +39,36 @@ def around(position: Floats, centre: Floats, reach: Floats, measure: Callable[[I
     """A pairing with windows of ``centre`` plus or minus ``reach``, widened past any rounding, float32's too."""
     reach = np.abs(reach) * (1 + 1e-4) + np.abs(centre) * 1e-6
     return Pairing(position, centre - reach, centre + reach, measure)
+
+
+def everywhere(detections: int, objects: int, measure: Callable[[Ints, Ints], Floats]) -> Pairing:
+    """A pairing that rules nothing out."""
+    return around(np.zeros(objects), np.zeros(detections), np.full(detections, np.inf), measure)
+
+
+def all_pairs(pairing: Pairing) -> Floats:
+    """(D, G) every overlap."""
+    shape = len(pairing.low), len(pairing.position)
+    return _in_batches(pairing, shape[0] * shape[1], lambda at: np.divmod(at, shape[1])).reshape(shape)
+
+
+def row_pairs(pairing: Pairing) -> Floats:
+    """(D,) the overlap of each detection with the object in the same row."""
+    if (count := len(pairing.low)) != len(pairing.position):
+        raise UsageError(f"Matched overlaps need as many shapes on each side, not {count} and {len(pairing.position)}.")
+    return _in_batches(pairing, count, lambda at: (at, at))
+
+
+def _in_batches(pairing: Pairing, count: int, pair_of: Callable[[Ints], tuple[Ints, Ints]]) -> Floats:
+    overlap = np.empty(count)
+    for start in range(0, count, PAIRS_PER_BATCH):
+        at = np.arange(start, min(start + PAIRS_PER_BATCH, count))
+        overlap[at] = pairing.measure(*pair_of(at))
+    return overlap
+
+
+def flags_for(crowd: ArrayLike | None, count: int) -> Bools:
+    flags = np.zeros(count, np.bool_) if crowd is None else np.asarray(crowd, np.bool_)
+    if flags.shape != (count,):
+        raise UsageError(f"crowd must be {count} flags, one for each shape of the second list.")
+    return flags

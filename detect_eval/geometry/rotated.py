@@ -1,13 +1,35 @@
-"""Rotated boxes and quadrilaterals."""
+"""Overlaps of rotated boxes and quadrilaterals.
+
+Shapes are (N, 4, 2) corners, in either winding; ``corners_of`` makes them from a centre, sizes and an angle.
+"Pairwise" and "matched" mean what they do for boxes. Shapes without area overlap nothing.
+"""
+
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.errors import UsageError, suggestion
+from detect_eval.geometry.bounded import bounded_pairing
+from detect_eval.geometry.boxes import Sides
+from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
+
+Kind = Literal["polygon", "probiou"]
 
 # Clockwise as seen on a screen, where y points down.
 ANGLES = {"radians-cw": 1.0, "radians-ccw": -1.0, "degrees-cw": np.pi / 180, "degrees-ccw": -np.pi / 180}
+_PAIRS_PER_BATCH = 2048  # each is 16 pairs of edges
+_NEXT = [1, 2, 3, 0]
+
+
+class _Outlines(NamedTuple):
+    """Quadrilaterals that do not cross themselves, all wound the same way."""
+
+    x: Floats  # (4, N)
+    y: Floats  # (4, N)
+    sides: Sides
+    convex: Bools
 
 
 def corners_of(boxes: ArrayLike, angle: str) -> Floats:
@@ -19,3 +41,132 @@ def corners_of(boxes: ArrayLike, angle: str) -> Floats:
         cos, sin = np.cos(turn * ANGLES[angle]), np.sin(turn * ANGLES[angle])
         along, across = width * [-0.5, 0.5, 0.5, -0.5], height * [-0.5, -0.5, 0.5, 0.5]
         return np.stack((x + along * cos - across * sin, y + along * sin + across * cos), -1)
+
+
+def pairwise_iou(a: ArrayLike, b: ArrayLike, kind: Kind = "polygon", crowd: ArrayLike | None = None) -> Floats:
+    """(N, M) overlap of every shape of ``a`` with every shape of ``b``.
+
+    Args:
+        kind: "polygon" is the true IoU. "probiou" is Ultralytics' similarity of two Gaussians.
+        crowd: (M,) shapes of ``b`` for which the overlap is the share of the shape of ``a`` that they cover.
+    """
+    return all_pairs(_between(a, b, kind, crowd))
+
+
+def matched_iou(a: ArrayLike, b: ArrayLike, kind: Kind = "polygon", crowd: ArrayLike | None = None) -> Floats:
+    """(N,) overlap of each shape of ``a`` with the shape of ``b`` in the same row. Arguments as in ``pairwise_iou``."""
+    return row_pairs(_between(a, b, kind, crowd))
+
+
+def area(corners: ArrayLike) -> Floats:
+    """(N,) areas. Corners whose edges cross are taken in the order that goes round them."""
+    areas: Floats = _outlines(_as_corners(corners)).sides.area
+    return areas
+
+
+def pairing(detections: Floats, objects: Floats, region: Bools, lowest: float, kind: Kind = "polygon") -> Pairing:
+    """Overlaps for the matcher, given which objects are regions and the lowest threshold."""
+    a, b = _outlines(detections), _outlines(objects)
+
+    def shared(d: Ints, g: Ints) -> Floats:
+        batches = (slice(at, at + _PAIRS_PER_BATCH) for at in range(0, len(d), _PAIRS_PER_BATCH))
+        return np.concatenate([_shared_area(a, d[batch], b, g[batch]) for batch in batches])
+
+    polygons = bounded_pairing(a.sides, b.sides, shared, region, lowest, b.convex)
+    if kind == "polygon":
+        return polygons
+    found, labelled = _gaussians(a), _gaussians(b)
+
+    def measure(d: Ints, g: Ints) -> Floats:
+        overlap, on_region = _probiou(found.take(d, 1), labelled.take(g, 1)), region.take(g)
+        overlap[on_region] = polygons.measure(d[on_region], g[on_region])
+        return overlap
+
+    return everywhere(len(detections), len(objects), measure)
+
+
+def _between(a: ArrayLike, b: ArrayLike, kind: Kind, crowd: ArrayLike | None) -> Pairing:
+    if kind not in ("polygon", "probiou"):
+        raise UsageError(f"There is no overlap kind {kind!r}. {suggestion(kind, ('polygon', 'probiou'))}")
+    second = _as_corners(b)
+    return pairing(_as_corners(a), second, flags_for(crowd, len(second)), 0, kind)
+
+
+def _as_corners(values: ArrayLike) -> Floats:
+    array = np.asarray(values, np.float64)
+    if array.shape != (0,) and array.shape[-2:] != (4, 2) and array.shape[-1:] != (8,):
+        raise UsageError(f"Corners need the shape (N, 4, 2) or (N, 8), not {array.shape}. See corners_of for angles.")
+    if not np.isfinite(array).all():
+        raise UsageError("A corner is NaN or infinite.")
+    return array.reshape(-1, 4, 2)
+
+
+def _outlines(corners: Floats) -> _Outlines:
+    x, y = points = np.array(corners.transpose(2, 1, 0), order="C")
+    dx, dy = x[_NEXT] - x, y[_NEXT] - y
+    turn = dx * dy[_NEXT] - dy * dx[_NEXT]
+    lefts, rights = (turn > 0).sum(0), (turn < 0).sum(0)
+    # Two turns each way are a bow tie, as from corners listed row by row. The ends of the edge between two turns
+    # the same way change places.
+    crossed = np.flatnonzero((lefts == 2) & (rights == 2))
+    order = np.where((turn[0, crossed] > 0) == (turn[1, crossed] > 0), [[0], [2], [1], [3]], [[1], [0], [2], [3]])
+    points[:, :, crossed] = points[:, order, crossed]
+    signed = ((x[2] - x[0]) * (y[3] - y[1]) - (x[3] - x[1]) * (y[2] - y[0])) / 2
+    backwards = np.flatnonzero(signed < 0)
+    points[:, :, backwards] = points[:, ::-1, backwards]
+    sides = Sides(x.min(0), y.min(0), x.max(0), y.max(0), np.abs(signed))
+    return _Outlines(x, y, sides, (lefts == 0) | (rights == 0))
+
+
+def _shared_area(a: _Outlines, d: Ints, b: _Outlines, g: Ints) -> Floats:
+    """The area common to each pair, whether convex or not.
+
+    On any upright line, the length inside both shapes is half a signed sum of the distances from each edge of one
+    to each edge of the other. Integrating that needs no cases, so edges that touch or coincide are nothing special.
+    """
+    origin = a.x[0].take(d), a.y[0].take(d)
+
+    def edges(shapes: _Outlines, rows: Ints) -> Floats:
+        x, y = shapes.x.take(rows, 1) - origin[0], shapes.y.take(rows, 1) - origin[1]
+        next_x = x[_NEXT]
+        slope = (y[_NEXT] - y) / np.where(np.abs(next_x - x) > 1e-200, next_x - x, np.inf)
+        return np.array([np.minimum(x, next_x), np.maximum(x, next_x), x, y, slope, np.sign(next_x - x)])
+
+    left, right, x, y, slope, way = edges(a, d)[:, :, None]
+    other_left, other_right, other_x, other_y, other_slope, other_way = edges(b, g)[:, None]
+    left, right = np.maximum(left, other_left), np.minimum(right, other_right)
+    rise = y - other_y
+    first, last = (rise + slope * (end - x) - other_slope * (end - other_x) for end in (left, right))
+    apart = np.abs(first) + np.abs(last)
+    apart += 2 * np.minimum(first * last, 0) / np.maximum(apart, 1e-300)  # less, where the two edges cross
+    terms = apart * np.maximum(right - left, 0)
+    shared: Floats = (terms * (way * other_way)).sum((0, 1)) / -4
+    shared[shared < terms.sum((0, 1)) * 1e-14] = 0  # what rounding leaves of shapes that do not meet
+    return shared
+
+
+def _gaussians(shapes: _Outlines) -> Floats:
+    """(5, N) the centre, and the variances and covariance, of the smallest rectangle around each shape."""
+    x, y = shapes.x, shapes.y
+    # One side of that rectangle passes through two of the corners.
+    start, end = np.triu_indices(4, 1)
+    angle = np.arctan2(y[end] - y[start], x[end] - x[start])[:, None]
+    cos, sin = np.cos(angle), np.sin(angle)
+    along, across = x * cos + y * sin, y * cos - x * sin
+    width, height = np.ptp(along, axis=1), np.ptp(across, axis=1)
+    choices = np.array([cos[:, 0], sin[:, 0], along.min(1) + width / 2, across.min(1) + height / 2, width, height])
+    cos, sin, along, across, width, height = choices[:, (width * height).argmin(0), np.arange(x.shape[1])]
+    long, short = width**2 / 12, height**2 / 12
+    spread = long * cos**2 + short * sin**2, long * sin**2 + short * cos**2, (long - short) * cos * sin
+    return np.array([along * cos - across * sin, along * sin + across * cos, *spread])
+
+
+def _probiou(a: Floats, b: Floats, epsilon: float = 1e-7) -> Floats:
+    """One minus the Hellinger distance, with Ultralytics' guards against dividing by 0."""
+    (dx, dy), (xx, yy, xy) = a[:2] - b[:2], a[2:] + b[2:]
+    joint = np.maximum(xx * yy - xy**2, 0)
+    own = np.maximum(a[2] * a[3] - a[4] ** 2, 0) * np.maximum(b[2] * b[3] - b[4] ** 2, 0)
+    distance = (xx * dy**2 + yy * dx**2 - 2 * xy * dx * dy) / (4 * (joint + epsilon))
+    distance += np.log(joint / (4 * np.sqrt(own) + epsilon) + epsilon) / 2
+    overlap: Floats = np.maximum(1 - np.sqrt(1 - np.exp(-np.clip(distance, epsilon, 100)) + epsilon), 0) * (own > 0)
+    return overlap

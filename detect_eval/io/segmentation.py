@@ -1,41 +1,86 @@
-"""COCO's forms of a mask: polygons, plain RLE and compressed RLE."""
+"""What reading a file needs of its masks. Otherwise they stay unparsed until a run uses them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints, object_array
+from detect_eval.arrays import Anything, Floats, Ints
+from detect_eval.errors import InputError
 from detect_eval.geometry.frames import Transform
+from detect_eval.geometry.mask_values import Parsed, among, to_runs
+from detect_eval.geometry.masks import in_batches
+from detect_eval.geometry.runs import BadMask, extents
+
+Where = Callable[[int], str]
 
 
 def parsed(value: Any) -> Any:
+    """One value of the ``segmentation`` column as Python values, unchecked."""
     return msgspec.json.decode(value) if isinstance(value, bytes) else value
 
 
-def rescaled_polygons(segmentation: Anything, transform: Transform) -> Anything:
-    """The column with its polygons transformed; RLE stays as it is."""
-    return object_array(
-        [
-            [((np.reshape(part, (-1, 2)) - padding) * factor).ravel().tolist() for part in mask]
-            if isinstance(mask, list)
-            else mask
-            for mask, padding, factor in zip(map(parsed, segmentation), *transform, strict=True)
-        ]
-    )
+@contextmanager
+def faults_placed(where: Where) -> Iterator[None]:
+    """A fault in a mask becomes an error that says where its row is."""
+    try:
+        yield
+    except BadMask as fault:
+        raise InputError(f"{where(fault.args[0])}: {fault.args[1]}.") from None
 
 
-def mask_bounds(segmentation: Anything, rows: Ints, size: Floats, where: Callable[[int], str]) -> tuple[Floats, Floats]:
-    """The xywh bounds and the pixel count of the masks in some rows; NaN where a row has none."""
-    from pycocotools import mask as codec
+def rescaled_polygons(segmentation: Anything, transform: Transform, where: Where) -> Anything:
+    """The column with its polygons transformed. RLE has a size of its own, and stays as it is."""
+    column = segmentation.copy()
 
-    box, pixels = np.full((len(rows), 4), np.nan), np.full(len(rows), np.nan)
-    for at, mask in enumerate(map(parsed, segmentation[rows])):
-        if isinstance(mask, dict):
-            rle = codec.frPyObjects(mask, *mask["size"]) if isinstance(mask["counts"], list) else mask
-            box[at], pixels[at] = codec.toBbox(rle), codec.area(rle)
-        elif mask:
-            points = np.concatenate(mask).reshape(-1, 2)
-            box[at] = *points.min(0), *np.ptp(points, axis=0)
-    return box, pixels
+    def rescale(masks: Parsed, rows: Ints) -> None:
+        first_part, first_point, points = masks.polygons
+        rows = rows.take(masks.polygon_at)
+        own = np.repeat(rows, np.diff(first_point.take(first_part)))
+        numbers = ((points - transform.padding.take(own, 0)) * transform.factor.take(own, 0)).ravel().tolist()
+        parts = [numbers[start:stop] for start, stop in pairwise((2 * first_point).tolist())]
+        for row, (start, stop) in zip(rows.tolist(), pairwise(first_part.tolist()), strict=True):
+            column[row] = parts[start:stop]
+
+    with faults_placed(where):
+        in_batches(rescale, segmentation, np.arange(len(column)))
+    return column
+
+
+def mask_bounds(segmentation: Anything, rows: Ints, image_size: Floats, where: Where) -> tuple[Floats, Floats]:
+    """For some rows, the xywh bounds of each mask (NaN without one) and the pixels of each RLE (NaN for the rest).
+
+    ``image_size`` has a width and a height for every row of the column. Polygons are not filled, and need none.
+    """
+
+    def measured(masks: Parsed, own: Ints) -> Floats:
+        table = np.full((len(own), 5), np.nan)
+        table[masks.polygon_at, :4] = masks.polygons.bounds()
+        with among(at := masks.rle_at()):
+            runs, size = to_runs(masks.only_rle(), image_size.take(own.take(at), 0))
+        left, top, right, bottom, pixels = extents(runs, size[:, 1])
+        table[at] = np.column_stack((left, top, right - left, bottom - top, pixels))
+        return table
+
+    with faults_placed(where):
+        table = np.concatenate(in_batches(measured, segmentation, rows))
+    return table[:, :4], table[:, 4]
+
+
+def quadrilaterals(segmentation: Anything, rows: Ints, where: Where) -> Floats:
+    """(N, 4, 2) the corners of each mask in some rows that is one polygon of four points; NaN for the rest."""
+
+    def corners_of(masks: Parsed, own: Ints) -> Floats:
+        first_part, first_point, points = masks.polygons
+        first = first_point.take(first_part)
+        is_closed = (np.diff(first) == 5) & (points[first[:-1]] == points[first[1:] - 1]).all(1)
+        fits = (np.diff(first_part) == 1) & (np.diff(first) - is_closed == 4)
+        corners = np.full((len(own), 4, 2), np.nan)
+        corners[masks.polygon_at[fits]] = points[first[:-1][fits, None] + np.arange(4)]
+        return corners
+
+    with faults_placed(where):
+        return np.concatenate(in_batches(corners_of, segmentation, rows))

@@ -62,7 +62,7 @@ def shape_columns(records: Records, reading: Reading, image: Ints, images: Image
         if reading.box_format != "cxcywh":
             columns["far_corner"] = boxes.convert(records.box, reading.box_format, "xyxy")[:, 2:]
     if reading.scale != ("normalised" if normalised else "pixels"):
-        _rescale(columns, _transform(records, reading.scale, image, images, normalised))
+        _rescale(columns, records, _transform(records, reading.scale, image, images, normalised))
     if boxless is not None:
         _fill_boxes(columns, records, boxless, images.size.take(image, 0))
     return columns
@@ -95,7 +95,7 @@ def _transform(records: Records, scale: str, image: Ints, images: Images, normal
     return Transform(padding.take(image, 0), factor.take(image, 0))
 
 
-def _rescale(columns: dict[str, Any], transform: Transform) -> None:
+def _rescale(columns: dict[str, Any], records: Records, transform: Transform) -> None:
     columns["box"] = transform.boxes(columns["box"])
     if columns["far_corner"] is not None:
         columns["far_corner"] = transform.points(columns["far_corner"][:, None])[:, 0]
@@ -106,7 +106,7 @@ def _rescale(columns: dict[str, Any], transform: Transform) -> None:
     if columns["segmentation"] is not None:
         from detect_eval.io.segmentation import rescaled_polygons
 
-        columns["segmentation"] = rescaled_polygons(columns["segmentation"], transform)
+        columns["segmentation"] = rescaled_polygons(columns["segmentation"], transform, records.where)
 
 
 def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size: Floats) -> None:

@@ -79,7 +79,7 @@ def match_tables(
     """Match detections to objects under a protocol, optionally only on the flagged images and classes."""
     geometry = geometry or geometry_for(truth, detections, protocol)
     objects = truth.objects
-    roles = roles_of(truth, protocol, geometry.unmeasurable)
+    roles = roles_of(truth, protocol, geometry.unmeasurable, geometry.object_area)
     job = _Job(truth, detections, protocol, geometry, roles, None, images, classes, *np.zeros((2, 0), np.int64))
     job = _with_image_labels(job)._replace(admitted=_within_class_cap(detections, protocol))
     for chosen, column in ((images, objects.image), (classes, objects.cls)):

@@ -1,6 +1,7 @@
 """The geometry that a protocol asks for, applied to the tables of one evaluation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,35 +15,45 @@ from detect_eval.protocols import Protocol
 
 
 class Geometry(NamedTuple):
-    """Overlaps between the detections and the objects of one evaluation."""
+    """Overlaps between the detections and the objects of one evaluation. It never changes, and it pickles."""
 
     # Of detection rows, object rows, which of those objects are regions, and the lowest threshold.
     pairing: Callable[[Ints, Ints, Bools, float], Pairing]
     detection_area: Floats | None = None  # (D,) for area ranges; None means each box's width times its height
     unmeasurable: Bools | None = None  # (G,) objects that are always ignored, such as people without keypoints
+    object_area: Floats | None = None  # (G,) for area ranges; None means the objects' own column
 
 
 def geometry_for(truth: GroundTruth, detections: Detections, protocol: Protocol) -> Geometry:
-    return _GEOMETRIES[protocol.iou_type](truth, detections, protocol)
+    """Raises ``InputError`` unless both tables have sound shapes of the protocol's kind."""
+    if protocol.iou_type != "bbox":
+        from detect_eval.matching.shapes import GEOMETRIES
+
+        return GEOMETRIES[protocol.iou_type](truth, detections, protocol)
+    if protocol.inclusive_pixels:
+        require_pixels(truth, f"the {protocol.name} protocol counts pixels")
+    return Geometry(partial(_box_pairing, detections, truth.objects, protocol), detections.area)
 
 
-def _boxes(truth: GroundTruth, detections: Detections, protocol: Protocol) -> Geometry:
-    pixel, arithmetic = int(protocol.inclusive_pixels), protocol.box_arithmetic
-    if pixel and truth.normalised:
+def require_pixels(truth: GroundTruth, why: str) -> None:
+    if truth.normalised:
         raise InputError(
-            f"{truth.source}: the {protocol.name} protocol counts pixels, but the boxes are fractions of image sizes "
-            "that are unknown. Give the sizes with --images DIR or --image-sizes FILE."
+            f"{truth.source}: {why}, but the coordinates are fractions of image sizes that are unknown. "
+            "Give the sizes with --images DIR or --image-sizes FILE."
         )
+
+
+def _box_pairing(
+    detections: Shapes, objects: Shapes, protocol: Protocol, found: Ints, labelled: Ints, region: Bools, lowest: float
+) -> Pairing:
+    pixel, arithmetic = int(protocol.inclusive_pixels), protocol.box_arithmetic
 
     def sides(shapes: Shapes, rows: Ints) -> boxes.Sides:
         far_corner = None if shapes.far_corner is None else shapes.far_corner.take(rows, 0)
         return boxes.sides(shapes.box.take(rows, 0), far_corner, arithmetic=arithmetic, pixel=pixel)
 
-    def pairing(found: Ints, labelled: Ints, region: Bools, lowest: float) -> Pairing:
-        epsilon = 1e-7 if arithmetic == "float32" else 0
-        return boxes.pairing(sides(detections, found), sides(truth.objects, labelled), region, lowest, pixel, epsilon)
-
-    return Geometry(pairing, detections.area)
+    epsilon = 1e-7 if arithmetic == "float32" else 0
+    return boxes.pairing(sides(detections, found), sides(objects, labelled), region, lowest, pixel, epsilon)
 
 
 def areas_of(detections: Detections, geometry: Geometry, rows: Ints) -> Floats:
@@ -51,6 +62,3 @@ def areas_of(detections: Detections, geometry: Geometry, rows: Ints) -> Floats:
         return geometry.detection_area.take(rows)
     box = detections.box.take(rows, 0)
     return np.multiply(box[:, 2], box[:, 3])
-
-
-_GEOMETRIES: dict[str, Callable[[GroundTruth, Detections, Protocol], Geometry]] = {"bbox": _boxes}

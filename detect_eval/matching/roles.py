@@ -28,8 +28,12 @@ def in_ranges(area: Floats, protocol: Protocol) -> Bools:
     return inside
 
 
-def roles_of(truth: GroundTruth, protocol: Protocol, unmeasurable: Bools | None = None) -> Roles:
+def roles_of(
+    truth: GroundTruth, protocol: Protocol, unmeasurable: Bools | None = None, area: Floats | None = None
+) -> Roles:
+    """``unmeasurable`` and ``area`` are the geometry's."""
     objects = truth.objects
+    area = objects.area if area is None else area
     ignored, region, reusable, dropped = np.zeros((4, len(objects)), np.bool_)
     for flag, treatment, is_region, is_reusable in (
         (objects.crowd, protocol.crowd, True, True),
@@ -47,8 +51,8 @@ def roles_of(truth: GroundTruth, protocol: Protocol, unmeasurable: Bools | None 
         region |= flag & is_region
         reusable |= flag & is_reusable
     if protocol.drop_empty_objects:
-        dropped |= objects.area <= 0
-    counted = in_ranges(objects.area, protocol) & ~ignored & ~dropped
+        dropped |= area <= 0
+    counted = in_ranges(area, protocol) & ~ignored & ~dropped
     if truth.normalised:
         counted[1:] = False  # areas in pixels are unknown, so results by size are undefined
     return Roles(counted, region, reusable, ~dropped)

@@ -1,0 +1,143 @@
+"""Object keypoint similarity (OKS), to the last bit as pycocotools computes it.
+
+Shapes: N detected poses, M labelled poses, P points of the skeleton.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detect_eval.arrays import Bools, Floats, Ints, runs, stable_order
+from detect_eval.errors import UsageError
+from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, row_pairs
+
+# Divided as in pycocotools: 0.26 / 10 is not 0.026.
+COCO_SIGMAS = tuple(
+    sigma / 10
+    for sigma in (0.26, 0.25, 0.25, 0.35, 0.35, 0.79, 0.79, 0.72, 0.72, 0.62, 0.62, 1.07, 1.07, 0.87, 0.87, 0.89, 0.89)
+)
+_POINTS_PER_BATCH = 1 << 16
+
+
+class Targets(NamedTuple):
+    """Labelled poses."""
+
+    points: Floats  # (M, P, 2)
+    visible: Bools  # (M, P)
+    variance: Floats  # (M, P) twice each sigma, squared
+    scale: Floats  # (M,) an area above 0
+    # (M, 2) corners. Where no point is visible, distances are measured from this box; elsewhere it bounds the points.
+    near: Floats
+    far: Floats
+
+    def take(self, rows: Ints) -> "Targets":
+        return Targets(*(column.take(rows, 0) for column in self))
+
+
+def targets(keypoints: Floats, area: Floats, sigmas: Floats, box: Floats | None, epsilon: float) -> Targets:
+    """From (M, P, 3) x, y and visibility, and (P,) or (M, P) sigmas.
+
+    A pose without visible points stands for its xywh ``box``, grown by its own size each way; without boxes,
+    nothing is similar to it.
+    """
+    points, visible = np.ascontiguousarray(keypoints[..., :2]), keypoints[..., 2] > 0
+    by_point, shown = np.ascontiguousarray(points.transpose(1, 0, 2)), visible.T[..., None]
+    near, far = np.where(shown, by_point, np.inf).min(0), np.where(shown, by_point, -np.inf).max(0)
+    if box is not None:
+        bare = ~visible.any(1)
+        near[bare], far[bare] = box[bare, :2] - box[bare, 2:], box[bare, :2] + box[bare, 2:] * 2
+    return Targets(points, visible, np.broadcast_to((sigmas * 2) ** 2, visible.shape), area + epsilon, near, far)
+
+
+def pairing(poses: Floats, objects: Targets, lowest: float) -> Pairing:
+    """OKS for the matcher. ``poses`` is (N, P, 2) or (N, P, 3)."""
+    xy = np.ascontiguousarray(poses[..., :2].transpose(2, 1, 0))
+    near, far = xy.min(1), xy.max(1)
+    # No point is more similar than one of the widest sigma would be across the gap between the two poses' bounds.
+    widest = 2 * objects.variance.max(1) * objects.scale
+    reach = widest * (1e-6 - np.log(lowest)) if lowest > 0 else np.full(len(widest), np.finfo(np.float64).max)
+    visible_count = objects.visible.sum(1)
+
+    def measure(d: Ints, g: Ints) -> Floats:
+        apart = np.maximum(near.take(d, 1) - objects.far.take(g, 0).T, objects.near.take(g, 0).T - far.take(d, 1))
+        at = np.flatnonzero((np.maximum(apart, 0) ** 2).sum(0) <= reach.take(g))
+        # A sum's last bit depends on how many terms it has, so poses with as many visible points go together.
+        at = at.take(stable_order(visible_count.take(g.take(at))))
+        similarity, step = np.zeros(len(d)), _POINTS_PER_BATCH // poses.shape[1] + 1
+        for start, size in zip(*runs(visible_count.take(g.take(at))), strict=True):
+            for first in range(start, start + size, step):
+                these = at[first : min(first + step, start + size)]
+                similarity[these] = _similarity(poses.take(d.take(these), 0), objects.take(g.take(these)))
+        return similarity
+
+    return everywhere(len(poses), len(objects.scale), measure)
+
+
+def _similarity(poses: Floats, objects: Targets) -> Floats:
+    """Row by row, for objects that all have the same number of visible points."""
+    x, y = poses[..., 0], poses[..., 1]
+    if some_visible := objects.visible[0].any():
+        dx, dy = x - objects.points[..., 0], y - objects.points[..., 1]
+    else:
+        dx = np.maximum(objects.near[:, :1] - x, 0) + np.maximum(x - objects.far[:, :1], 0)
+        dy = np.maximum(objects.near[:, 1:] - y, 0) + np.maximum(y - objects.far[:, 1:], 0)
+    error = (dx**2 + dy**2) / objects.variance / objects.scale[:, None] / 2
+    if some_visible:
+        error = error[objects.visible].reshape(len(error), -1)
+    similarity: Floats = np.exp(-error).sum(1) / error.shape[1]
+    return similarity
+
+
+def pairwise_oks(
+    poses: ArrayLike,
+    labelled: ArrayLike,
+    areas: ArrayLike,
+    sigmas: ArrayLike = COCO_SIGMAS,
+    boxes: ArrayLike | None = None,
+) -> Floats:
+    """(N, M) OKS of every pose with every labelled pose.
+
+    Args:
+        poses: (N, P, 2) or (N, P, 3) points, or rows of x, y, v as in COCO. Their third number is not used.
+        labelled: (M, P, 3) x, y and visibility, or such rows. Only points with a visibility above 0 count.
+        areas: (M,) of the labelled objects.
+        sigmas: (P,)
+        boxes: (M, 4) xywh. With them, a labelled pose without visible points follows COCO's rule; else it gives 0.
+    """
+    return all_pairs(_between(poses, labelled, areas, sigmas, boxes))
+
+
+def matched_oks(
+    poses: ArrayLike,
+    labelled: ArrayLike,
+    areas: ArrayLike,
+    sigmas: ArrayLike = COCO_SIGMAS,
+    boxes: ArrayLike | None = None,
+) -> Floats:
+    """(N,) OKS of each pose with the labelled pose in the same row. Arguments as in ``pairwise_oks``."""
+    return row_pairs(_between(poses, labelled, areas, sigmas, boxes))
+
+
+def _between(
+    poses: ArrayLike, labelled: ArrayLike, areas: ArrayLike, sigmas: ArrayLike, boxes: ArrayLike | None
+) -> Pairing:
+    spread, area = np.asarray(sigmas, np.float64).ravel(), np.asarray(areas, np.float64).ravel()
+    if not (len(spread) and (spread > 0).all()):
+        raise UsageError("sigmas needs a number above 0 for each keypoint.")
+    found, true = _as_poses(poses, len(spread), (2, 3)), _as_poses(labelled, len(spread), (3,))
+    box = None if boxes is None else np.asarray(boxes, np.float64).reshape(-1, 4)
+    if len(area) != len(true) or (box is not None and len(box) != len(true)) or not (area >= 0).all():
+        raise UsageError(f"Each of the {len(true)} labelled poses needs one area of 0 or more, and at most one box.")
+    if not (np.isfinite(found[..., :2]).all() and np.isfinite(true[true[..., 2] > 0]).all()):
+        raise UsageError("A keypoint is NaN or infinite.")
+    return pairing(found, targets(true, area, spread, box, float(np.spacing(1))), 0)
+
+
+def _as_poses(values: ArrayLike, points: int, widths: tuple[int, ...]) -> Floats:
+    array = np.asarray(values, np.float64)
+    if array.shape == (0,) or array.shape[1:] == (3 * points,):
+        return array.reshape(-1, points, 3)
+    if array.ndim != 3 or array.shape[1] != points or array.shape[2] not in widths:
+        raise UsageError(f"With {points} sigmas, poses need the shape (N, {points}, 3), not {array.shape}.")
+    return array

@@ -1,0 +1,163 @@
+"""COCO's forms of a mask (polygons, plain RLE and compressed RLE), checked and turned into runs.
+
+A mask is a Python value or its JSON bytes. Faults are raised as ``BadMask`` with the mask's index.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, offsets
+from detect_eval.geometry.polygons import MAX_COORDINATE, Polygons, fill
+from detect_eval.geometry.runs import MASK_STRIDE, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse
+
+Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=MASK_STRIDE)]
+
+
+class _Rle(msgspec.Struct, gc=False):
+    size: tuple[Side, Side]  # height and width
+    counts: str | list[Count]
+
+
+_Masks = list[_Rle | list[list[float] | float] | None]
+_DECODER = msgspec.json.Decoder(_Masks, strict=False)
+ABSENT = 'there is no mask: "segmentation" is missing or empty'
+
+
+class Parsed(NamedTuple):
+    """N masks by form. Each form has the indices of its masks; a mask that is absent has no form."""
+
+    size: Floats  # (N, 2) the width and height that an RLE states; NaN for the others
+    text_at: Ints
+    texts: list[str]
+    counts_at: Ints
+    counts: list[list[int]]
+    polygon_at: Ints
+    polygons: Polygons
+
+    def rle_at(self) -> Ints:
+        return np.concatenate((self.text_at, self.counts_at))
+
+    def only_rle(self) -> "Parsed":
+        """The masks of ``rle_at``, in that order."""
+        texts, at = len(self.texts), np.arange(len(self.texts) + len(self.counts))
+        size = self.size.take(self.rle_at(), 0)
+        return self._replace(size=size, text_at=at[:texts], counts_at=at[texts:], polygon_at=at[:0])
+
+
+@contextmanager
+def among(rows: Ints) -> Iterator[None]:
+    """A fault in the mask of some index becomes a fault in ``rows[index]``."""
+    try:
+        yield
+    except BadMask as fault:
+        raise BadMask(int(rows[fault.args[0]]), fault.args[1]) from None
+
+
+def parse(values: Sequence[Any]) -> Parsed:
+    masks = _typed(values)
+    forms = [type(mask.counts) if type(mask) is _Rle else float if mask else None for mask in masks]
+    text_at, counts_at, polygon_at = (
+        np.arange(len(forms)) if (count := forms.count(form)) == len(forms) else _where(forms, form, count)
+        for form in (str, list, float)
+    )
+    rle_at = np.concatenate((text_at, counts_at))
+    rles = list(map(masks.__getitem__, rle_at.tolist()))
+    size = np.full((len(masks), 2), np.nan)
+    size[rle_at, ::-1] = np.fromiter(chain.from_iterable([rle.size for rle in rles]), np.int64).reshape(-1, 2)
+    counts = [rle.counts for rle in rles]
+    with among(polygon_at):
+        polygons = _polygons(list(map(masks.__getitem__, polygon_at.tolist())))
+    return Parsed(size, text_at, counts[: len(text_at)], counts_at, counts[len(text_at) :], polygon_at, polygons)
+
+
+def _where(forms: list[Any], form: type, count: int) -> Ints:
+    return np.fromiter((at for at, own in enumerate(forms) if own is form), np.intp, count)
+
+
+def _typed(values: Sequence[Any]) -> list[Any]:
+    try:
+        if set(map(type, values)) == {bytes}:
+            return _DECODER.decode(b"[%b]" % b",".join(values))
+        return msgspec.convert(list(map(_plain, values)), _Masks, strict=False)
+    except msgspec.ValidationError as error:
+        complaint, _, path = str(error).partition(" - at `$[")
+        index, field = re.findall(r"^(\d+)\](.*)`", path)[0]
+        raise BadMask(int(index), f"segmentation{field} is neither polygons nor RLE: {complaint}") from None
+
+
+def _plain(value: Any) -> Any:
+    """A mask as JSON would give it. In memory there may be arrays, and pycocotools' counts are bytes."""
+    if isinstance(value, bytes):
+        return msgspec.json.decode(value)
+    if isinstance(value, dict):
+        return {
+            key: item.decode("latin-1") if isinstance(item, bytes) else _listed(item) for key, item in value.items()
+        }
+    return _listed(value)
+
+
+def _listed(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item))
+
+
+def _polygons(masks: list[list[Any]]) -> Polygons:
+    # A lone polygon may come without the list around it. A part without points is one point, which fills nothing.
+    masks = [mask if type(mask[0]) is list else [mask] for mask in masks]
+    first_part = offsets(np.fromiter(map(len, masks), np.int64, len(masks)))
+    parts = list(chain.from_iterable(masks))
+    try:
+        lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+        numbers = np.fromiter(chain.from_iterable(parts), np.float64, int(lengths.sum()))
+    except (TypeError, ValueError):
+        mixed = [type(part) is not list or list in map(type, part) for part in parts]
+        refuse(np.array(mixed), "segmentation mixes numbers and lists", first_part)
+        raise
+    refuse(lengths % 2 == 1, "a polygon has an odd count of numbers, but each point needs x and y", first_part)
+    first_point = offsets(lengths // 2)
+    first_of_mask = first_point.take(first_part)
+    points, part_counts = np.diff(first_of_mask), np.diff(first_part)
+    refuse(points == 0, ABSENT)
+    refuse((points == part_counts) & (points > 2), "the polygon is a list of points; write [[x1, y1, x2, y2, ...]]")
+    absurd = ~(np.abs(numbers) <= MAX_COORDINATE)
+    refuse(absurd, f"a polygon has a coordinate that is NaN or beyond {MAX_COORDINATE:,.0f}", 2 * first_of_mask)
+    filled = np.flatnonzero(lengths)
+    return Polygons(np.searchsorted(filled, first_part), offsets(lengths[filled] // 2), numbers.reshape(-1, 2))
+
+
+def to_runs(masks: Parsed, image_size: Floats) -> tuple[Runs, Ints]:
+    """The masks and their (N, 2) width and height, given their images' sizes, which are NaN where unknown."""
+    order = np.concatenate((masks.rle_at(), masks.polygon_at))
+    refuse(np.bincount(order, minlength=len(image_size)) == 0, ABSENT)
+    if (wrong := (np.abs(masks.size - image_size) > 0).any(1)).any():
+        (width, height), (image_width, image_height) = masks.size[wrong.argmax()], image_size[wrong.argmax()]
+        refuse(
+            wrong,
+            f"the mask's size is [{height:g}, {width:g}], but its image's is [{image_height:g}, {image_width:g}] "
+            "(height, then width). Resize masks to the original image before encoding them",
+        )
+    known = np.where(np.isnan(masks.size), image_size, masks.size)
+    refuse(
+        np.isnan(known).any(1),
+        "the polygon cannot be filled, because the size of its image is unknown. Give each image a width and a "
+        "height, or use --images DIR or --image-sizes FILE",
+    )
+    refuse((known > MAX_SIDE).any(1), f"the image is too large for masks, whose sides may be up to {MAX_SIDE:,}")
+    size = np.maximum(known, 1).astype(np.int64)
+    pixels = size[:, 0] * size[:, 1]
+    forms = [Runs(*(np.zeros(count, np.int64) for count in (1, 0, 0)))] if not len(order) else []
+    for at, read, values, frame in (
+        (masks.text_at, from_text, masks.texts, pixels),
+        (masks.counts_at, from_counts, masks.counts, pixels),
+        (masks.polygon_at, fill, masks.polygons, size),
+    ):
+        if len(at):
+            with among(at):
+                forms.append(read(values, frame.take(at, 0)))  # type: ignore[operator]
+    return (forms[0] if len(forms) == 1 else Runs.concatenate(forms).take(np.argsort(order))), size
