@@ -44,7 +44,7 @@ def plot_pr_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = 
     """A curve for each IoU threshold, averaged over ``classes``. Of many thresholds, ten are drawn."""
     names, thresholds, curves = _scored(result, classes), result.protocol.iou_thresholds, result.curves
     ax, rows = axes(ax, _SIZE), list(names)
-    drawn = np.unique(np.linspace(0, len(thresholds) - 1, MOST_THRESHOLDS).round().astype(int)) if names else []
+    drawn = np.unique(np.linspace(0, len(thresholds) - 1, MOST_THRESHOLDS if names else 0).round().astype(int))
     handles, labels = [], []
     for threshold, colour in zip(drawn, colormaps["viridis"](np.linspace(0, 0.9, len(drawn))), strict=True):
         handles += ax.plot(curves.levels, curves.precision[0, threshold][:, rows].mean(1), color=colour, linewidth=1.8)
@@ -106,12 +106,13 @@ def _ap_profile(ax: Axes, ap: Floats, names: list[str]) -> Axes:
 
 def _draw_classes(ax: Axes, x: Floats, y: Floats, ap: Floats, names: dict[int, str], ap_name: str = "AP") -> None:
     """The named classes of (N, K) values, as lines or as bands of their spread, and their mean. ``ap`` is (K,)."""
-    rows, handles, labels = list(names), [], []
+    rows = list(names)
     dots: dict[str, Any] = {"marker": "o", "markersize": 6} if len(x) == 1 else {}
     if len(rows) <= MOST_CLASSES or dots:
         lines = {name: (x, y[:, at], float(ap[at])) for at, name in names.items()}
         handles, labels = draw_lines(ax, lines, ap_name, **dots)
     else:
+        handles, labels = [], []
         for share, opacity in ((90, 0.15), (50, 0.35)):
             low, high = np.percentile(y[:, rows], (50 - share / 2, 50 + share / 2), axis=1)
             handles.append(ax.fill_between(x, low, high, color=PALETTE[0], alpha=opacity, linewidth=0))

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 from PIL import Image
 
@@ -73,7 +72,7 @@ def plot_overlay(
         shapes = [(shape.scaled(factor), text, wrong) for shape, text, wrong in drawn]
         _draw(ax, shapes, colour, dashes)
         tagged += [(shape.bounds, text, colour, wrong) for shape, text, wrong in shapes]
-        handles.append(Line2D([], [], color=colour, linestyle=dashes, linewidth=2))
+        handles += ax.plot([], [], color=colour, linestyle=dashes, linewidth=2)
         names.append(name)
     legend(ax, handles, names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
     finish(ax, literal(truth.images.title(index), 60), grid=False)
@@ -109,7 +108,7 @@ def _shapes(result: Result, image: int, cuts: Floats) -> tuple[list[Drawn], list
     hits = matches.hits(threshold)
     taken, false = set(hits.object[kept[hits.position]].tolist()), matches.outcome(threshold)[kept] == FP
     labelled = []
-    for row in np.flatnonzero((objects.image == image) & matches.roles.active):
+    for row in np.flatnonzero((objects.image == image) & matches.roles.active).tolist():
         counted = bool(matches.roles.counted[0, row])
         text = literal(names[objects.cls[row]], 20) + ("" if counted else " (ignored)")
         labelled.append((outline(result, objects, row), text, counted and row not in taken))
@@ -137,12 +136,14 @@ def _label(ax: Axes, tagged: Sequence[tuple[Floats, str, str, bool]], size: tupl
     shapes, placed = np.array([bounds for bounds, *_ in tagged]), np.zeros((0, 2, 2))
     areas = np.prod(shapes[:, 1] - shapes[:, 0], 1)
     texts = [
-        ax.text(0, 0, words, size=_FONT, ha="center", va="center", bbox={"fc": colour, "lw": 0, "pad": 1})
+        ax.text(
+            0, 0, words, size=_FONT, ha="center", va="center", bbox={"fc": colour, "lw": 0, "pad": 1}, in_layout=False
+        )
         for _, words, colour, _ in tagged[:_MOST_LABELS]
     ]
     finish(ax, grid=False)  # the fonts decide the widths
     for text, ((left, top), (right, bottom)) in zip(texts, shapes, strict=False):
-        width, height = extent = (text.get_window_extent().size + 4 * ax.figure.dpi / 72) * units
+        width, height = extent = np.add(text.get_window_extent().size, 4 * ax.figure.dpi / 72) * units
         corners = [(x, y) for x in (left, right - width) for y in (top - height, bottom)]
         corners += [(x, y) for y in (top, bottom - height) for x in (right, left - width)] + [(left, top)]
         places = np.array(corners)[:, None] + np.outer((0, 1), extent)

@@ -1,12 +1,14 @@
 """Objects and detections as lines and dots, for the overlay plot and for the pictures of the HTML page."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Floats, spans
 from detect_eval.data import Objects, Shapes
-from detect_eval.io.segmentation import parsed
+from detect_eval.geometry.mask_values import parse, to_runs
+from detect_eval.io.segmentation import quadrilaterals
 from detect_eval.results import Result
 
 # Blue and orange stay apart under every common colour blindness; dashes tell them apart in grey as well.
@@ -33,9 +35,12 @@ def outline(result: Result, shapes: Shapes, row: int) -> Outline:
     """A row of the result's objects or detections in the geometry that was scored, or its box if it has none."""
     lines, dots, kind = [], _NO_DOTS, result.protocol.iou_type
     if kind == "segm" and shapes.segmentation is not None:
-        lines = _mask_lines(parsed(shapes.segmentation[row]))
+        lines = _mask_lines(shapes.segmentation[row])
     elif kind == "obb" and shapes.corners is not None and np.isfinite(shapes.corners[row]).all():
         lines = [_closed(shapes.corners[row])]
+    elif kind == "obb" and shapes.segmentation is not None:
+        corners = quadrilaterals(shapes.segmentation, np.array([row]), str)[0]
+        lines = [_closed(corners)] if np.isfinite(corners).all() else []
     elif kind == "keypoints" and shapes.keypoints is not None:
         points = shapes.keypoints[row]
         # A detection's third number is a confidence or a placeholder, and its point is scored whatever that says.
@@ -65,16 +70,17 @@ def _limbs(result: Result, cls: int, points: int) -> list[list[int]]:
     return limbs
 
 
-def _mask_lines(mask: Any) -> list[Floats]:
-    if not isinstance(mask, dict):
-        return [_closed(np.reshape(part, (-1, 2)).astype(np.float64)) for part in mask or () if len(part) >= 6]
+def _mask_lines(segmentation: Any) -> list[Floats]:
+    mask = parse([segmentation])
+    if not len(mask.rle_at()):
+        return [_closed(mask.polygons.points[start:stop]) for start, stop in pairwise(mask.polygons.first_point)]
     import shapely
-    from pycocotools import mask as codec
 
-    rle = codec.frPyObjects(mask, *mask["size"]) if isinstance(mask["counts"], list) else mask
-    left, top, width, height = codec.toBbox(rle).astype(int)
-    pixels = codec.decode(rle)[top : top + height, left : left + width]
-    column, edge = np.nonzero(np.diff(pixels.T.astype(np.int8), prepend=0, append=0))
-    x, y = left + column[::2], top + edge
-    region = shapely.union_all(shapely.box(x, y[::2], x + 1, y[1::2])).simplify(0.75)
+    runs, ((_, height),) = to_runs(mask, mask.size)
+    start, stop = (edge[runs.length > 0].astype(np.int64) for edge in (runs.start, runs.start + runs.length))
+    # Pixels are counted down the columns, so a run is one thin box in each column that it touches.
+    columns = (stop - 1) // height - start // height + 1
+    x = spans(start // height, columns)
+    top, bottom = (np.clip(edge.repeat(columns) - x * height, 0, height) for edge in (start, stop))
+    region = shapely.union_all(shapely.box(x, top, x + 1, bottom)).simplify(0.75)
     return [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(region))]
