@@ -62,7 +62,7 @@ def read_box_table(table: Table, options: ReadOptions) -> Records:
     if boxes.corners is not None:
         records.normalised = looks_normalised(boxes.corners.reshape(-1, 8)[~np.isnan(boxes.corners[:, 0, 0])])
     if masks and (options.iou_type in (None, "segm") or boxless.any()):
-        records.segmentation = _masks(table, masks, needed=options.iou_type == "segm" or boxless.all())
+        records.segmentation = _masks(table, masks, needed=options.iou_type == "segm" or bool(boxless.all()))
     if points and (options.iou_type in (None, "keypoints") or boxless.any()):
         _add_keypoints(records, table, points, options)
     if options.role == "ground truth":

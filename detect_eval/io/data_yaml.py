@@ -95,8 +95,7 @@ def dataset_of_yaml(path: Path, split: str | None) -> Dataset:
         return Dataset(*(list(dict.fromkeys(file for part in found for file in part[side])) for side in (0, 1)))
     if not found and os.path.isdir(path.parent / "labels"):  # one split's labels, copied out with the data.yaml
         folder = split_folder(path.parent / "labels", split)
-        if folder.name != "labels" or split is None:
-            return Dataset(_full_paths(folder, (".txt",)), pictures_of_labels(folder))
+        return Dataset(_full_paths(folder, (".txt",)), pictures_of_labels(folder))
     missing = quoted(places[parts.index(None)]) if places else "not stated"
     raise InputError(
         f"{path}: no labels were found for the split {name!r} ({missing}). "
@@ -109,8 +108,7 @@ def _candidates(home: Path, root: str, place: str) -> Iterator[Path]:
     root, place = root.replace("\\", "/"), place.replace("\\", "/")
     beside = home / Path(root).name
     inner = Path(place.removeprefix("../"))
-    # A copy of the data set uses its own files, though the original may still be where ``path`` says.
-    yield from (home / inner, home / root / place, home / root / inner, beside / inner, Path(root) / place)
+    yield from (home / root / place, home / root / inner, home / inner, beside / inner, Path(root) / place)
     for start in range(1, len(inner.parts) - 1):
         yield home.joinpath(*inner.parts[start:])
 

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,7 @@ IMAGE_NAME_COLUMNS = (
 )
 WIDTH_COLUMNS = ("image_width", "img_width", "image_w", "img_w", "width")
 HEIGHT_COLUMNS = ("image_height", "img_height", "image_h", "img_h", "height")
+_DEEPEST_NAME = 5  # folders and file name, of a name that must be matched whole
 _EXIF_ORIENTATION, _TURNED = 274, (5, 6, 7, 8)
 
 Size = tuple[float, float]
@@ -98,30 +100,34 @@ def pictures_near(path: Path) -> list[str]:
 
 
 def matching_paths(images: Images, paths: Sequence[str]) -> list[str | None]:
-    """For each image, the one path that ends in its file name or its id, suffixes aside."""
-    by_stem: dict[str, list[str]] = {}
-    for path in paths:
-        by_stem.setdefault(_stem(path), []).append(path)
+    """For each image, the one path that has its stem or, where stems repeat, that ends in its name or its id."""
+    by_ending: dict[str, str | None] = {}
+    for path in dict.fromkeys(paths):
+        for ending in {_stem(path), *_endings(path), *_endings(without_picture_suffix(path))}:
+            by_ending[ending] = None if ending in by_ending else path
+    labels = [(name, str(id)) for id, name in zip(images.ids, images.names, strict=True)]
+    stems = Counter(_stem(name or id) for name, id in labels)
 
     def match(label: str) -> str | None:
-        candidates = by_stem.get(_stem(label), [])
-        for key in (_bare, str):
-            if len(candidates) > 1:
-                candidates = [path for path in candidates if f"/{key(path)}".endswith(f"/{key(label)}")]
-        return candidates[0] if len(candidates) == 1 else None
+        whole = _plain(label)
+        found = by_ending.get(whole) or by_ending.get(without_picture_suffix(whole))
+        return found or (by_ending.get(_stem(label)) if stems[_stem(label)] < 2 else None)
 
-    return [
-        (match(name) if name else None) or match(str(id)) for id, name in zip(images.ids, images.names, strict=True)
-    ]
+    return [(match(name) if name else None) or match(id) for name, id in labels]
 
 
-def _bare(path: str) -> str:
-    return without_picture_suffix(path.replace("\\", "/"))
+def _plain(path: str) -> str:
+    return unicodedata.normalize("NFC", path).replace("\\", "/")
+
+
+def _endings(path: str) -> list[str]:
+    parts = _plain(path).split("/")[-_DEEPEST_NAME:]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _stem(path: str) -> str:
-    stem = unicodedata.normalize("NFC", base_name(_bare(path)))
-    return stem.lstrip("0") if stem.isdecimal() else stem  # spreadsheets drop the zeros
+    stem = base_name(without_picture_suffix(_plain(path)))
+    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem  # spreadsheets drop the zeros
 
 
 def with_sizes(images: Images, known: Mapping[str, Size] | Sequence[str]) -> Images:
@@ -139,11 +145,21 @@ def with_sizes(images: Images, known: Mapping[str, Size] | Sequence[str]) -> Ima
     return replace(images, names=names, size=size)
 
 
+def _of_one_kind(paths: set[str]) -> bool:
+    """Whether there are paths, and all are absolute or all relative."""
+    return len(set(map(os.path.isabs, paths))) == 1
+
+
 def with_empty_images(images: Images, paths: Sequence[str], anywhere: bool) -> Images:
     """Add the pictures that have no labels: from ``anywhere``, or only from the folders of those that have some."""
     labelled = set(filter(None, matching_paths(images, paths)))
     folders, taken = set(map(os.path.dirname, labelled)), {str(id) for id in images.ids}
     bare = [path for path in paths if path not in labelled and (anywhere or os.path.dirname(path) in folders)]
-    added = list(dict.fromkeys(id for id in picture_ids(bare) if id not in taken)) if labelled else []
+    # Where labelled images are named by their paths, so are these.
+    home = os.path.commonpath(folders) if any("/" in id for id in taken) and _of_one_kind(folders) else ""
+    names = (
+        [without_picture_suffix(_plain(os.path.relpath(path, home))) for path in bare] if home else picture_ids(bare)
+    )
+    added = list(dict.fromkeys(id for id in names if id not in taken)) if labelled else []
     size = np.vstack((images.size, np.full((len(added), 2), np.nan)))
     return image_catalogue([*images.ids, *added], [*images.names, *[""] * len(added)], size)

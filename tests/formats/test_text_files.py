@@ -199,3 +199,9 @@ def test_dota_skips_headers_and_reads_any_flag_as_difficult(read):
     assert np.array_equal(records.corners[1], [[1, 2], [5, 2], [5, 9], [1, 9]])
     assert records.where(1).endswith("P1.txt, line 4")
     assert records.benchmark == "dota"
+
+
+def test_pictures_are_matched_by_path_where_stems_repeat(read):
+    files = {"labels/x/1.txt": f"0 {BOX}", "labels/y/1.txt": f"0 {BOX}"}
+    files |= {"images/x/1.jpg": picture(4, 3), "images/y/1.jpg": picture(6, 5), "images/z/1.jpg": picture(8, 7)}
+    assert sizes(read("gt", "labels", files)) == {"x/1": [4, 3], "y/1": [6, 5], "z/1": [8, 7]}
