@@ -26,9 +26,9 @@ if sys.argv[1].endswith(".parquet"):
     import pyarrow.parquet
 def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-before, start = peak(), time.perf_counter()
+before, start, cpu = peak(), time.perf_counter(), time.process_time()
 rows = len(read_records(sys.argv[1], ReadOptions(role=sys.argv[2], iou_type="bbox")))
-print(json.dumps([rows, time.perf_counter() - start, peak() - before]))
+print(json.dumps([rows, time.perf_counter() - start, time.process_time() - cpu, peak() - before]))
 """
 
 
@@ -150,14 +150,17 @@ def main():
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--only", nargs="+", choices=FORMATS, default=list(FORMATS))
     arguments = parser.parse_args()
-    print("| Reader | Rows | Input, MB | Seconds | Peak memory, MB |\n| --- | ---: | ---: | ---: | ---: |")
+    print(
+        "| Reader | Rows | Input, MB | Seconds | CPU seconds | Peak memory, MB |\n| --- | ---: | ---: | ---: | ---: | ---: |"
+    )
     for name in arguments.only:
         role, write = FORMATS[name]
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder, name), round(IMAGES * arguments.scale))
             size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-            rows, seconds, memory = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, role]))
-        print(f"| {name} | {rows:,} | {size / 1e6:.0f} | {seconds:.3f} | {memory:.0f} |", flush=True)
+            measured = subprocess.check_output([sys.executable, "-c", MEASURE, path, role])
+        rows, seconds, cpu, memory = json.loads(measured)
+        print(f"| {name} | {rows:,} | {size / 1e6:.0f} | {seconds:.3f} | {cpu:.3f} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def _split(name: str, data: bytes, known: Callable[[str], bool], header: bool) -
         blocks.append(np.array(block, np.dtypes.StringDType()))
 
     def column(place: int) -> Anything:
-        return np.concatenate([block[:, place] for block in blocks], dtype=object) if blocks else np.empty(0, object)
+        return np.concatenate([block[:, place] for block in blocks]) if blocks else np.empty(0, object)
 
     mark = decimal_mark(cell for cells in sample[first:] for cell in cells)
     return Delimited(names, column, count, where, mark)

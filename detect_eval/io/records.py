@@ -1,8 +1,9 @@
 """What a reader returns: a file's contents as columns, before they are checked and joined to a catalogue."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import compress, count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -23,9 +24,9 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, column: Iterable[Label]) -> "Labels":
-        rows = list(column)
-        index = {value: code for code, value in enumerate(dict.fromkeys(rows))}
-        return cls(list(index), np.fromiter(map(index.__getitem__, rows), np.int32, len(rows)))
+        index: defaultdict[Label, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(index.__getitem__, column), np.int32)
+        return cls(list(index), codes)
 
     def take(self, rows: Ints) -> "Labels":
         """The given rows, without the values that none of them has."""

@@ -3,9 +3,10 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ Column = Anything | Labels
 _NOT_OF_A_NAME = re.compile(r"[\s_./#-]+")
 _LIST_PUNCTUATION = str.maketrans("[](),;", "      ")
 _JSON_OPENING = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\[\]])')
+_BLOCK_ROWS = 1 << 14
 _DENSE_IDS = 1 << 22
 
 
@@ -58,14 +60,24 @@ class Table:
     def values(self, name: str) -> Anything:
         """The cells as they were given: text from a CSV file, else numbers or Python objects."""
         column = self._stored(name)
-        return object_array(column.values).take(column.codes) if isinstance(column, Labels) else column
+        if isinstance(column, Labels):
+            return object_array(column.values).take(column.codes)
+        return column.astype(object) if column.dtype.kind == "T" else column
 
     def numbers(self, name: str) -> Floats:
         """(N,) numbers, NaN where a cell is blank. True and false are 1 and 0. Any other word is an error."""
-        cells = self.values(name)
+        cells = self._stored(name)
+        cells = self.values(name) if isinstance(cells, Labels) else cells
         if cells.ndim == 1 and cells.dtype.kind in "biuf":
             return cells.astype(np.float64, copy=not cells.flags.writeable)
-        return parse_numbers(cells.tolist(), self.where, name, self.decimal_mark)
+        numbers = np.empty(len(cells))
+        for start, block in _blocks(cells):
+            where = partial(self._where_from, start)
+            numbers[start : start + len(block)] = parse_numbers(block, where, name, self.decimal_mark)
+        return numbers
+
+    def _where_from(self, start: int, row: int) -> str:
+        return self.where(start + row)
 
     def labels(self, name: str) -> Labels:
         """Ids or names. Stored whole numbers are ints, text stays text but is trimmed, and a blank cell is ""."""
@@ -75,7 +87,7 @@ class Table:
         if column.ndim == 1 and column.dtype.kind in "iu" and len(column):
             return _integer_labels(column)
         try:
-            return cleaned(Labels.of(column.tolist()))
+            return cleaned(Labels.of(chain.from_iterable(block for _, block in _blocks(column))))
         except TypeError:
             raise InputError(f"{self.source}: column {quoted(name)} must hold one id or name in each row.") from None
 
@@ -108,6 +120,11 @@ class Table:
         if self.names.count(name) > 1:
             raise InputError(f"{self.source}: has several columns called {quoted(name)}. Rename all but one.")
         return self.column(self.names.index(name))
+
+
+def _blocks(cells: Anything) -> Iterator[tuple[int, list[Any]]]:
+    """Python objects for a few rows at a time, as they take several times the memory of the column."""
+    return ((start, cells[start : start + _BLOCK_ROWS].tolist()) for start in range(0, len(cells), _BLOCK_ROWS))
 
 
 def _items(cell: Any) -> list[Any]:
