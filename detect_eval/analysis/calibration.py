@@ -1,0 +1,88 @@
+"""Whether scores can be read as probabilities: D-ECE (Kuppers et al., 2020) and LaECE (Oksuz et al., 2023)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detect_eval.analysis.score_curves import class_cuts
+from detect_eval.arrays import Floats, Ints, defined_mean, ratio
+from detect_eval.evaluation import Cut
+from detect_eval.matching import IGNORED
+from detect_eval.results import Result
+
+BINS, LAECE_BINS = 10, 25
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Everything is NaN, and ``reason`` says why, where calibration has no meaning."""
+
+    iou_threshold: float
+    d_ece: float  # the mean gap between score and precision, classes pooled
+    la_ece: float  # the same for precision times overlap, averaged over classes
+    class_d_ece: Floats  # (K,)
+    class_la_ece: Floats
+    # The reliability diagram. Bins are (low, high], and the first includes 0.
+    edges: Floats  # (BINS + 1,)
+    count: Ints  # (BINS,)
+    mean_score: Floats
+    precision: Floats
+    reason: str | None = None
+
+    @property
+    def overconfidence(self) -> float:
+        """The mean score less the precision: above 0 when scores promise too much."""
+        return float(ratio(np.nansum((self.mean_score - self.precision) * self.count), self.count.sum()))
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = self.edges[:-1], self.edges[1:], self.count, self.mean_score, self.precision
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        return {
+            "D-ECE": self.d_ece,
+            "LaECE": self.la_ece,
+            "overconfidence": self.overconfidence,
+            "detections": int(self.count.sum()),
+            "bins": [dict(zip(("low", "high", "count", "mean_score", "precision"), row, strict=True)) for row in rows],
+            "reason": self.reason,
+        }
+
+
+def calibration(result: Result, iou: float | None = None, score_threshold: Cut | Floats = 0.0) -> Calibration:
+    """Calibration of the true and false positives at or above a cut, in the classes that have objects.
+
+    Args:
+        iou: One of the result's thresholds. By default 0.5.
+        score_threshold: As for ``evaluate``, or (K,) cuts. By default every detection counts.
+    """
+    matches, threshold, scores = result.matches, result.threshold_index(iou), result.scores
+    cuts = np.where(matches.positives[0] > 0, class_cuts(result, score_threshold), np.inf)
+    kept = (scores >= np.repeat(cuts, np.diff(matches.class_start))) & (matches.outcome(threshold) != IGNORED)
+    reason = None if kept.any() else "There are no detections to judge."
+    if len(scores) and not 0 <= scores.min() <= scores.max() <= 1:
+        kept[:], reason = False, f"Scores run from {scores.min():.4g} to {scores.max():.4g}, so are not probabilities."
+    hits = matches.hits(threshold)
+    hits = hits.take(np.flatnonzero(kept.take(hits.position)))
+    score, cls = scores.compress(kept), matches.cls.compress(kept)
+    hit_score, hit_cls = scores.take(hits.position), matches.cls.take(hits.position)
+
+    def sums(bins: int, score: Floats, cls: Ints, *weights: Floats | None) -> list[Any]:
+        cell = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], score) + cls * bins
+        return [np.bincount(cell, weight, len(cuts) * bins).reshape(-1, bins) for weight in weights]
+
+    count, promised = sums(BINS, score, cls, None, score)
+    (true,) = sums(BINS, hit_score, hit_cls, None)
+    gaps = sums(LAECE_BINS, hit_score, hit_cls, hits.overlap)[0] - sums(LAECE_BINS, score, cls, score)[0]
+    class_la_ece = ratio(np.abs(gaps).sum(1), count.sum(1))
+    return Calibration(
+        iou_threshold=result.protocol.iou_thresholds[threshold],
+        d_ece=float(ratio(np.abs((true - promised).sum(0)).sum(), count.sum())),
+        la_ece=defined_mean(class_la_ece),
+        class_d_ece=ratio(np.abs(true - promised).sum(1), count.sum(1)),
+        class_la_ece=class_la_ece,
+        edges=np.linspace(0, 1, BINS + 1),
+        count=count.sum(0),
+        mean_score=ratio(promised.sum(0), count.sum(0)),
+        precision=ratio(true.sum(0), count.sum(0)),
+        reason=reason,
+    )

@@ -1,0 +1,236 @@
+"""Whether one detector is better than another on the same images, by a paired bootstrap."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from detect_eval import __version__
+from detect_eval.analysis.bootstrap import Progress, Resampling, Spread, part_of, replicate
+from detect_eval.analysis.examples import Cases, as_dicts
+from detect_eval.analysis.image_fields import ImageFields
+from detect_eval.analysis.intervals import student_quantile
+from detect_eval.analysis.printed import Printed
+from detect_eval.analysis.score_curves import class_cuts, class_titles
+from detect_eval.arrays import Floats
+from detect_eval.errors import UsageError
+from detect_eval.evaluation import ProtocolLike, evaluate_each
+from detect_eval.matching import Pairs
+from detect_eval.parallel import using_threads
+from detect_eval.results import Result
+
+if TYPE_CHECKING:
+    from detect_eval.report.document import Document
+
+FORMAT_VERSION = 1
+BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
+ROUNDING = 1e-12  # a smaller difference is the arithmetic's, not the models'
+
+
+class Difference(NamedTuple):
+    """B less A. The interval and the p-values are NaN where fewer than two images or groups hold an object."""
+
+    a: float
+    b: float
+    difference: float
+    low: float
+    high: float
+    standard_error: float
+    p_value: float
+    p_adjusted: float  # by Holm's method for the number of classes; for the summary, equal to ``p_value``
+    verdict: str  # of B, from ``p_adjusted``
+
+
+class ClassDifference(NamedTuple):
+    id: Any
+    name: str
+    objects: int
+    newly_found: int
+    newly_missed: int
+    ap: Difference
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(zip(self._fields[:-1], self, strict=False)) | self.ap._asdict()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Printed):
+    """Prints as its report."""
+
+    a: Result
+    b: Result
+    metrics: dict[str, Difference]
+    classes: list[ClassDifference]
+    newly_found: Cases  # objects that only B finds, the most confident first, with rows of B's detections
+    newly_missed: Cases  # objects that only A finds, with rows of A's detections
+    iou_threshold: float  # that those two are judged at
+    resampling: Resampling
+    units: int  # the images or groups that were resampled
+    warnings: list[str]
+
+    @property
+    def verdict(self) -> str:
+        """Of B's AP: "better", "worse" or "not distinguishable"; "untested" without resamples or objects."""
+        return self.metrics["AP"].verdict
+
+    def to_dict(self, top: int | None = None) -> dict[str, Any]:
+        """What ``--format json`` prints, with NaN where that has null. ``top`` shortens the lists of objects."""
+        inputs = [result.to_dict()["inputs"] for result in (self.a, self.b)]
+        return {
+            "format_version": FORMAT_VERSION,
+            "detect_eval": __version__,
+            "verdict": self.verdict,
+            "metrics": {name: difference._asdict() for name, difference in self.metrics.items()},
+            "classes": as_dicts(self.classes),
+            "resampling": self.resampling.to_dict(self.units),
+            "images": self.a.image_count,
+            "inputs": {
+                "ground_truth": inputs[0]["ground_truth"],
+                "a": inputs[0]["detections"],
+                "b": inputs[1]["detections"],
+            },
+            "iou_threshold": self.iou_threshold,
+            "newly_found_count": len(self.newly_found),
+            "newly_missed_count": len(self.newly_missed),
+            "newly_found": as_dicts(self.newly_found.first(top)),
+            "newly_missed": as_dicts(self.newly_missed.first(top)),
+            "protocol": self.a.protocol.to_dict(),
+            "warnings": list(self.warnings),
+        }
+
+    def document(self) -> "Document":
+        from detect_eval.report.comparison import comparison_document
+
+        return comparison_document(self)
+
+
+def compare(
+    ground_truth: Any,
+    a: Any,
+    b: Any = None,
+    resamples: int = 1000,
+    seed: int = 0,
+    *,
+    group_by: str | None = None,
+    image_table: Any = None,
+    confidence: float = 0.95,
+    iou: float | None = None,
+    progress: Progress = None,
+    protocol: ProtocolLike = None,
+    iou_type: str | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> Comparison:
+    """Compare detections B with the baseline A. Give ground truth, A and B as for ``evaluate``, or two results.
+
+    Args:
+        resamples: With ``seed``, ``group_by``, ``image_table``, ``confidence`` and ``progress``, as in ``intervals``.
+        iou: The threshold at which an object counts as newly found or missed. By default 0.5. Any score will do,
+            unless a ``score_threshold`` is given.
+        options: Those of ``evaluate``, for both models.
+    """
+    resampling = Resampling(resamples, seed, confidence, group_by)
+    if results := [given for given in (ground_truth, a, b) if isinstance(given, Result)]:
+        if len(results) != 2 or protocol or iou_type or options:
+            raise UsageError("Give compare two results and no scoring options, or ground truth and two detections.")
+        _require_same_task(*results)
+    elif b is None:
+        raise UsageError("compare needs ground truth and two models' detections, or two results of evaluate.")
+    else:
+        results = evaluate_each(ground_truth, [a, b], [protocol], iou_type, threads=threads, **options)
+    first, second = results
+    threshold = first.threshold_index(iou)
+    unit = ImageFields(first, image_table).units(group_by)
+    units = int(unit.max(initial=-1)) + 1
+    weights = resampling.draw(units)
+    with using_threads(threads):
+        before, after = (
+            replicate(result, unit, weights, part_of(progress, at, 2)) for at, result in enumerate(results)
+        )
+    paired = after.minus(before)
+
+    summaries = np.array([list(result.metrics.values()) for result in results])
+    metrics = _tested(summaries, paired.of_metrics(), confidence, correct=False)
+    class_ap = np.array([result.curves.ap[0].mean(0) for result in results])
+    by_class = _tested(class_ap, paired.of_classes(), confidence, correct=True)
+    found, missed = (
+        _only_found_by(second, first, threshold, "newly found"),
+        _only_found_by(first, second, threshold, "newly missed"),
+    )
+    counts = np.column_stack((first.matches.positives[0], found.counts(), missed.counts())).tolist()
+    ids, titles = first.catalogue.ids, class_titles(first)
+    return Comparison(
+        a=first,
+        b=second,
+        metrics=dict(zip(first.metrics, metrics, strict=True)),
+        classes=[ClassDifference._make((ids[at], name, *counts[at], by_class[at])) for at, name in titles.items()],
+        newly_found=found,
+        newly_missed=missed,
+        iou_threshold=first.protocol.iou_thresholds[threshold],
+        resampling=resampling,
+        units=units,
+        warnings=list(dict.fromkeys([*first.warnings, *second.warnings, *resampling.caveats(units)])),
+    )
+
+
+def _require_same_task(a: Result, b: Result) -> None:
+    if a.protocol.changed(name="") != b.protocol.changed(name=""):
+        raise UsageError("The two results were scored under different rules. Use one protocol for both.")
+
+    def task(result: Result) -> list[Any]:
+        truth = result.truth
+        labels = truth.objects.image, truth.objects.cls, truth.objects.box, result.matches.roles.counted
+        return [list(map(str, truth.images.ids)), list(map(str, truth.classes.ids)), result.image_count, *labels]
+
+    if not all(map(np.array_equal, task(a), task(b))):
+        raise UsageError("The two results are of different ground truth, images or classes. Score both on the same.")
+
+
+def _tested(values: Floats, spread: Spread, confidence: float, correct: bool) -> list[Difference]:
+    """Student's test of (2, N) values of A and B, with the bootstrap's standard error.
+
+    A share of the resamples could never be under 1 / resamples, which no class would survive a correction with.
+    """
+    from scipy.special import stdtr
+
+    (a, b), (_, error, units) = values, spread
+    difference = np.where(np.abs(b - a) < ROUNDING, 0, b - a)
+    p_value = 2 * stdtr(units - 1.0, -np.abs(difference) / np.maximum(error, ROUNDING))
+    # However steady it looks, a lead on n units arises by chance as often as n coins all fall alike.
+    least = np.minimum(0.5 ** (units - 1.0), 1)
+    p_value = np.maximum(p_value, least)
+    reach = student_quantile(units, confidence) * error
+    reach = np.where(least >= 1 - confidence, np.maximum(reach, np.abs(difference)), reach)
+    adjusted = holm(p_value) if correct else p_value
+    limits = np.maximum(difference - reach, -1), np.minimum(difference + reach, 1)
+    rows = np.column_stack((a, b, difference, *limits, error, p_value, adjusted)).tolist()
+    return [Difference._make((*row, _verdict(row[2], row[-1], confidence))) for row in rows]
+
+
+def _verdict(difference: float, p_value: float, confidence: float) -> str:
+    if math.isnan(p_value):
+        return UNTESTED
+    return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if difference > 0 else WORSE
+
+
+def holm(p_values: Floats) -> Floats:
+    """P-values adjusted for how many there are, by Holm's step-down method. NaN is not a test, and stays NaN."""
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def _only_found_by(result: Result, other: Result, threshold: int, kind: str) -> Cases:
+    def hits_of(model: Result) -> Pairs:
+        hits = model.matches.hits(threshold)
+        if model.stated_cut is None:
+            return hits
+        cuts = class_cuts(model, None).take(model.matches.cls.take(hits.position))
+        return hits.take(np.flatnonzero(model.scores.take(hits.position) >= cuts))
+
+    hits, matches = hits_of(result), result.matches
+    hits = hits.take(np.flatnonzero(~np.isin(hits.object, hits_of(other).object)))
+    columns = matches.cls.take(hits.position), matches.rows.take(hits.position), hits.object, hits.overlap
+    return Cases(result, (kind,), np.zeros(len(hits.object), np.intp), *columns).by_score()

@@ -1,0 +1,234 @@
+"""The six error types of TIDE (Bolya et al., 2020), and the AP that each costs.
+
+Shapes: K classes, R ranked detections, G objects.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from detect_eval.arrays import (
+    Anything,
+    Bools,
+    Floats,
+    Ints,
+    balanced_slices,
+    defined_mean,
+    falling_order,
+    object_array,
+    offsets,
+    run_starts,
+    stable_order,
+)
+from detect_eval.curves import Tally, accumulate
+from detect_eval.errors import UsageError
+from detect_eval.matching import FP, TP
+from detect_eval.matching.blocks import ROWS_PER_BLOCK, edges_within_groups
+from detect_eval.matching.candidates import Edges
+from detect_eval.matching.greedy import least_overlaps
+from detect_eval.parallel import thread_map
+from detect_eval.results import Result
+
+TYPES = ("class", "location", "both", "duplicate", "background", "missed")
+TOTALS = ("false_positives", "false_negatives")
+CLASS, LOCATION, BOTH, DUPLICATE, BACKGROUND, MISSED = range(6)
+NO_ERROR = -1
+BACKGROUND_OVERLAP = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """What is wrong with each false positive and each unfound object at one IoU, and what fixing it would gain."""
+
+    result: Result
+    iou_threshold: float
+    background_threshold: float
+    kind: NDArray[np.int8]  # (R,) an index of TYPES for each false positive, else NO_ERROR
+    object: Ints  # (R,) the object that a false positive is an error about, or -1
+    overlap: Floats  # (R,) with that object
+    object_kind: NDArray[np.int8]  # (G,) CLASS, LOCATION or MISSED for each object that is not found, else NO_ERROR
+    nearest: Ints  # (G,) for CLASS and LOCATION, the place in the ranking of the detection that came close
+    ap: float  # at this IoU
+    cost: dict[str, float]  # the AP gained by fixing only that type, for TYPES and TOTALS
+    class_ap: Floats  # (K,)
+    class_cost: dict[str, Floats]  # (K,) for each
+
+    @cached_property
+    def class_count(self) -> dict[str, Ints]:
+        """(K,) for TYPES and TOTALS. False positives count under the class that was detected."""
+        matches, classes = self.result.matches, len(self.class_ap)
+
+        def table(kind: Anything, cls: Ints) -> Ints:
+            cells = (kind.astype(np.intp) + 1) * classes + cls
+            return np.bincount(cells, minlength=(len(TYPES) + 1) * classes).reshape(-1, classes)[1:]
+
+        false, unfound = table(self.kind, matches.cls), table(self.object_kind, matches.object_cls)
+        return dict(zip(TYPES + TOTALS, (*false[:MISSED], unfound[MISSED], false.sum(0), unfound.sum(0)), strict=True))
+
+    @property
+    def count(self) -> dict[str, int]:
+        return {name: int(counts.sum()) for name, counts in self.class_count.items()}
+
+    def detection_types(self) -> Anything:
+        """(D,) the name of each detection's error, in file order. None unless it is a false positive."""
+        kind = np.full(len(self.result.detections), NO_ERROR)
+        kind[self.result.matches.rows] = self.kind
+        names: Anything = object_array([*TYPES, None])[kind]
+        return names
+
+    def to_dict(self, cls: int | None = None) -> dict[str, Any]:
+        """Of all classes, or of the one with this index."""
+        if cls is None:
+            return {name: {"cost": self.cost[name], "count": count} for name, count in self.count.items()}
+        return {
+            name: {"cost": float(cost[cls]), "count": int(self.class_count[name][cls])}
+            for name, cost in self.class_cost.items()
+        }
+
+
+def error_types(result: Result, iou: float | None = None, background: float | None = None) -> Errors:
+    """Type the errors at one of the result's thresholds, by default 0.5. Nothing is matched again.
+
+    Args:
+        background: The overlap up to which a detection is on nothing. By default 0.1, or half of a lower ``iou``.
+    """
+    matches, threshold = result.matches, result.threshold_index(iou)
+    iou = result.protocol.iou_thresholds[threshold]
+    if background is None:
+        background = min(BACKGROUND_OVERLAP, iou / 2)
+    elif not 0 < background < iou:
+        raise UsageError(f"The background overlap is {background}. It must be above 0 and below the IoU, {iou:.4g}.")
+    outcome = matches.outcome(threshold)
+    kind, target, overlap = _classify(result, outcome != TP, threshold, background)
+
+    # Of the class and location errors about an object that is not found, the most confident stands in for it.
+    # An ignored detection can too: with a better class or place it would have been a true positive.
+    unfound = matches.missed(threshold)
+    close = np.flatnonzero((kind == CLASS) | (kind == LOCATION))
+    close = close.compress(unfound.take(target.take(close)))
+    close = close.take(stable_order(matches.rows.take(close)))
+    close = close.take(falling_order(result.scores.take(close)))
+    rescued, first = np.unique(target.take(close), return_index=True)
+    nearest, object_kind = np.full(len(unfound), -1), np.where(unfound, MISSED, NO_ERROR).astype(np.int8)
+    nearest[rescued], object_kind[rescued] = close.take(first), kind.take(close.take(first))
+    kind[outcome != FP] = NO_ERROR
+
+    fixes = _Fixes(result, np.flatnonzero(outcome == TP), kind, object_kind, nearest)
+    class_ap, positives = result.curves.ap[0, threshold], matches.positives[0]
+    ap, detected = defined_mean(class_ap), np.bincount(matches.cls.compress(outcome == FP), minlength=len(positives))
+    cost, class_cost = {}, {}
+    for name, fixed in zip(TYPES + TOTALS, fixes.fixed_ap(), strict=True):
+        # A class whose objects are all missed has no AP once they are taken away. Alone, it loses everything to
+        # them. In the mean it follows tidecv: 0 if it has false positives, and otherwise left out.
+        emptied = np.isnan(fixed) & (positives > 0)
+        class_cost[name] = np.maximum(np.where(emptied, 1, fixed) - class_ap, 0)
+        mean = defined_mean(np.where(emptied & (detected > 0), 0, fixed))
+        cost[name] = float(np.maximum((1 if np.isnan(mean) else mean) - ap, 0))
+    return Errors(result, iou, background, kind, target, overlap, object_kind, nearest, ap, cost, class_ap, class_cost)
+
+
+def _classify(
+    result: Result, unmatched: Bools, threshold: int, background: float
+) -> tuple[NDArray[np.int8], Ints, Floats]:
+    """(R,) the first type that fits each unmatched detection, the object that it is about, and their overlap."""
+    matches, protocol, objects = result.matches, result.protocol, result.truth.objects
+    rules = replace(protocol, iou_thresholds=(background,), threshold_test=">=")
+    iou, least = protocol.iou_thresholds[threshold], least_overlaps(protocol)[threshold]
+    kind = np.where(unmatched, np.int8(BACKGROUND), np.int8(NO_ERROR))
+    target, overlap = np.full(len(kind), -1), np.zeros(len(kind))
+
+    def by_image(rows: Ints, image: Ints) -> tuple[Ints, Ints]:
+        return rows.take(stable_order(image)), offsets(np.bincount(image, minlength=len(result.truth.images)))
+
+    places, labelled = np.flatnonzero(unmatched), np.flatnonzero(matches.roles.counted[0])
+    places, found_start = by_image(places, result.detections.image.take(matches.rows.take(places)))
+    labelled, object_start = by_image(labelled, objects.image.take(labelled))
+
+    def classify_block(images: slice) -> None:
+        own = places[found_start[images.start] : found_start[images.stop]]
+        object_rows = labelled[object_start[images.start] : object_start[images.stop]]
+        if not (len(own) and len(object_rows)):
+            return
+        sizes = np.diff(found_start[images.start : images.stop + 1])
+        found = matches.rows.take(own), np.arange(images.start, images.stop), offsets(sizes)[:-1], sizes
+        keyed, roles = (object_rows, objects.image.take(object_rows)), matches.roles.take(object_rows)
+        edges = edges_within_groups(result.geometry, found, keyed, roles, rules)
+        edges = Edges(own.take(edges.detection), object_rows.take(edges.object), edges.overlap)
+        is_same = matches.cls.take(edges.detection) == matches.object_cls.take(edges.object)
+        same, other = (_best(edges.take(np.flatnonzero(flags))) for flags in (is_same, ~is_same))
+        for name, best, fits in (  # from the last rule to the first, so that the first that fits is what stays
+            (BOTH, other, other.overlap > background),
+            (DUPLICATE, same, same.overlap > iou),
+            (CLASS, other, other.overlap >= least),
+            (LOCATION, same, same.overlap <= iou),
+        ):
+            place, about, amount = best.take(np.flatnonzero(fits))
+            kind[place], target[place], overlap[place] = name, about, amount
+
+    thread_map(classify_block, balanced_slices(np.diff(found_start + object_start), ROWS_PER_BLOCK // 2))
+    return kind, target, overlap
+
+
+def _best(edges: Edges) -> Edges:
+    """Each detection's highest overlap, with the earlier object on a tie. A detection's edges are neighbours."""
+    starts = run_starts(edges.detection)
+    highest = np.maximum.reduceat(edges.overlap, starts)
+    is_best = edges.overlap == np.repeat(highest, np.diff(starts, append=len(edges.overlap)))
+    first = np.minimum.reduceat(np.where(is_best, edges.object, np.iinfo(np.int32).max), starts)
+    return Edges(edges.detection.take(starts), first, highest)
+
+
+class _Fixes(NamedTuple):
+    result: Result
+    hits: Ints  # places in the ranking
+    kind: NDArray[np.int8]
+    object_kind: NDArray[np.int8]
+    nearest: Ints
+
+    def fixed_ap(self) -> list[Floats]:
+        """(K,) AP with each of TYPES and TOTALS fixed in turn."""
+        matches, is_false = self.result.matches, self.kind != NO_ERROR
+        positives, false = matches.positives[0], np.flatnonzero(is_false)
+
+        def without(objects: Bools) -> Ints:
+            return np.subtract(positives, np.bincount(matches.object_cls.compress(objects), minlength=len(positives)))
+
+        def fix(name: int) -> Floats:
+            found = np.flatnonzero(self.object_kind == name)
+            return self._ap(np.flatnonzero(is_false & (self.kind != name)), positives, found)
+
+        return [
+            *thread_map(fix, range(MISSED)),
+            self._ap(false, without(self.object_kind == MISSED)),
+            self._ap(false[:0], positives),
+            self._ap(false, without(self.object_kind != NO_ERROR)),
+        ]
+
+    def _ap(self, false: Ints, positives: Ints, found: Ints | None = None) -> Floats:
+        """With the false positives at these places, and with some more objects found by their nearest detections."""
+        matches, place = self.result.matches, self.hits
+        cls = matches.cls.take(place)
+        if found is not None and len(found):
+            added, added_cls = self.nearest.take(found), matches.object_cls.take(found)
+            if (moved := matches.cls.take(added) != added_cls).any():
+                added[moved] = self._place_for(added_cls[moved], self.result.scores.take(added[moved]))
+            place, cls = np.sort(np.concatenate((place, added))), np.sort(np.concatenate((cls, added_cls)))
+        first_hit = offsets(np.bincount(cls, minlength=len(positives)))
+        judged_at_start = first_hit + np.searchsorted(false, matches.class_start)
+        before = np.searchsorted(false, place) + np.arange(len(place)) - judged_at_start.take(cls)
+        lanes, ones = np.ones((1, 1, len(place)), np.uint16), np.ones((1, len(place)), np.bool_)
+        counts = Tally(
+            first_hit, place, lanes, lanes, ones, before[None], np.diff(judged_at_start)[None], positives[None]
+        )
+        ap: Floats = accumulate(counts, replace(self.result.protocol, iou_thresholds=(0.5,), max_dets=())).ap[0, 0]
+        return ap
+
+    def _place_for(self, cls: Ints, score: Floats) -> Ints:
+        """Where these scores would stand in these classes' rankings, before any equal ones."""
+        ranking = np.empty(len(self.kind), np.complex128)  # ordered by the real part first
+        ranking.real, ranking.imag = self.result.matches.cls, -self.result.scores
+        return np.searchsorted(ranking, cls - 1j * score)

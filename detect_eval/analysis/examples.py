@@ -1,0 +1,84 @@
+"""Detections and objects to look at, named for a reader and numbered for a program."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints, falling_order
+from detect_eval.data import Label
+from detect_eval.results import Result
+
+
+@dataclass(frozen=True)
+class Example:
+    """A detection, an object, or a detection and the object that it lies on. The side that is absent is None."""
+
+    kind: str
+    image: int  # the row of ``truth.images``
+    image_id: Label
+    file_name: str  # the id as text where there is no name
+    detection: int | None = None  # the row of ``result.detections``
+    detected_class: str | None = None
+    score: float | None = None
+    detection_box: list[float] | None = None  # x, y, width, height
+    object: int | None = None  # the row of ``truth.objects``
+    object_id: Label | None = None
+    true_class: str | None = None
+    object_box: list[float] | None = None
+    overlap: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Columns of N cases, the most telling first. A row of -1 and a NaN overlap mean that a side is absent."""
+
+    result: Result
+    kinds: tuple[str, ...]
+    kind: Ints  # indexes ``kinds``
+    cls: Ints  # the class that the case is filed under
+    detection: Ints
+    object: Ints
+    overlap: Floats
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def take(self, rows: Ints | Bools) -> "Cases":
+        columns = self.kind, self.cls, self.detection, self.object, self.overlap
+        return Cases(self.result, self.kinds, *(column[rows] for column in columns))  # type: ignore[arg-type]
+
+    def by_score(self) -> "Cases":
+        return self.take(falling_order(self.result.detections.score.take(self.detection)))
+
+    def counts(self) -> Ints:
+        """(K,) cases of each class."""
+        return np.bincount(self.cls, minlength=len(self.result.catalogue))
+
+    def first(self, count: int | None, cls: int | None = None) -> list[Example]:
+        """The first cases, or all with None; of all classes or of the one with this index."""
+        rows = np.arange(len(self)) if cls is None else np.flatnonzero(self.cls == cls)
+        return [self._example(row) for row in rows[:count].tolist()]
+
+    def _example(self, row: int) -> Example:
+        truth, found = self.result.truth, self.result.detections
+        objects, names = truth.objects, truth.classes.names
+        detection, labelled = int(self.detection[row]), int(self.object[row])
+        image = int(found.image[detection] if detection >= 0 else objects.image[labelled])
+        sides: dict[str, Any] = {}
+        if detection >= 0:
+            sides |= {"detection": detection, "detected_class": names[found.cls[detection]]}
+            sides |= {"score": float(found.score[detection]), "detection_box": found.box[detection].tolist()}
+        if labelled >= 0:
+            sides |= {"object": labelled, "object_id": None if objects.ids is None else objects.ids.item(labelled)}
+            sides |= {"true_class": names[objects.cls[labelled]], "object_box": objects.box[labelled].tolist()}
+        if detection >= 0 and labelled >= 0:
+            sides["overlap"] = float(self.overlap[row])
+        return Example(self.kinds[self.kind[row]], image, truth.images.ids[image], truth.images.title(image), **sides)
+
+
+def as_dicts(items: Any) -> list[dict[str, Any]]:
+    return [item.to_dict() for item in items]

@@ -1,0 +1,98 @@
+"""What is known about each image, such as its camera or video: a field of its record, or a column of a side table."""
+
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Ints
+from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
+from detect_eval.io.cells import is_missing
+from detect_eval.io.image_join import AMBIGUOUS, find_images
+from detect_eval.io.tables import Table, read_table
+from detect_eval.results import Result
+
+_IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
+
+
+class ImageFields:
+    """The fields of a result's images. A side table's columns come before the records' own fields."""
+
+    def __init__(self, result: Result, image_table: Any = None) -> None:
+        self._images = images = result.truth.images
+        self._source = result.truth.source
+        self.chosen: Bools = np.ones(len(images), np.bool_) if result.chosen_images is None else result.chosen_images
+        self._own = dict(images.fields)
+        if images.has_size().any():
+            self._own |= {"width": images.size[:, 0].tolist(), "height": images.size[:, 1].tolist()}
+        self._table: Table | None = None
+        if image_table is not None:
+            self._table, self._row = self._joined(image_table)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*(self._table.names if self._table is not None else ()), *self._own]))
+
+    def values(self, field: str) -> list[Any]:
+        """One value for each image; None where it has none. "weather.kind" looks inside a nested field."""
+        if self._table is not None and (column := self._table.find(field)):
+            labels = self._table.labels(column)
+            cells = [*(labels.values[code] for code in labels.codes.tolist()), None]
+            values = [cells[row] for row in self._row]
+        else:
+            name, *path = [field] if field in self._own else field.split(".")
+            if name not in self._own:
+                hint = suggestion(field, self.names) if self.names else "They have no fields of their own."
+                raise UsageError(
+                    f"The images of {self._source} have no field {quoted(field)}. {hint} "
+                    "A side table can add fields: --image-table FILE."
+                )
+            values = list(self._own[name])
+            for key in path:
+                values = [value.get(key) if isinstance(value, dict) else None for value in values]
+        return [_plain(value) for value in values]
+
+    def units(self, group_by: str | None) -> Ints:
+        """(I,) what is resampled together with each image, numbered from 0. -1 for an image that is not scored."""
+        unit, chosen = np.full(len(self.chosen), -1), np.flatnonzero(self.chosen).tolist()
+        values: Any = range(len(unit)) if group_by is None else self.values(group_by)
+        if lacking := [self._images.title(image) for image in chosen if values[image] is None]:
+            raise InputError(
+                f"{self._source}: {quoted(group_by)} has no value for {counted(len(lacking), 'image')} "
+                f"({listed(lacking)}). Give each image its group, or a value of its own if it stands alone."
+            )
+        numbers: dict[Any, int] = {}
+        unit[chosen] = [numbers.setdefault(str(values[image]), len(numbers)) for image in chosen]
+        return unit
+
+    def _joined(self, source: Any) -> tuple[Table, list[int]]:
+        """The table, and its row for each image or -1."""
+        table = read_table(source, _IMAGE_COLUMNS)
+        keys = [key for key in map(table.find, _IMAGE_COLUMNS) if key]
+        if not keys:
+            raise InputError(f"{table.source}: no column names the images. Call that column image_id or file_name.")
+
+        def look_up(key: str) -> Ints:
+            labels = table.labels(key)
+            return find_images(labels.values, self._images).take(labels.codes)
+
+        image = max(map(look_up, keys), key=lambda index: int((index >= 0).sum()))
+        known = np.flatnonzero(image >= 0)  # the table may cover other splits too
+        if (image == AMBIGUOUS).any():
+            where = table.where(int(np.argmax(image == AMBIGUOUS)))
+            raise InputError(f"{where}: names more than one image of {self._source}. Use ids or whole paths.")
+        if not len(known):
+            raise InputError(f"{table.source}: column {quoted(keys[0])} names none of the images of {self._source}.")
+        row = np.full(len(self._images), -1)
+        row[image[known]] = known
+        if len(repeated := known[row[image[known]] != known]):
+            title = self._images.title(image[repeated[0]])
+            raise InputError(f"{table.where(repeated[0])}: image {quoted(title)} has several rows. Keep one.")
+        return table, row.tolist()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return str(value)
+    if is_missing(value) or value == "":
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,114 @@
+"""Confidence intervals for one model's metrics."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from detect_eval.analysis.bootstrap import Progress, Resampling, Spread, replicate
+from detect_eval.analysis.image_fields import ImageFields
+from detect_eval.analysis.printed import Printed
+from detect_eval.analysis.score_curves import class_titles
+from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.errors import UsageError
+from detect_eval.results import Result
+
+if TYPE_CHECKING:
+    from detect_eval.report.document import Document
+
+
+class Interval(NamedTuple):
+    """The limits are NaN where fewer than two images or groups hold an object."""
+
+    value: float
+    low: float
+    high: float
+    standard_error: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Intervals(Printed):
+    """Prints as a table."""
+
+    metrics: dict[str, Interval]
+    classes: list[dict[str, Any]]  # id, name, objects, AP, low, high, standard_error
+    resampling: Resampling
+    units: int  # the images or groups that were resampled
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.resampling.to_dict(self.units),
+            "metrics": {name: interval._asdict() for name, interval in self.metrics.items()},
+            "classes": [dict(row) for row in self.classes],
+        }
+
+    def document(self) -> "Document":
+        from detect_eval.report.intervals import intervals_document
+
+        return intervals_document(self)
+
+
+def intervals(
+    result: Result,
+    resamples: int = 1000,
+    seed: int = 0,
+    group_by: str | None = None,
+    progress: Progress = None,
+    *,
+    confidence: float = 0.95,
+    image_table: Any = None,
+) -> Intervals:
+    """How far the summary and each class's AP would move on another sample of such images.
+
+    Args:
+        group_by: A field of the images, such as "video". Images that share its value are resampled together.
+        progress: Called with the work done and the work in all.
+        image_table: A path or data frame with a row for each image, for fields that the ground truth lacks.
+    """
+    if not isinstance(result, Result):
+        raise UsageError("intervals needs the result of evaluate as its first argument.")
+    resampling = Resampling(resamples, seed, confidence, group_by)
+    return intervals_of_units(result, ImageFields(result, image_table).units(group_by), resampling, progress)
+
+
+def intervals_of_units(result: Result, unit: Ints, resampling: Resampling, progress: Progress = None) -> Intervals:
+    """The metrics, with intervals, of the images whose (I,) ``unit`` is not -1."""
+    units = int(unit.max(initial=-1)) + 1
+    replicates = replicate(result, unit, resampling.draw(units), progress)
+    overall, by_class = replicates.of_metrics(), replicates.of_classes()
+    if (unit >= 0).sum() == result.image_count:  # the result's own values, to the last bit
+        overall = overall._replace(value=np.array(list(result.metrics.values())))
+    counted = result.matches.roles.counted[0] & (unit.take(result.truth.objects.image) >= 0)
+    objects = np.bincount(result.matches.object_cls[counted], minlength=len(result.catalogue)).tolist()
+    ap, catalogue = _wilson(by_class, resampling.confidence), result.catalogue
+    classes = [
+        {"id": catalogue.ids[at], "name": catalogue.names[at], "objects": objects[at]}
+        | dict(zip(("AP", *Interval._fields[1:]), ap[at], strict=True))
+        for at in class_titles(result)
+    ]
+    metrics = dict(zip(replicates.names, _wilson(overall, resampling.confidence), strict=True))
+    return Intervals(metrics, classes, resampling, units, resampling.caveats(units))
+
+
+def student_quantile(units: Ints, confidence: float) -> Floats:
+    """How many standard errors an interval reaches to each side. NaN under two units."""
+    from scipy.special import stdtrit
+
+    quantile: Floats = stdtrit(units - 1.0, (1 + confidence) / 2)
+    return quantile
+
+
+def _wilson(spread: Spread, confidence: float) -> list[Interval]:
+    """Wilson's interval for a proportion that has this standard error.
+
+    Percentiles of the resamples would not do: repeats push AP up, so that with many small classes they can miss the
+    value itself, and they have no width for a class that scores 0 or 1 on a handful of objects.
+    """
+    value, error, units = spread
+    share = np.clip(value, 0, 1)
+    per_trial = np.where(error < 1e-9, ratio(1, units), ratio(error**2, share * (1 - share)))
+    pull = student_quantile(units, confidence) ** 2 * per_trial
+    centre, reach = (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    limits = np.clip(centre - reach, 0, share), np.clip(centre + reach, share, 1)
+    return list(map(Interval._make, np.column_stack((value, *limits, error)).tolist()))

@@ -1,0 +1,198 @@
+"""The report of ``explain``: findings first, then the evidence."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from detect_eval.analysis.error_types import TOTALS, TYPES
+from detect_eval.analysis.findings import MEANINGS, measure
+from detect_eval.errors import counted, listed
+from detect_eval.report.document import Bullets, Document, Heading, Table
+from detect_eval.report.evaluation import describe_protocol
+from detect_eval.report.examples import example_blocks
+from detect_eval.report.intervals import describe_resampling, percent, span
+from detect_eval.summary import size_suffixes
+
+if TYPE_CHECKING:
+    from detect_eval.analysis.explanation import ClassExplanation, Explanation
+    from detect_eval.analysis.mistakes import ImageMistakes
+    from detect_eval.analysis.slices import Slice
+
+SHORT_NAMES = dict(zip(TYPES, ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss"), strict=True))
+_LABEL_COLUMNS = ("type", "labelled", "detected", "score", "box")
+_FALSE_COLUMNS = ("detected", "score", "type", "labelled", "box")
+_MISS_COLUMNS = ("labelled", "type", "detected", "score", "object box")
+
+
+def explanation_document(explanation: "Explanation") -> Document:
+    """With classes in focus, the report is of those; otherwise of all."""
+    result = explanation.result
+    document: Document = [Heading("Findings"), Bullets(explanation.findings)]
+    if explanation.focus:
+        for index in explanation.focus:
+            document += class_blocks(explanation, explanation.class_at(index))
+    elif not math.isnan(explanation.errors.ap):
+        document += _overall_blocks(explanation)
+    for field, parts in explanation.slices.items():
+        document += slice_blocks(explanation, field, parts)
+    cut = result.score_threshold
+    at = f"score >= {cut:.10g}" if isinstance(cut, float) else "each class's own score cut"
+    notes = [
+        f"{describe_protocol(result.protocol)}.",
+        f"Confusions, worst images, false positives and misses are at {at}"
+        + (", the cut with the best F1." if result.stated_cut is None else "."),
+    ]
+    if not explanation.slices and (fields := list(result.truth.images.fields)):
+        notes.append(f"--by FIELD slices the metrics by {listed(fields, 8)}.")
+    return [*document, " ".join(notes)]
+
+
+def error_table(errors: dict[str, dict[str, Any]]) -> Table:
+    """The six types, the costliest first, then the two totals."""
+    names = [*sorted(TYPES, key=lambda name: -errors[name]["cost"]), *TOTALS]
+    meanings = MEANINGS | dict(zip(TOTALS, ("every type but missed", "every object that is not found"), strict=True))
+    titles = {name: f"{name} ({short})" for name, short in SHORT_NAMES.items()}
+    rows = [[titles.get(name, name.replace("_", " ")), *errors[name].values(), meanings[name]] for name in names]
+    return Table(["error", "AP cost", "count", "meaning"], rows)
+
+
+def _at(explanation: "Explanation") -> str:
+    return f"{measure(explanation.result.protocol)} {explanation.iou_threshold:.4g}"
+
+
+def _overall_blocks(explanation: "Explanation") -> Document:
+    errors, top, mistakes = explanation.errors, explanation.top, explanation.mistakes
+    document: Document = [
+        Heading(f"What each error costs, from an AP of {errors.ap:.3f} at {_at(explanation)}"),
+        error_table(errors.to_dict()),
+        "A cost is the AP gained by fixing that error alone, so costs do not add up. Counts are at any score.",
+    ]
+    scored = [index for index, row in explanation.class_rows.items() if row["objects"]]
+    if len(scored) > 1 and top:
+        weakest = sorted(scored, key=lambda index: errors.class_ap[index])[: 2 * top]
+        share = f" (the weakest {len(weakest)} of {len(scored):,})" if len(weakest) < len(scored) else ""
+        rows = [
+            [
+                *(explanation.class_rows[index][column] for column in ("name", "objects")),
+                *(float(values[index]) for values in (errors.class_ap, *map(errors.class_cost.__getitem__, TYPES))),
+            ]
+            for index in weakest
+        ]
+        header = ["class", "objects", f"AP{100 * errors.iou_threshold:.4g}", *SHORT_NAMES.values()]
+        document += [Heading(f"Costs by class{share}"), Table(header, rows)]
+    if confusions := explanation.confusions[:top]:
+        document += [Heading("Commonest confusions"), Table(["labelled", "detected as", "objects"], confusions)]
+    return [
+        *document,
+        *example_blocks("Likely label errors", explanation.label_errors, _LABEL_COLUMNS, len(explanation.suspects)),
+        *_worst_image_blocks("Worst images", explanation.worst_images),
+        *example_blocks(
+            "Most confident false positives", explanation.false_positives, _FALSE_COLUMNS, len(mistakes.false_positives)
+        ),
+        *example_blocks("Largest misses", explanation.misses, _MISS_COLUMNS, len(mistakes.misses)),
+        *score_blocks(explanation),
+    ]
+
+
+def score_blocks(explanation: "Explanation") -> Document:
+    """Calibration and LRP."""
+    document: Document = [Heading(f"Calibration and LRP at {_at(explanation)} (lower is better)")]
+    if explanation.calibration.reason:
+        document.append(f"Calibration is undefined. {explanation.calibration.reason}")
+    else:
+        sets = {"all": explanation.calibration, "above the LRP cuts": explanation.calibration_at_lrp_cuts}
+        rows = [[name, int(of.count.sum()), of.d_ece, of.la_ece, of.overconfidence] for name, of in sets.items()]
+        document.append(Table(["detections", "count", "D-ECE", "LaECE", "score - precision"], rows))
+    lrp = explanation.lrp.mean
+    return [*document, Table([name.replace("_", " ") for name in lrp], [list(lrp.values())])]
+
+
+def _worst_image_blocks(title: str, images: Sequence["ImageMistakes"]) -> Document:
+    rows = [[image.file_name, image.false_positives, image.misses] for image in images]
+    return [Heading(title), Table(["image", "false positives", "misses"], rows)] if rows else []
+
+
+def class_blocks(explanation: "Explanation", detail: "ClassExplanation") -> Document:
+    result, name, metrics = explanation.result, detail.name, detail.metrics
+    document: Document = [
+        Heading(f"{name}: what each error costs at {_at(explanation)}"),
+        error_table(detail.errors),
+    ]
+    objects = result.matches.positives[:, detail.index].tolist()
+    sizes = [(area, f"AP{suffix}") for suffix, area in ({"": 0} | size_suffixes(result.protocol)).items()]
+    ranges = list(result.protocol.ranges)
+    document.append(
+        Table(["size", "objects", "AP"], [[ranges[area], objects[area], metrics[ap]] for area, ap in sizes])
+    )
+    if len(sizes) == 1:
+        document.append(f"The {result.protocol.name} protocol has no object sizes. --area-ranges adds them.")
+    scores = {"oLRP": detail.lrp["oLRP"], "at score": detail.lrp["score_threshold"], **detail.calibration}
+    document.append(Table(list(scores), [list(scores.values())]))
+    confusions = [[name, other, count] for other, count in list(detail.taken_for.items())[: explanation.top]]
+    confusions += [[other, name, count] for other, count in list(detail.taken_from.items())[: explanation.top]]
+    if confusions:
+        document += [Heading(f"{name}: confusions"), Table(["labelled", "detected as", "objects"], confusions)]
+    return [
+        *document,
+        *_worst_image_blocks(f"{name}: worst images", detail.worst_images),
+        *example_blocks(
+            f"{name}: most confident false positives", detail.false_positives, _FALSE_COLUMNS[1:], metrics["FP"]
+        ),
+        *example_blocks(f"{name}: largest misses", detail.misses, _MISS_COLUMNS[1:], metrics["FN"]),
+        *example_blocks(f"{name}: likely label errors", detail.label_errors, _LABEL_COLUMNS),
+    ]
+
+
+def slice_blocks(explanation: "Explanation", field: str, parts: Sequence["Slice"]) -> Document:
+    result, resampling = explanation.result, explanation.resampling
+    recall = [name for name in result.metrics if name.startswith("AR")][len(result.protocol.caps) - 1]
+    others = [name for name in ("AP50", "AP75") if not math.isnan(result.metrics[name])]
+    others = [*(others if len(result.protocol.iou_thresholds) > 1 else ()), recall]
+    focus = [explanation.class_rows[index] for index in explanation.focus]
+
+    def row(part: "Slice") -> list[Any]:
+        ap, of_class = part.metrics["AP"], {row["id"]: row["AP"] for row in part.classes}
+        rest = [of_class.get(row["id"]) for row in focus] or [part.metrics[name].value for name in others]
+        return [str(part.value), len(part.images), part.objects, ap.value, span(ap.low, ap.high), *rest]
+
+    header = [field, "images", "objects", "AP", f"{percent(resampling.confidence)} interval"]
+    header += [f"AP of {row['name']}" for row in focus] or others
+    notes = [f"Intervals are from {describe_resampling(resampling)}."] * bool(resampling.resamples)
+    if len(held := {len(part.classes) for part in parts}) > 1:
+        notes.append(
+            f"Each AP is over the classes that its slice holds, from {min(held)} to {counted(max(held), 'class')}."
+        )
+    return [Heading(f"By {field}"), Table(header, [row(part) for part in parts]), " ".join(notes)]
+
+
+def explanation_table(explanation: "Explanation") -> Table:
+    """For CSV: a row for each class, one for all classes, and one for each slice."""
+    errors, lrp, scores = explanation.errors, explanation.lrp, explanation.calibration
+
+    def error_cells(types: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        return {f"{name}_{part}": value for name, parts in types.items() for part, value in parts.items()}
+
+    rows = [
+        {
+            "group": "class",
+            **{column: explanation.class_rows[index][column] for column in ("id", "name", "objects", "AP")},
+        }
+        | {"AP_at_iou": float(errors.class_ap[index]), **error_cells(errors.to_dict(index))}
+        | {"oLRP": float(lrp.classes["oLRP"][index])}
+        | {"D-ECE": float(scores.class_d_ece[index]), "LaECE": float(scores.class_la_ece[index])}
+        for index in explanation.focus or explanation.class_rows
+    ]
+    objects, ap = int(explanation.result.matches.positives[0].sum()), explanation.result.metrics["AP"]
+    rows.append(
+        {"group": "all", "name": "all", "objects": objects, "AP": ap, "AP_at_iou": errors.ap}
+        | error_cells(errors.to_dict())
+        | {"oLRP": lrp.mean["oLRP"], "D-ECE": scores.d_ece, "LaECE": scores.la_ece}
+    )
+    rows += [
+        {"group": field, "name": part.value, "objects": part.objects}
+        | dict(zip(("AP", "AP_low", "AP_high"), part.metrics["AP"], strict=False))
+        for field, parts in explanation.slices.items()
+        for part in parts
+    ]
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    return Table(header, [[row.get(column) for column in header] for row in rows])
