@@ -1,0 +1,124 @@
+"""What the page shows, gathered from the analyses: values for the templates, and data for the script."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from detect_eval.analysis.comparison import Comparison
+from detect_eval.analysis.error_types import TYPES
+from detect_eval.analysis.explanation import Explanation
+from detect_eval.analysis.findings import MEANINGS, measure
+from detect_eval.analysis.image_fields import ImageFields
+from detect_eval.analysis.intervals import Intervals
+from detect_eval.io.pictures import PictureFolder
+from detect_eval.report.evaluation import describe_cut, describe_protocol, full_table
+from detect_eval.report.html.galleries import galleries_of, gallery_data
+from detect_eval.report.html.names import file_title, image_title, model_titles, without_folders
+from detect_eval.report.html.series import ALL, pr_lines, slider
+from detect_eval.report.text import printable
+from detect_eval.results import Result
+
+_MOST_FIELDS, _MOST_VALUES, _IMAGES_PER_VALUE = 4, 12, 3
+_BOOKKEEPING = {"width", "height", "depth", "license", "date_captured"}
+
+
+def fields_to_slice(fields: ImageFields) -> list[str]:
+    """The fields that sort most images into a few groups, such as a camera or the weather."""
+    suitable, chosen = [], np.flatnonzero(fields.chosen).tolist()
+    for name in fields.names:
+        if name not in _BOOKKEEPING and not name.endswith(("_ids", "_url")):
+            values = fields.values(name)
+            given = [values[image] for image in chosen if values[image] is not None]
+            if 2 * len(given) >= len(chosen) and 2 <= len(set(given)) <= min(
+                _MOST_VALUES, len(given) / _IMAGES_PER_VALUE
+            ):
+                suitable.append(name)
+    return suitable[:_MOST_FIELDS]
+
+
+def template_values(explanation: Explanation, tested: Intervals | Comparison) -> dict[str, Any]:
+    result, protocol = explanation.result, explanation.result.protocol
+    results = [tested.a, tested.b] if isinstance(tested, Comparison) else [result]
+    sources = [each.detections.source for each in results]
+    paths = [result.truth.source, *sources]
+    suspects = [
+        case.file_name for case in explanation.suspects.first(1) if image_title(case.file_name) != case.file_name
+    ]
+    table = full_table(result)
+    totals = dict(zip(table.header, table.footer or (), strict=True))
+    recall = f"AR{protocol.caps[-1] or protocol.max_dets_per_image or ''}"
+    single = len(protocol.iou_thresholds) == 1
+    defined = [name for name, value in result.metrics.items() if name == "AP" or not math.isnan(value)]
+    metrics = [name for name in defined if not (single and name in ("AP50", "AP75"))]
+    headline = [name for name in metrics if name in ("AP", "AP50", "AP75", recall)]
+    return {
+        "explanation": explanation,
+        "tested": tested,
+        "comparing": isinstance(tested, Comparison),
+        "models": model_titles(sources),
+        "truth": file_title(result.truth.source),
+        "protocol": describe_protocol(protocol.changed(name=file_title(protocol.name))),
+        "rules": {rule: value for rule, value in protocol.to_dict().items() if rule != "name"},
+        "measure": measure(protocol),
+        "cut": describe_cut(result),
+        "headline": headline,
+        "minor": [name for name in metrics if name not in headline],
+        "averages": [name for name in ("AP50", "AP75") if name in metrics] + ["AR"],
+        "totals": totals,
+        "rows": {at: explanation.class_rows[at] for at in _shown_classes(explanation, results)},
+        "of_class": dict(zip(explanation.class_rows, tested.classes, strict=True)),
+        "findings": without_folders(explanation.findings, [*paths, *suspects]),
+        "warnings": without_folders(dict.fromkeys([*result.warnings, *explanation.warnings, *tested.warnings]), paths),
+    }
+
+
+def _shown_classes(explanation: Explanation, results: list[Result]) -> list[int]:
+    """Those with objects or detections, as on the command line."""
+    detections = sum(np.diff(result.matches.class_start) for result in results)
+    present = explanation.result.matches.positives[0] + detections
+    return [at for at in explanation.class_rows if present[at]]
+
+
+def script_data(
+    explanation: Explanation, comparison: Comparison | None, classes: list[int], folder: PictureFolder | None
+) -> dict[str, Any]:
+    """Classes are keyed by their index in the catalogue, as text."""
+    result, errors, scores = explanation.result, explanation.errors, explanation.calibration
+    costs = {ALL: errors.to_dict()} | {str(at): errors.to_dict(at) for at in classes}
+    cells, index = explanation.confusion.cells, [*map(str, explanation.class_rows), None]
+    bins = zip(scores.mean_score.tolist(), scores.precision.tolist(), scores.count.tolist(), strict=True)
+    return {
+        "names": {str(at): printable(explanation.class_rows[at]["name"]) for at in classes},
+        "slider": slider(result, classes),
+        "curves": _curves(result, comparison, classes),
+        "errorTypes": [(name.capitalize(), MEANINGS[name]) for name in TYPES],
+        "errors": {
+            key: [(round(of[name]["cost"], 3), of[name]["count"]) for name in TYPES] for key, of in costs.items()
+        },
+        # The true class, the detected one and the count, the largest first. None is the background.
+        "confusion": [
+            (index[cells.true[at]], index[cells.predicted[at]], int(cells.count[at]))
+            for at in np.argsort(-cells.count, kind="stable")
+        ],
+        "reliability": [(round(score, 3), round(precision, 3), count) for score, precision, count in bins if count],
+        **gallery_data(galleries_of(explanation, comparison), classes, folder),
+    }
+
+
+def _curves(result: Result, comparison: Comparison | None, classes: list[int]) -> list[dict[str, Any]]:
+    """The curves at the slider's IoU, and beside them the baseline's or else those at IoU 0.75."""
+    threshold, tight, thresholds = (
+        result.threshold_index(),
+        result.protocol.threshold_index(0.75),
+        result.protocol.iou_thresholds,
+    )
+    drawn = [("B, " if comparison else "", result, threshold)]
+    if comparison:
+        drawn.append(("A, ", comparison.a, threshold))
+    elif tight is not None and tight != threshold:
+        drawn.append(("", result, tight))
+    return [
+        {"label": f"{name}{measure(result.protocol)} {thresholds[at]:.4g}", "lines": pr_lines(model, at, classes)}
+        for name, model, at in drawn
+    ]

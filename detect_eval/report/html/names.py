@@ -1,0 +1,34 @@
+"""Files as a page that is passed on may name them: without the folders of the machine that wrote it."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import PurePath, PureWindowsPath
+
+from detect_eval.io.folders import base_name
+
+
+def file_title(source: str) -> str:
+    return base_name(source.rstrip("/\\")) or source
+
+
+def model_titles(sources: list[str]) -> list[str]:
+    """File names, after their last folder where the names alone are the same."""
+    titles = list(map(file_title, sources))
+    folders = [PurePath(source).parent.name for source in sources]
+    if len(set(titles)) < len(set(folders)) and all(folders):
+        return [f"{folder}/{title}" for folder, title in zip(folders, titles, strict=True)]
+    return titles
+
+
+def image_title(name: str) -> str:
+    """A name from the annotations as it is written, unless it is an absolute path."""
+    return base_name(name) if PureWindowsPath(name).root else name
+
+
+def without_folders(sentences: Iterable[str], paths: Iterable[str]) -> list[str]:
+    """The sentences without the folders that lead to these paths, which also lead to the files beside them."""
+    spellings = [spelling for path in paths for spelling in (path, os.path.abspath(path))]
+    folders = {path[: found.end()] for path in spellings for found in re.finditer(r"(?<=.)[/\\]", path)}
+    pattern = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
+    return [re.sub(rf"(?<![\w/\\])(?:{pattern})", "", sentence) for sentence in sentences]

@@ -1,0 +1,101 @@
+"""Run the analyses that the page shows, fill in its templates and write it."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from detect_eval import __version__
+from detect_eval.analysis.bootstrap import Progress, Resampling, part_of
+from detect_eval.analysis.comparison import Comparison
+from detect_eval.analysis.explanation import Explanation, explain
+from detect_eval.analysis.image_fields import ImageFields
+from detect_eval.analysis.intervals import Intervals, intervals_of_units
+from detect_eval.analysis.slices import slices
+from detect_eval.errors import UsageError, counted
+from detect_eval.io.output import refuse_to_overwrite, write_text
+from detect_eval.io.pictures import PictureFolder
+from detect_eval.io.source import PathLike
+from detect_eval.report.document import shown
+from detect_eval.report.html.content import fields_to_slice, script_data, template_values
+from detect_eval.report.html.names import image_title
+from detect_eval.report.outlines import DETECTION_COLOUR, TRUTH_COLOUR
+from detect_eval.report.text import printable
+from detect_eval.results import Result
+
+
+def write_html(
+    subject: Result | Explanation | Comparison,
+    path: PathLike,
+    image_dir: PathLike | None = None,
+    *,
+    title: str | None = None,
+    by: str | Iterable[str] | None = None,
+    image_table: Any = None,
+    intervals: Intervals | None = None,
+    progress: Progress = None,
+) -> None:
+    """Write the report of ``evaluate``, ``explain`` or ``compare`` as one file that opens offline.
+
+    Args:
+        image_dir: The folder of pictures, for crops of the examples. Nothing outside it is read.
+        title: By default the names of the detection files.
+        by: Fields of the images, or columns of ``image_table``, to slice by. By default those that an explanation
+            was sliced by, or else those with a few values.
+        intervals: What ``intervals`` gave for this result, to choose how the whole page resamples. By default an
+            explanation's or comparison's own way, or else 1,000 resamples of the images.
+        progress: Called with the work done and the work in all.
+    """
+    if not isinstance(subject, Result | Explanation | Comparison):
+        raise UsageError("write_html needs what evaluate, explain or compare returns as its first argument.")
+    comparison = subject if isinstance(subject, Comparison) else None
+    explanation = subject if isinstance(subject, Explanation) else explain(comparison.b if comparison else subject)
+    result, tested = explanation.result, comparison or intervals
+    models = [comparison.a, result] if comparison else [result]
+    refuse_to_overwrite([path], [result.truth.source, *(model.detections.source for model in models)])
+    folder = None if image_dir is None else PictureFolder(image_dir, result.truth.images)
+
+    fields = explanation.image_fields if image_table is None else ImageFields(result, image_table)
+    resampling = (tested or explanation).resampling
+    if by is not None or not explanation.slices:
+        names = fields_to_slice(fields) if by is None else list(dict.fromkeys([by] if isinstance(by, str) else by))
+        sliced = slices(result, fields, names, resampling, part_of(progress, 0, 2)) if names else {}
+        explanation = replace(explanation, slices=sliced)
+    tested = tested or intervals_of_units(
+        result, fields.units(resampling.group_by), resampling, part_of(progress, 1, 2)
+    )
+
+    values = template_values(explanation, tested)
+    if comparison:
+        values["baseline_slices"] = slices(comparison.a, fields, list(explanation.slices), Resampling(0))
+    data = script_data(explanation, comparison, list(values["rows"]), folder)
+    write_text(path, _render(values | {"title": title}, data))
+
+
+def _render(values: dict[str, Any], data: dict[str, Any]) -> str:
+    def asset(name: str) -> str:
+        return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"shown": shown, "counted": counted, "printable": printable, "image_title": image_title}
+    script = '"use strict";\n' + asset("draw.js") + asset("page.js")
+    return templates.get_template("page.html").render(
+        values,
+        version=__version__,
+        style=Markup(f":root {{ --truth: {TRUTH_COLOUR}; --detection: {DETECTION_COLOUR}; }}\n{asset('page.css')}"),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),  # so that no name can end the element
+    )
