@@ -150,9 +150,8 @@ def main():
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--only", nargs="+", choices=FORMATS, default=list(FORMATS))
     arguments = parser.parse_args()
-    print(
-        "| Reader | Rows | Input, MB | Seconds | CPU seconds | Peak memory, MB |\n| --- | ---: | ---: | ---: | ---: | ---: |"
-    )
+    print("| Reader | Rows | Input, MB | Seconds | CPU seconds | Peak memory, MB |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for name in arguments.only:
         role, write = FORMATS[name]
         with tempfile.TemporaryDirectory() as folder:
