@@ -5,42 +5,45 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, balanced_slices, object_array, spans
+from detect_eval.arrays import (
+    Anything,
+    Bools,
+    Floats,
+    Ints,
+    balanced_slices,
+    object_array,
+    offsets,
+    runs,
+    spans,
+    stable_order,
+)
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry.bounded import bounded_pairing
+from detect_eval.geometry.bounded import bounded_overlap
 from detect_eval.geometry.boxes import Sides
 from detect_eval.geometry.mask_values import Parsed, among, parse, to_runs
-from detect_eval.geometry.pairing import Pairing, all_pairs, flags_for, row_pairs
-from detect_eval.geometry.runs import BadMask, Runs, extents, shared_pixels
+from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
+from detect_eval.geometry.runs import BadMask, Runs, column_sides, shared_pixels
 from detect_eval.parallel import thread_map
 
 Done = TypeVar("Done")
 Size = tuple[int, int]
 
-_MASKS_PER_BATCH = 512
+_MASKS_PER_BATCH = 1024
 _RUNS_PER_BATCH = 1 << 16
 
 
 class Masks(NamedTuple):
-    """N masks that have been checked. Their runs take several times the room of their text, so they may be left out."""
+    """N masks that have been checked and decoded."""
 
-    values: Anything
+    runs: Runs
     size: Ints  # (N, 2) width and height
-    sides: Sides  # the bounds, and the pixel count
-    run_count: Ints
-    kept: Runs | None
-
-    def runs(self, rows: Ints) -> Runs:
-        if self.kept is not None:
-            return self.kept.take(rows)
-        distinct, index = np.unique(rows, return_inverse=True)
-        masks, _ = to_runs(parse(self.values.take(distinct).tolist()), self.size.take(distinct, 0).astype(np.float64))
-        return masks.take(index)
+    sides: Sides  # a box that holds the mask, and its pixel count
 
 
 def in_batches(work: Callable[[Parsed, Ints], Done], values: Anything, rows: Ints) -> list[Done]:
@@ -53,32 +56,54 @@ def in_batches(work: Callable[[Parsed, Ints], Done], values: Anything, rows: Int
     return thread_map(batch, np.array_split(rows, len(rows) // _MASKS_PER_BATCH + 1))
 
 
-def survey(values: Anything, image_size: Floats, keep: bool = False) -> Masks:
-    """Check and measure every mask, given (N, 2) image widths and heights that may be NaN. Raises ``BadMask``."""
-
-    def measured(parsed: Parsed, rows: Ints) -> tuple[Ints, Floats, Ints, Runs | None]:
-        masks, size = to_runs(parsed, image_size.take(rows, 0))
-        return size, extents(masks, size[:, 1]), np.diff(masks.first), masks if keep else None
-
-    size, extent, run_count, kept = zip(*in_batches(measured, values, np.arange(len(values))), strict=True)
-    sides = Sides(*np.concatenate(extent, 1))
-    return Masks(
-        values, np.concatenate(size), sides, np.concatenate(run_count), Runs.concatenate(kept) if keep else None
-    )
+def decode(values: Anything, rows: Ints, image_size: Floats) -> Masks:
+    """The masks of some rows. ``image_size`` has a width and a height, or NaN, for every row. Raises ``BadMask``."""
+    parts, size, sides = zip(*in_batches(partial(_decoded, image_size), values, rows), strict=True)
+    return Masks(Runs.concatenate(parts), np.concatenate(size), Sides(*np.concatenate(sides, 1)))
 
 
-def pairing(detections: Masks, objects: Masks, found: Ints, labelled: Ints, region: Bools, lowest: float) -> Pairing:
-    """Mask overlaps for the matcher, between some rows of each side."""
+def pixel_counts(values: Anything, image_size: Floats) -> Floats:
+    """(N,) for every row, without holding all their runs, which take many times the room of their text."""
+    counts = in_batches(lambda *batch: _decoded(image_size, *batch).sides.area, values, np.arange(len(values)))
+    return np.concatenate(counts)
 
-    def shared(d: Ints, g: Ints) -> Floats:
-        d, g = found.take(d), labelled.take(g)
-        counts = []
-        for batch in balanced_slices(detections.run_count.take(d) + 1, _RUNS_PER_BATCH):
-            distinct, partner = np.unique(g[batch], return_inverse=True)
-            counts.append(shared_pixels(detections.runs(d[batch]), objects.runs(distinct), partner))
+
+def _decoded(image_size: Floats, parsed: Parsed, rows: Ints) -> Masks:
+    masks, size = to_runs(parsed, image_size.take(rows, 0))
+    return Masks(masks, size, column_sides(masks, size[:, 1]))
+
+
+def overlaps(a: Masks, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float) -> Floats:
+    """The overlap of masks ``d`` of ``a`` with masks ``g`` of ``b``, pair by pair; 0 if it cannot reach ``lowest``."""
+
+    def shared(at: Ints) -> Floats:
+        own, other, counts = d.take(at), g.take(at), []
+        for batch in balanced_slices(a.runs.first.take(own + 1) - a.runs.first.take(own) + 1, _RUNS_PER_BATCH):
+            distinct, partner = np.unique(other[batch], return_inverse=True)
+            counts.append(shared_pixels(a.runs.take(own[batch]), b.runs.take(distinct), partner))
         return np.concatenate(counts)
 
-    return bounded_pairing(detections.sides.take(found), objects.sides.take(labelled), shared, region, lowest)
+    return bounded_overlap(a.sides.take(d), b.sides.take(g), region, lowest, shared)
+
+
+def undecoded_overlaps(
+    values: Anything, image_size: Floats, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float
+) -> Floats:
+    """``overlaps`` for rows ``d`` of masks that are decoded here, a batch at a time, and not kept."""
+    order = stable_order(d)
+    starts, sizes = runs(d.take(order))
+    rows, first_pair = d.take(order.take(starts)), offsets(sizes)
+    overlap = np.zeros(len(d))
+
+    def measure(parsed: Parsed, own: Ints) -> None:
+        first = np.searchsorted(rows, own[0])
+        at = order[first_pair[first] : first_pair[first + len(own)]]
+        index = np.repeat(np.arange(len(own)), sizes[first : first + len(own)])
+        overlap[at] = overlaps(_decoded(image_size, parsed, own), index, b, g.take(at), region.take(at), lowest)
+
+    if len(d):
+        in_batches(measure, values, rows)
+    return overlap
 
 
 def pairwise_iou(
@@ -113,7 +138,7 @@ def area(masks: Iterable[Any], size: Size | None = None) -> Floats:
 def bitmap(mask: Any, size: Size | None = None) -> Bools:
     """(height, width) the pixels of one mask."""
     masks = _given([mask], size)
-    (width, height), (_, start, length) = masks.size[0], masks.runs(np.arange(1))
+    (width, height), (_, start, length) = masks.size[0], masks.runs
     pixels = np.zeros(width * height, np.bool_)
     pixels[spans(start, length)] = True
     return pixels.reshape(width, height).T
@@ -124,10 +149,12 @@ def _given(masks: Iterable[Any], size: Size | None) -> Masks:
     if size is not None and not (np.shape(size) == (2,) and min(size) >= 1):
         raise UsageError(f"size is {size!r}. Give the image's height and width.")
     try:
-        return survey(values, np.full((len(values), 2), np.nan if size is None else size[::-1], np.float64), keep=True)
+        image_size = np.full((len(values), 2), np.nan if size is None else size[::-1], np.float64)
+        return decode(values, np.arange(len(values)), image_size)
     except BadMask as fault:
         raise InputError(f"Mask {fault.args[0] + 1}: {fault.args[1]}.") from None
 
 
 def _between(a: Masks, b: Masks, crowd: ArrayLike | None) -> Pairing:
-    return pairing(a, b, np.arange(len(a.size)), np.arange(len(b.size)), flags_for(crowd, len(b.size)), 0)
+    region = flags_for(crowd, len(b.size))
+    return everywhere(len(a.size), len(b.size), lambda d, g: overlaps(a, d, b, g, region.take(g), 0))

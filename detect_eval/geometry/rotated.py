@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.errors import UsageError, suggestion
-from detect_eval.geometry.bounded import bounded_pairing
+from detect_eval.geometry.bounded import bounded_overlap
 from detect_eval.geometry.boxes import Sides
-from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
+from detect_eval.geometry.pairing import Pairing, all_pairs, around, everywhere, flags_for, row_pairs
 
 Kind = Literal["polygon", "probiou"]
 
@@ -68,18 +68,24 @@ def pairing(detections: Floats, objects: Floats, region: Bools, lowest: float, k
     """Overlaps for the matcher, given which objects are regions and the lowest threshold."""
     a, b = _outlines(detections), _outlines(objects)
 
-    def shared(d: Ints, g: Ints) -> Floats:
-        batches = (slice(at, at + _PAIRS_PER_BATCH) for at in range(0, len(d), _PAIRS_PER_BATCH))
-        return np.concatenate([_shared_area(a, d[batch], b, g[batch]) for batch in batches])
+    def polygon_overlap(d: Ints, g: Ints) -> Floats:
+        def shared(at: Ints) -> Floats:
+            batches = np.array_split(at, len(at) // _PAIRS_PER_BATCH + 1)
+            return np.concatenate([_shared_area(a, d.take(batch), b, g.take(batch)) for batch in batches])
 
-    polygons = bounded_pairing(a.sides, b.sides, shared, region, lowest, b.convex)
+        return bounded_overlap(a.sides.take(d), b.sides.take(g), region.take(g), lowest, shared)
+
     if kind == "polygon":
-        return polygons
+        width, object_width = a.sides.right - a.sides.left, b.sides.right - b.sides.left
+        # A strip that holds a share t of a convex shape is at least t / 2 times as wide as the shape.
+        widest = np.minimum(object_width[~region].max(initial=0), 2 * width / max(lowest, 1e-100))
+        widest = np.maximum(widest, object_width[~(region | b.convex)].max(initial=0 if lowest > 0 else np.inf))
+        return around(b.sides.left + object_width / 2, a.sides.left + width / 2, (width + widest) / 2, polygon_overlap)
     found, labelled = _gaussians(a), _gaussians(b)
 
     def measure(d: Ints, g: Ints) -> Floats:
         overlap, on_region = _probiou(found.take(d, 1), labelled.take(g, 1)), region.take(g)
-        overlap[on_region] = polygons.measure(d[on_region], g[on_region])
+        overlap[on_region] = polygon_overlap(d[on_region], g[on_region])
         return overlap
 
     return everywhere(len(detections), len(objects), measure)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, runs, spans
+from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, spans
+from detect_eval.geometry.boxes import Sides
 
 MAX_SIDE = 1 << 17
 # Adding a multiple of this to a pixel's number keeps the masks of a batch apart, and exact in float64.
@@ -56,46 +57,50 @@ class Runs(NamedTuple):
 
 def from_counts(lists: Sequence[Sequence[int]], pixels: Ints) -> Runs:
     """Plain RLE: the lengths of background and foreground in turn, which must add up to (N,) ``pixels``."""
-    padded = [np.array([*counts, 0, 0][: len(counts) // 2 * 2 + 2], np.int64) for counts in lists]
-    return _checked(np.concatenate(padded), offsets(np.array([len(counts) // 2 for counts in padded])), pixels)
+    pairs = [np.array([*counts, 0, 0][: len(counts) // 2 * 2 + 2], np.int64).reshape(-1, 2) for counts in lists]
+    gap, length = np.concatenate(pairs).T.copy()
+    return _checked(gap, length, offsets(np.array(list(map(len, pairs)))), pixels)
 
 
 def from_text(texts: Sequence[str], pixels: Ints) -> Runs:
     """Compressed RLE. Each character holds 5 bits of a signed number, lowest first, and a bit for "more follows"."""
     # A spare 0 after each mask is kept where it completes a pair of background and foreground.
     digits = np.frombuffer("0".join([*texts, ""]).encode("ascii", "replace"), np.uint8) - np.uint8(ord("0"))
-    begin = offsets(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    begin = offsets(lengths + 1)
     spare = begin[1:] - 1
-    keep = digits < 32
-    inner = np.flatnonzero(~keep)
-    low = digits.take(inner).astype(np.int64) - 32
-    if low.max(initial=0) >= 32:
+    if digits.max() >= 64:
         refuse(digits >= 64, "the RLE string is corrupt: it holds a character that RLE does not use", begin)
-    refuse(~keep.take(spare - 1) | (np.diff(begin) == 1), "the RLE string is empty or cut short")
-    inner_sizes = np.diff(np.searchsorted(inner, begin))
-    odd = (np.diff(begin) - 1 - inner_sizes) & 1
-    keep[spare] = odd
-    first = offsets((np.diff(begin) - 1 - inner_sizes + odd) // 2)
+    is_last = digits < 32
+    refuse(~is_last.take(spare - 1) | (lengths == 0), "the RLE string is corrupt: it is empty or cut short")
 
-    numbers = ((digits[keep] ^ np.uint8(16)).view(np.int8) - np.int8(16)).astype(np.int64)
-    owner = inner - np.arange(len(inner)) - np.repeat(offsets(1 - odd)[:-1], inner_sizes)
-    starts, sizes = runs(owner)
-    long = owner.take(starts)
-    if sizes.max(initial=0) >= _MOST_DIGITS:
-        too_long = np.isin(np.arange(len(numbers)), long[sizes >= _MOST_DIGITS])
-        refuse(too_long, "the RLE string is corrupt: it holds a run longer than any image", 2 * first)
-    low <<= 5 * (np.arange(len(inner)) - np.repeat(starts, sizes))
-    numbers[long] = (numbers.take(long) << 5 * sizes) + np.add.reduceat(low, starts)
+    # Each number is built in the place of its last digit, which has the sign.
+    numbers = ((digits ^ np.uint8(16)).view(np.int8) - np.int8(16)).astype(np.int32)
+    inner = np.flatnonzero(~is_last)
+    long = inner.compress(is_last.take(inner + 1)) + 1
+    for back in range(1, _MOST_DIGITS):
+        numbers[long] = (numbers.take(long) << 5) + (digits.take(long - back) & 31)
+        if not len(long := long.compress(digits.take(long - (back + 1)) >= 32)):
+            break
+    else:
+        refuse(np.bincount(long) > 0, "the RLE string is corrupt: it holds a run longer than any image", begin)
+    inner_before = np.searchsorted(inner, begin)
+    counts = lengths - (inner_before[1:] - inner_before[:-1])
+    is_last[spare] = odd = counts & 1
+    numbers, first = numbers[is_last], offsets((counts + 1) >> 1)
 
-    # From the fourth on, each number is the difference from the run two places back.
-    pairs, heads = numbers.reshape(-1, 2), first[:-1]
-    leading = pairs[heads, 0]
-    pairs[heads, 0] = 0
-    for column in pairs.T:
-        _running_sums(column, heads, np.add.reduceat(column, heads))
-    pairs[heads, 0] = leading
-    pairs[first[1:] - 1, 1] *= 1 - odd
-    return _checked(numbers, first, pixels)
+    # From the fourth on, each number is the difference from the run two places back. Runs have 32 bits, so one
+    # running sum serves background and foreground. A run that comes out negative reads as absurdly long.
+    heads = first[:-1]
+    leading = numbers.take(2 * heads).view(np.uint32)
+    numbers[2 * heads] = 0
+    both = np.left_shift(numbers[1::2], 32, dtype=np.int64)
+    both += numbers[::2]
+    _running_sums(both, heads, np.add.reduceat(both, heads))
+    gap, length = both & 0xFFFFFFFF, (both.view(np.uint64) >> np.uint64(32)).view(np.int64)
+    gap[heads] = leading
+    length[first[1:] - 1] *= 1 - odd
+    return _checked(gap, length, first, pixels)
 
 
 def _running_sums(values: Ints, heads: Ints, totals: Ints) -> None:
@@ -104,35 +109,36 @@ def _running_sums(values: Ints, heads: Ints, totals: Ints) -> None:
     np.cumsum(values, out=values)
 
 
-def _checked(counts: Ints, first: Ints, pixels: Ints) -> Runs:
-    """Runs from an even number of counts for each mask. ``first`` counts pairs."""
-    if counts.view(np.uint64).max() >= MASK_STRIDE:
-        bad = counts.view(np.uint64) >= MASK_STRIDE
-        refuse(bad, "the RLE is corrupt: a run has a negative or absurd length", 2 * first)
-    length = counts[1::2]
-    start = counts[::2] + length
-    totals = np.add.reduceat(start, first[:-1])
-    if (wrong := totals != pixels).any():
-        at = wrong.argmax()
-        refuse(wrong, f"the RLE is corrupt: its runs cover {totals[at]:,} pixels, but its size has {pixels[at]:,}")
-    _running_sums(start, first[:-1], totals)
-    start -= length
-    return Runs(first, start, length)
+def _checked(gap: Ints, length: Ints, first: Ints, pixels: Ints) -> Runs:
+    """Runs from the lengths of background and foreground, none of which is negative. ``gap`` is overwritten."""
+    gap += length
+    totals = np.add.reduceat(gap, first[:-1])
+    refuse(totals != pixels, "the RLE is corrupt: its runs do not add up to the pixels of its size")
+    _running_sums(gap, first[:-1], totals)
+    gap -= length
+    return Runs(first, gap, length)
 
 
-def extents(masks: Runs, height: Ints) -> Floats:
-    """(5, N) left, top, right and bottom edges, and the pixel count. All are 0 for an empty mask."""
+def column_sides(masks: Runs, height: Ints) -> Sides:
+    """Each mask's pixel count, and a box that holds it: its columns, at the image's full height."""
+    area = masks.each(np.add, masks.length)
+    left, right = np.zeros((2, len(height)))
+    some = np.flatnonzero(area)
+    last = masks.first.take(some + 1) - 1
+    last -= masks.length.take(last) == 0  # an RLE ends with background, which makes an empty run
+    left[some] = masks.start.take(masks.first.take(some)) // height.take(some)
+    right[some] = -(-(masks.start.take(last) + masks.length.take(last)) // height.take(some))
+    return Sides(left, np.zeros(len(height)), right, height.astype(np.float64), area.astype(np.float64))
+
+
+def tight_sides(masks: Runs, height: Ints) -> Sides:
+    """Each mask's pixel count and bounds, which are all 0 for an empty one."""
     filled = np.flatnonzero(masks.length != 0)
     masks = Runs(np.searchsorted(filled, masks.first), masks.start.take(filled), masks.length.take(filled))
     row = masks.start % np.repeat(height, np.diff(masks.first))
     top, bottom = masks.each(np.minimum, row), masks.each(np.maximum, row + masks.length)
     top[bottom > height] = 0  # a run goes on into the next column
-    left, right = np.zeros((2, len(height)), np.int64)
-    some = np.flatnonzero(np.diff(masks.first))
-    last = masks.first.take(some + 1) - 1
-    left[some] = masks.start.take(masks.first.take(some)) // height.take(some)
-    right[some] = -(-(masks.start.take(last) + masks.length.take(last)) // height.take(some))
-    return np.array([left, top, right, np.minimum(bottom, height), masks.each(np.add, masks.length)], np.float64)
+    return column_sides(masks, height)._replace(top=top * 1.0, bottom=np.minimum(bottom, height) * 1.0)
 
 
 def shared_pixels(a: Runs, b: Runs, partner: Ints) -> Floats:

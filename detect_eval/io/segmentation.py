@@ -13,7 +13,8 @@ from detect_eval.errors import InputError
 from detect_eval.geometry.frames import Transform
 from detect_eval.geometry.mask_values import Parsed, among, to_runs
 from detect_eval.geometry.masks import in_batches
-from detect_eval.geometry.runs import BadMask, extents
+from detect_eval.geometry.polygons import fill
+from detect_eval.geometry.runs import MAX_SIDE, BadMask, tight_sides
 
 Where = Callable[[int], str]
 
@@ -50,19 +51,28 @@ def rescaled_polygons(segmentation: Anything, transform: Transform, where: Where
     return column
 
 
-def mask_bounds(segmentation: Anything, rows: Ints, image_size: Floats, where: Where) -> tuple[Floats, Floats]:
-    """For some rows, the xywh bounds of each mask (NaN without one) and the pixels of each RLE (NaN for the rest).
+def mask_bounds(
+    segmentation: Anything, rows: Ints, image_size: Floats, where: Where, fill_polygons: bool
+) -> tuple[Floats, Floats]:
+    """For some rows, each mask's xywh bounds and pixel count; NaN where a row has no mask.
 
-    ``image_size`` has a width and a height for every row of the column. Polygons are not filled, and need none.
+    ``image_size`` has a width and a height for every row of the column. Polygons have the bounds of their points,
+    and a pixel count only with ``fill_polygons`` and where the size is known.
     """
 
     def measured(masks: Parsed, own: Ints) -> Floats:
-        table = np.full((len(own), 5), np.nan)
-        table[masks.polygon_at, :4] = masks.polygons.bounds()
+        table, size = np.full((len(own), 5), np.nan), image_size.take(own, 0)
         with among(at := masks.rle_at()):
-            runs, size = to_runs(masks.only_rle(), image_size.take(own.take(at), 0))
-        left, top, right, bottom, pixels = extents(runs, size[:, 1])
+            runs, frame = to_runs(masks.only_rle(), size.take(at, 0))
+        left, top, right, bottom, pixels = tight_sides(runs, frame[:, 1])
         table[at] = np.column_stack((left, top, right - left, bottom - top, pixels))
+        if len(at := masks.polygon_at):
+            table[at, :4] = masks.polygons.bounds()
+            known = (size[at] <= MAX_SIDE).all(1)
+            if fill_polygons and known.any():
+                with among(at):
+                    runs = fill(masks.polygons, np.where(known[:, None], size[at], 0).astype(np.int64))
+                table[at, 4] = np.where(known, runs.each(np.add, runs.length), np.nan)
         return table
 
     with faults_placed(where):

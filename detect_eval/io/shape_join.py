@@ -64,7 +64,7 @@ def shape_columns(records: Records, reading: Reading, image: Ints, images: Image
     if reading.scale != ("normalised" if normalised else "pixels"):
         _rescale(columns, records, _transform(records, reading.scale, image, images, normalised))
     if boxless is not None:
-        _fill_boxes(columns, records, boxless, images.size.take(image, 0))
+        _fill_boxes(columns, records, boxless, images.size.take(image, 0) * (np.nan if normalised else 1))
     return columns
 
 
@@ -117,7 +117,8 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
     if columns["segmentation"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         from detect_eval.io.segmentation import mask_bounds
 
-        box[rows], pixels = mask_bounds(columns["segmentation"], rows, size, records.where)
+        scored = records.score is not None  # an object's area is settled later, by the geometry that is scored
+        box[rows], pixels = mask_bounds(columns["segmentation"], rows, size, records.where, scored)
         columns["area"] = box[:, 2] * box[:, 3]
         columns["area"][rows] = pixels
     if columns["keypoints"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):

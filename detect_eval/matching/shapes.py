@@ -7,16 +7,19 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.arrays import Anything, Bools, Floats, Ints
 from detect_eval.data import Detections, GroundTruth, Images, Objects, Shapes
 from detect_eval.errors import InputError, UsageError, counted, quoted
 from detect_eval.geometry import keypoints, masks, rotated
-from detect_eval.geometry.pairing import Pairing
+from detect_eval.geometry.mask_values import ABSENT, among
+from detect_eval.geometry.pairing import Pairing, everywhere
+from detect_eval.geometry.runs import refuse
 from detect_eval.io.segmentation import faults_placed, quadrilaterals
 from detect_eval.io.shape_join import LARGEST_COORDINATE
 from detect_eval.matching.overlap import Geometry, require_pixels
 from detect_eval.protocols import Protocol
 
+_MASKS_ALWAYS_CHECKED = 5000
 _SHARE_OF_BOX = 0.53  # of a person's box that the person covers, as Ultralytics assumes
 
 
@@ -58,30 +61,49 @@ def _masks(truth: GroundTruth, detections: Detections, protocol: Protocol) -> Ge
             raise side.lacks('masks (the key "segmentation")', "segm")
     require_pixels(truth, "masks are made of pixels")
     size = truth.images.size.copy()
-    objects = _surveyed(sides[0], size, keep=True)
-    found = _surveyed(sides[1], size, keep=False)
-    # As in pycocotools, a detection that comes with a box has that box's area.
-    area = found.sides.area if protocol.mask_area == "pixels" else detections.area
-    return Geometry(partial(masks.pairing, found, objects), area, None, _stated_or(truth.objects, objects.sides.area))
+    objects = _decoded(sides[0], np.arange(len(truth.objects)), size)
+    # A detection is decoded when it meets an object, since otherwise its pixels cannot change a number. A sample is
+    # decoded regardless, so that a faulty export is refused whatever it meets.
+    _decoded(sides[1], np.arange(0, len(detections), len(detections) // _MASKS_ALWAYS_CHECKED + 1), size)
+    values, image_size, area = _segmentation(detections), size.take(detections.image, 0), detections.area
+    with faults_placed(sides[1].where):
+        refuse(np.equal(values, None), ABSENT)  # type: ignore[call-overload]
+        if protocol.mask_area == "pixels":  # else, as in pycocotools, a mask that comes with a box has its area
+            area = masks.pixel_counts(values, image_size)
+    pairing = partial(_mask_pairing, sides[1], image_size, objects)
+    return Geometry(pairing, area, None, _stated_or(truth.objects, objects.sides.area))
 
 
-def _surveyed(side: _Side, size: Floats, keep: bool) -> masks.Masks:
-    """The checked masks. Images of unknown ``size`` get that of their masks, which must then agree."""
-    image, values = side.shapes.image, side.shapes.segmentation
+def _segmentation(shapes: Shapes) -> Anything:
+    return np.zeros(0, object) if shapes.segmentation is None else shapes.segmentation
+
+
+def _decoded(side: _Side, rows: Ints, size: Floats) -> masks.Masks:
+    """The masks of some rows. Images of unknown ``size`` get that of their masks, which must then agree."""
     with faults_placed(side.where):
-        surveyed = masks.survey(np.zeros(0, object) if values is None else values, size.take(image, 0), keep)
-    size[image[::-1]] = surveyed.size[::-1]
-    differs = (surveyed.size != size.take(image, 0)).any(1)
-    side.refuse(
-        differs, "the mask's size differs from that of the image's first mask", "Encode all at the image's size."
-    )
-    # An RLE always has a run, if only an empty one.
-    if len(image) > 2 and not surveyed.run_count.any():
+        decoded = masks.decode(_segmentation(side.shapes), rows, size.take(side.shapes.image, 0))
+        image = side.shapes.image.take(rows)
+        size[image[::-1]] = decoded.size[::-1]
+        with among(rows):
+            refuse((decoded.size != size.take(image, 0)).any(1), "the mask's size differs from others of its image")
+    if len(rows) > 2 and not len(decoded.runs.start):  # an RLE always has a run, if only an empty one
         raise InputError(
             f"{side.source}: no polygon of any segmentation covers a pixel. Polygons are [[x1, y1, x2, y2, x3, y3, "
             "...]], in pixels of the image, even if they outline a box."
         )
-    return surveyed
+    return decoded
+
+
+def _mask_pairing(
+    side: _Side, image_size: Floats, objects: masks.Masks, found: Ints, labelled: Ints, region: Bools, lowest: float
+) -> Pairing:
+    def measure(d: Ints, g: Ints) -> Floats:
+        with faults_placed(side.where):
+            return masks.undecoded_overlaps(
+                _segmentation(side.shapes), image_size, found.take(d), objects, labelled.take(g), region.take(g), lowest
+            )
+
+    return everywhere(len(found), len(labelled), measure)
 
 
 def _keypoints(truth: GroundTruth, detections: Detections, protocol: Protocol) -> Geometry:
