@@ -15,6 +15,7 @@ from detect_eval.io.shape_join import looks_like_corners, looks_like_fractions
 
 _NETWORK_SIDES = (300, *range(128, 2049, 32))
 _STRIDE = 32
+_CORNERS = ("xyxy", "yxyx")
 
 
 class Side(NamedTuple):
@@ -79,7 +80,11 @@ def _candidates(
     found_layouts = list(_layouts(predicted))
     yield from product([labelled.reading], found_layouts[1:])
     if not truth_stated:
-        yield from product(list(_layouts(labelled))[1:], found_layouts)
+        for pair in product(list(_layouts(labelled))[1:], found_layouts):
+            # Taking corners for sizes on both sides swells all boxes alike, which raises any model's overlaps.
+            sides = zip((labelled, predicted), pair, strict=True)
+            if not all(side.reading.box_format in _CORNERS and new.box_format not in _CORNERS for side, new in sides):
+                yield pair
         reach = (_far_corners(labelled, labelled.reading) / labelled.size).max(0)
         if labelled.reading.scale == "pixels" and ((reach < 0.75) | (reach > 1.1)).any():  # it does not fit its images
             yield from product(_frames(labelled, labelled.reading), [predicted.reading])
@@ -97,7 +102,7 @@ def _layouts(side: Side) -> Iterator[Reading]:
     yield side.reading
     for scale, box_format in product(scales, BOX_FORMATS):
         other = side.reading._replace(box_format=box_format, scale=scale)
-        if other != side.reading and (box_format in ("xywh", "cxcywh") or looks_like_corners(side.written)):
+        if other != side.reading and (box_format not in _CORNERS or looks_like_corners(side.written)):
             yield other
 
 

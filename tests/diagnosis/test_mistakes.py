@@ -5,6 +5,7 @@ import re
 import shlex
 
 import numpy as np
+import pandas
 import pytest
 
 from detect_eval import InputError, evaluate
@@ -12,6 +13,7 @@ from detect_eval.io.class_join import COCO_IDS
 from tests.scenes import detection, realistic, truth_of
 
 SIZE = (1280, 720)
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 BOX_MISTAKES = {
     "xyxy": lambda x, y, w, h: [x, y, x + w, y + h],
     "yxyx": lambda x, y, w, h: [y, x, y + h, x + w],
@@ -134,6 +136,19 @@ def test_an_honestly_bad_model_is_scored(fault, seed):
     elif fault != "loose boxes":
         found = classes_changed(found, lambda k: 1 if fault == "one class only" else min(k, 3))
     assert evaluate(truth, found).metrics["AP"] < good
+
+
+def test_two_files_of_corners_are_not_taken_for_sizes_although_that_scores_higher():
+    truth, found = realistic(noise=0.2)
+    right = evaluate(truth, found).metrics["AP"]
+
+    def frame(records):
+        rows = boxes_changed(records, BOX_MISTAKES["xyxy"])
+        return pandas.DataFrame([{**row, **dict(zip(CORNERS, row.pop("bbox"), strict=True))} for row in rows]).drop(
+            columns="bbox"
+        )
+
+    assert evaluate(frame(truth["annotations"]), frame(found)).metrics["AP"] == pytest.approx(right)
 
 
 def test_a_hint_too_small_to_be_sure_of_is_a_warning():
