@@ -62,7 +62,7 @@ class Model:
 
 
 MODELS = {
-    "model_a": Model(misses=0.04, night_misses=0.26, looseness=0.052, confusions=0.10, duplicates=0.10, phantoms=5),
+    "model_a": Model(misses=0.04, night_misses=0.36, looseness=0.052, confusions=0.10, duplicates=0.10, phantoms=5),
     "model_b": Model(misses=0.03, night_misses=0.10, looseness=0.042, confusions=0.06, duplicates=0.06, phantoms=4),
 }
 
