@@ -71,6 +71,7 @@ class Spread(NamedTuple):
 
     value: Floats
     standard_error: Floats  # NaN with fewer than two units or resamples
+    bias: Floats  # how far the resamples lie above the value, on average
     units: Ints
 
 
@@ -88,7 +89,9 @@ class Replicates:
 
     def minus(self, other: "Replicates") -> "Replicates":
         """Paired differences from a model that was resampled with the same weights."""
-        differences = {name: getattr(self, name) - getattr(other, name) for name in _DIFFERENCED}
+        differences = {
+            name: getattr(self, name) - getattr(other, name) for name in ("class_values", "metrics", "class_ap")
+        }
         return Replicates(**(vars(self) | differences))
 
     def of_metrics(self) -> Spread:
@@ -100,21 +103,18 @@ class Replicates:
         rare = self.class_units < len(_VARIANCE_SHOWN) - 1
         unseen = np.maximum(1 - _VARIANCE_SHOWN.take(self.class_units, mode="clip") / drawn**2, 0) * rare
         missing = ratio(np.nansum(unseen * (self.class_values - value[:, None]) ** 2, 1), classes**2)
-        return Spread(value, np.sqrt(self._variance(self.metrics, self.metric_units) + missing), self.metric_units)
+        return self._spread(value, self.metrics, self.metric_units, missing)
 
     def of_classes(self) -> Spread:
-        units = self.class_units[0]
-        return Spread(self.class_values[0], np.sqrt(self._variance(self.class_ap, units)), units)
+        return self._spread(self.class_values[0], self.class_ap, self.class_units[0])
 
-    def _variance(self, samples: Floats, units: Ints) -> Floats:
+    def _spread(self, value: Floats, samples: Floats, units: Ints, more_variance: Floats | float = 0) -> Spread:
         count = (~np.isnan(samples)).sum(1)
-        squares = np.nansum((samples - ratio(np.nansum(samples, 1), count)[:, None]) ** 2, 1)
+        mean = ratio(np.nansum(samples, 1), count)
+        squares = np.nansum((samples - mean[:, None]) ** 2, 1)
         # Drawing U of U units shows only (U - 1) / U of the variance.
-        variance = ratio(squares * self.units, np.maximum(count - 1, 0) * (self.units - 1))
-        return np.where(units > 1, variance, np.nan)
-
-
-_DIFFERENCED = ("class_values", "metrics", "class_ap")
+        variance = ratio(squares * self.units, np.maximum(count - 1, 0) * (self.units - 1)) + more_variance
+        return Spread(value, np.sqrt(np.where(units > 1, variance, np.nan)), mean - value, units)
 
 
 def mean_over_classes(values: Floats) -> Floats:
@@ -132,8 +132,7 @@ def replicate(result: Result, unit: Ints, weights: NDArray[np.uint8], progress: 
 
     def fill(batch: slice) -> None:
         by_class = reweighting.class_metrics(weights[batch].T)
-        metrics[:, batch] = [mean_over_classes(values) for values in by_class.values()]
-        class_ap[:, batch] = by_class["AP"]
+        metrics[:, batch], class_ap[:, batch] = [mean_over_classes(values) for values in by_class], by_class[0]
 
     batches = [slice(start, start + reweighting.batch) for start in range(0, resamples, reweighting.batch)]
     wave = thread_count()
@@ -141,7 +140,7 @@ def replicate(result: Result, unit: Ints, weights: NDArray[np.uint8], progress: 
         thread_map(fill, batches[first : first + wave])
         if progress:
             progress(min((first + wave) * reweighting.batch, resamples), resamples)
-    observed = np.array(list(reweighting.class_metrics(np.ones((units, 1))).values()))[..., 0]
+    observed = reweighting.class_metrics(np.ones((units, 1)))[..., 0]
     return Replicates(list(result.metrics), observed, *reweighting.support(), metrics, class_ap, units)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from detect_eval.evaluation import ProtocolLike, evaluate_each
 from detect_eval.matching import Pairs
 from detect_eval.parallel import using_threads
 from detect_eval.results import Result
-
-if TYPE_CHECKING:
-    from detect_eval.report.document import Document
 
 FORMAT_VERSION = 1
 BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
@@ -98,11 +95,6 @@ class Comparison(Printed):
             "protocol": self.a.protocol.to_dict(),
             "warnings": list(self.warnings),
         }
-
-    def document(self) -> "Document":
-        from detect_eval.report.comparison import comparison_document
-
-        return comparison_document(self)
 
 
 def compare(
@@ -194,7 +186,7 @@ def _tested(values: Floats, spread: Spread, confidence: float, correct: bool) ->
     """
     from scipy.special import stdtr
 
-    (a, b), (_, error, units) = values, spread
+    (a, b), error, units = values, spread.standard_error, spread.units
     difference = np.where(np.abs(b - a) < ROUNDING, 0, b - a)
     p_value = 2 * stdtr(units - 1.0, -np.abs(difference) / np.maximum(error, ROUNDING))
     # However steady it looks, a lead on n units arises by chance as often as n coins all fall alike.

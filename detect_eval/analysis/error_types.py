@@ -195,7 +195,8 @@ class _Fixes(NamedTuple):
         positives, false = matches.positives[0], np.flatnonzero(is_false)
 
         def without(objects: Bools) -> Ints:
-            return np.subtract(positives, np.bincount(matches.object_cls.compress(objects), minlength=len(positives)))
+            left: Ints = positives - np.bincount(matches.object_cls.compress(objects), minlength=len(positives))
+            return left
 
         def fix(name: int) -> Floats:
             found = np.flatnonzero(self.object_kind == name)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from detect_eval.data import Label
 from detect_eval.errors import UsageError, quoted
 from detect_eval.evaluation import ProtocolLike, evaluate
 from detect_eval.results import Result
-
-if TYPE_CHECKING:
-    from detect_eval.report.document import Document
 
 FORMAT_VERSION = 1
 _PROVENANCE = ("detect_eval", "metrics", "images", "inputs", "operating_point", "protocol")
@@ -192,11 +189,6 @@ class Explanation(Printed):
             "classes": [self.class_at(index).to_dict() for index in self.focus or self.class_rows],
             "warnings": list(self.warnings),
         }
-
-    def document(self) -> "Document":
-        from detect_eval.report.explanation import explanation_document
-
-        return explanation_document(self)
 
 
 def explain(

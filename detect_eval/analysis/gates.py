@@ -3,16 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from detect_eval.analysis.printed import Printed
 from detect_eval.analysis.score_curves import class_titles
 from detect_eval.errors import UsageError, quoted, suggestion
 from detect_eval.io.gate_rules import MAX_DROP, Rule
 from detect_eval.results import Result
-
-if TYPE_CHECKING:
-    from detect_eval.report.document import Document
 
 _ROUNDING = 1e-12  # a perfect AP is 0.9999999999999998 under COCO's rules, and must pass a floor of 1
 _COUNTS = ("id", "name", "images", "objects", "detections", "TP", "FP", "FN")
@@ -58,11 +55,6 @@ class Gate(Printed):
 
     def to_dict(self) -> dict[str, Any]:
         return {"passed": self.passed, "checks": [check._asdict() for check in self.checks]}
-
-    def document(self) -> "Document":
-        from detect_eval.report.gates import gate_document
-
-        return gate_document(self)
 
 
 def check_gate(rules: Iterable[Rule], result: Result, baseline: Result | None = None) -> Gate:

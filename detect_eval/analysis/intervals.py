@@ -1,7 +1,7 @@
 """Confidence intervals for one model's metrics."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from detect_eval.analysis.score_curves import class_titles
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.errors import UsageError
 from detect_eval.results import Result
-
-if TYPE_CHECKING:
-    from detect_eval.report.document import Document
 
 
 class Interval(NamedTuple):
@@ -42,11 +39,6 @@ class Intervals(Printed):
             "metrics": {name: interval._asdict() for name, interval in self.metrics.items()},
             "classes": [dict(row) for row in self.classes],
         }
-
-    def document(self) -> "Document":
-        from detect_eval.report.intervals import intervals_document
-
-        return intervals_document(self)
 
 
 def intervals(
@@ -100,15 +92,18 @@ def student_quantile(units: Ints, confidence: float) -> Floats:
 
 
 def _wilson(spread: Spread, confidence: float) -> list[Interval]:
-    """Wilson's interval for a proportion that has this standard error.
+    """Wilson's interval for a proportion that has this standard error, widened on one side by the bias.
 
-    Percentiles of the resamples would not do: repeats push AP up, so that with many small classes they can miss the
-    value itself, and they have no width for a class that scores 0 or 1 on a handful of objects.
+    The AP of a small sample runs high, and that of its resamples higher again. So percentiles of the resamples would
+    not do: with many small classes they miss even the value itself. Nor have they any width at an AP of 0 or 1.
     """
-    value, error, units = spread
+    value, error, bias, units = spread
     share = np.clip(value, 0, 1)
     per_trial = np.where(error < 1e-9, ratio(1, units), ratio(error**2, share * (1 - share)))
     pull = student_quantile(units, confidence) ** 2 * per_trial
     centre, reach = (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    limits = np.clip(centre - reach, 0, share), np.clip(centre + reach, share, 1)
+    limits = (
+        np.clip(centre - reach - np.maximum(bias, 0), 0, share),
+        np.clip(centre + reach - np.minimum(bias, 0), share, 1),
+    )
     return list(map(Interval._make, np.column_stack((value, *limits, error)).tolist()))

@@ -1,28 +1,15 @@
 """How an analysis shows itself at a prompt and in a notebook: as its report."""
 
-from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from detect_eval.report.document import Document
-
-
-class Printed(ABC):
-    @abstractmethod
-    def document(self) -> "Document":
-        """The report, without the warnings."""
-
+class Printed:
     def __repr__(self) -> str:
         from detect_eval.report.document import as_text
+        from detect_eval.report.printed import document_of
 
-        return as_text(self._with_warnings()).rstrip("\n")
+        return as_text(document_of(self)).rstrip("\n")
 
     def _repr_html_(self) -> str:
         from detect_eval.report.document import as_html
+        from detect_eval.report.printed import document_of
 
-        return as_html(self._with_warnings())
-
-    def _with_warnings(self) -> "Document":
-        from detect_eval.report.evaluation import warning_blocks
-
-        return self.document() + warning_blocks(getattr(self, "warnings", ()))
+        return as_html(document_of(self))

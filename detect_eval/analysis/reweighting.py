@@ -3,7 +3,8 @@
 Precision rises along a run of true positives, so only the end of each run, a peak, is visited. The counts at the
 peaks are linear in the weights, which makes many weightings one sparse product.
 
-Shapes: U units (images, or groups of them), B weightings, K classes, T thresholds, R ranked detections, P pairs.
+Shapes: U units (images, or groups of them), B weightings, S metrics, K classes, A area ranges,
+R ranked detections, P pairs.
 """
 
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from detect_eval.analysis.metric_cells import Cells, metric_cells
 from detect_eval.arrays import (
     Anything,
     Bools,
@@ -19,7 +21,6 @@ from detect_eval.arrays import (
     balanced_slices,
     offsets,
     place_in_run,
-    ratio,
     run_starts,
     spans,
     stable_order,
@@ -27,7 +28,6 @@ from detect_eval.arrays import (
 from detect_eval.curves import area_under, hits_needed, recall_levels
 from detect_eval.matching.matches import Pairs, lane
 from detect_eval.results import Result
-from detect_eval.summary import size_suffixes
 
 _PEAKS_PER_BUNDLE = 1536  # so that a bundle's arrays stay in the cache
 _CELLS_PER_BATCH = 1 << 23
@@ -59,7 +59,6 @@ class _Area(NamedTuple):
     stretches: Any  # the countable detections between one stop in the ranking and the next
     bundles: list[_Bundle]
     objects: Any  # (K, U)
-    found: list[Any]  # (K, U) true positives summed over the thresholds, at each cap
 
 
 class Reweighting:
@@ -73,39 +72,37 @@ class Reweighting:
         self._result, self._copies = result, most_copies
         self._ranking = ranking = _with_copies(result, unit, most_copies)
         self._areas = [_plan(result, unit, ranking, most_copies, area) for area in range(len(ranking.countable))]
-        curves = len(result.protocol.iou_thresholds) * len(result.catalogue)
+        self._metrics = metric_cells(result)
+        self._found = [_found(result, unit, cells) if cells.is_recall else None for cells in self._metrics]
+        curves = (len(result.protocol.iou_thresholds) + len(self._metrics)) * len(result.catalogue)
         rows = max(curves, *(area.stretches.shape[0] for area in self._areas))
         self.batch = int(np.clip(_CELLS_PER_BATCH // rows, 4, _WIDEST_BATCH))  # how many weightings to ask for at once
         self._gain, self._tail = _level_tables(result.protocol.interpolation)
 
     def support(self) -> tuple[Ints, Ints]:
-        """For each of S metrics, the units that hold an object that counts: (S, K) of each class and (S,) of any."""
-        protocol, classes = self._result.protocol, len(self._result.catalogue)
-        # Naming area indices as if they were values tells which range and which classes each metric is over.
-        marks = [np.full((len(protocol.iou_thresholds), classes, 1), float(area)) for area in range(len(self._areas))]
-        by_class, overall = [], []
-        for mark in self._named(marks, [[mark[0]] * len(protocol.caps) for mark in marks]).values():
-            included = ~np.isnan(mark[:, 0])
-            objects = self._areas[int(np.nan_to_num(mark).max(initial=0))].objects
-            by_class.append(np.diff(objects.indptr) * included)
-            overall.append(np.count_nonzero(included @ objects))
-        return np.array(by_class), np.array(overall)
+        """For each metric, the units that hold an object that counts: (S, K) of each class, and (S,) of any."""
+        held = [(self._areas[cells.area].objects, cells.classes) for cells in self._metrics]
+        by_class = [np.diff(objects.indptr) * classes for objects, classes in held]
+        return np.array(by_class), np.array([np.count_nonzero(classes @ objects) for objects, classes in held])
 
-    def class_metrics(self, weights: Anything) -> dict[str, Floats]:
-        """(K, B) for each metric of the summary, from (U, B) weights. NaN where a class is left without objects."""
+    def class_metrics(self, weights: Anything) -> Floats:
+        """(S, K, B) each metric of the summary by class, from (U, B) weights. NaN where a class has no objects."""
         weights = np.ascontiguousarray(weights, np.int32)
         copies = weights.take(self._ranking.tied_units, 0)[:, None] > np.arange(self._copies)[:, None]
         sources = np.concatenate((weights, copies.reshape(-1, weights.shape[1])))
-        thresholds, ap, recall = len(self._result.protocol.iou_thresholds), [], []
-        for area in self._areas:
-            objects = area.objects @ weights
-            ap.append(np.tile(np.where(objects > 0, 0.0, np.nan), (thresholds, 1, 1)))
-            seen = _scan(np.add, area.stretches @ sources)
+        thresholds = len(self._result.protocol.iou_thresholds)
+        values = np.empty((len(self._metrics), len(self._result.catalogue), weights.shape[1]))
+        for index, area in enumerate(self._areas):
+            objects, seen = area.objects @ weights, _scan(np.add, area.stretches @ sources)
+            positives, ap = np.maximum(objects, 1.0), np.zeros((thresholds, *objects.shape))
             for bundle in area.bundles:
-                positives = np.maximum(objects.take(bundle.cls, 0), 1.0)
-                ap[-1][bundle.threshold, bundle.cls] += self._ap(bundle, sources, seen, positives)
-            recall.append([ratio(found @ weights, objects * thresholds) for found in area.found])
-        return self._named(ap, recall)
+                ap[bundle.threshold, bundle.cls] = self._ap(bundle, sources, seen, positives.take(bundle.cls, 0))
+            for value, cells, found in zip(values, self._metrics, self._found, strict=True):
+                if cells.area == index:
+                    chosen = ap[cells.thresholds]
+                    value[:] = (chosen.sum(0) if found is None else found @ weights / positives) / len(chosen)
+                    value[(objects == 0) | ~cells.classes[:, None]] = np.nan
+        return values
 
     def _ap(self, bundle: _Bundle, sources: Anything, seen: Anything, positives: Floats) -> Floats:
         """(C, B) from the running count of countable detections and the (C, B) objects."""
@@ -136,22 +133,6 @@ class Reweighting:
         true[0] = reached[0]
         ap: Floats = np.einsum("lcb,lcb->cb", precision, true) + tail
         return ap
-
-    def _named(self, ap: list[Floats], recall: list[list[Floats]]) -> dict[str, Floats]:
-        """The summary's metrics by class, from each area range's (T, K, B) AP and (K, B) recall at each cap."""
-        result, protocol = self._result, self._result.protocol
-        named = {"AP": ap[0].mean(0)}
-        for name, iou in (("AP50", 0.5), ("AP75", 0.75)):
-            index = protocol.threshold_index(iou)
-            named[name] = np.full_like(named["AP"], np.nan) if index is None else ap[0][index]
-        for suffix, area in size_suffixes(protocol).items():
-            named |= {f"AP{suffix}": ap[area].mean(0), f"AR{suffix}": recall[area][-1]}
-        if "APr" in result.metrics:
-            frequency = np.array([[str(value)[:1]] for value in result.catalogue.fields["frequency"]])
-            named |= {f"AP{group}": np.where(frequency == group, named["AP"], np.nan) for group in "rcf"}
-        by_cap = [name for name in result.metrics if name not in named]
-        named |= zip(by_cap, recall[0], strict=True)
-        return {name: named[name] for name in result.metrics}
 
 
 def _scan(combine: np.ufunc, rows: Anything) -> Anything:
@@ -256,13 +237,18 @@ def _plan(result: Result, unit: Ints, ranking: _Ranking, most_copies: int, area:
     object_unit = unit.take(result.truth.objects.image)
     rows = np.flatnonzero(matches.roles.counted[area] & (object_unit >= 0))
     objects = _matrix(matches.object_cls.take(rows), object_unit.take(rows), (classes, units))
-    hits = np.bitwise_count(matches.pairs.hit[area]).sum(0) * (object_unit.take(matches.pairs.object) >= 0)
-    rank, found = matches.rank.take(matches.pairs.position), []
-    for cap in protocol.caps if area == 0 else protocol.caps[-1:]:
-        these = np.flatnonzero((hits > 0) & (rank < (cap or np.inf)))
-        rows = matches.pairs.object.take(these)
-        found.append(_matrix(matches.object_cls.take(rows), object_unit.take(rows), objects.shape, hits.take(these)))
-    return _Area(stretches, bundles, objects, found)
+    return _Area(stretches, bundles, objects)
+
+
+def _found(result: Result, unit: Ints, cells: Cells) -> Any:
+    """(K, U) the true positives behind a recall, summed over its thresholds."""
+    matches, pairs = result.matches, result.matches.pairs
+    thresholds = range(len(result.protocol.iou_thresholds))[cells.thresholds]
+    hits = np.sum([lane(pairs.hit, threshold, cells.area) for threshold in thresholds], 0)
+    own_unit = unit.take(result.truth.objects.image.take(pairs.object))
+    these = np.flatnonzero((hits > 0) & (own_unit >= 0) & (matches.rank.take(pairs.position) < (cells.cap or np.inf)))
+    shape = len(result.catalogue), int(unit.max(initial=-1)) + 1
+    return _matrix(matches.object_cls.take(pairs.object.take(these)), own_unit.take(these), shape, hits.take(these))
 
 
 def _bundles(

@@ -29,6 +29,7 @@ class Slice:
     value: Label  # a range such as "0.2 to 0.5" for a measurement
     images: Ints  # rows of ``truth.images``
     objects: int
+    units: int  # the images or groups that were resampled
     metrics: dict[str, Interval]
     classes: list[dict[str, Any]]  # as in ``Intervals``, for the classes that the slice holds
 
@@ -49,9 +50,8 @@ def slices(
         own_unit[images] = np.unique(unit.take(images), return_inverse=True)[1]
         scored = intervals_of_units(result, own_unit, resampling, part_of(progress, at, len(parts)))
         classes = [row for row in scored.classes if row["objects"]]
-        found[field].append(
-            Slice(field, value, images, sum(row["objects"] for row in classes), scored.metrics, classes)
-        )
+        objects = sum(row["objects"] for row in classes)
+        found[field].append(Slice(field, value, images, objects, scored.units, scored.metrics, classes))
     return found
 
 

@@ -55,7 +55,7 @@ def command(
     from detect_eval.io.output import refuse_to_overwrite
     from detect_eval.parallel import using_threads
     from detect_eval.report.evaluation import warning_blocks
-    from detect_eval.report.explanation import explanation_table
+    from detect_eval.report.explanation import explanation_document, explanation_table
 
     refuse_to_overwrite([output], [ground_truth, *shards, protocol, *input_paths(given)])
     settings = pop_resampling(given) | {name: given.pop(name) for name in ("focus", "by", "iou", "background", "top")}
@@ -63,7 +63,7 @@ def command(
     with progress_bar("Explaining") as progress, using_threads(given["threads"]):
         options = evaluation_options(given)
         found = explain(ground_truth, list(shards), protocol, progress=progress, **settings, **options)
-        document = found.document() + (warning_blocks(found.warnings) if format == "markdown" else [])
+        document = explanation_document(found) + (warning_blocks(found.warnings) if format == "markdown" else [])
         values = found.to_dict() if format == "json" else None
         if plots:
             from detect_eval.plots.explanation import save_plots

@@ -51,7 +51,9 @@ def run_gate(rules: list["Rule"], result: "Result", baseline: "Result | None" = 
 
 def gate_parts(gate: "Gate | None") -> tuple["Document", dict[str, Any]]:
     """What a gate adds to a report and to its JSON."""
-    return (gate.document(), {"gate": gate.to_dict()}) if gate else ([], {})
+    from detect_eval.report.gates import gate_document
+
+    return (gate_document(gate), {"gate": gate.to_dict()}) if gate else ([], {})
 
 
 def exit_if_failed(gate: "Gate | None") -> None:

@@ -145,7 +145,9 @@ def class_blocks(explanation: "Explanation", detail: "ClassExplanation") -> Docu
 
 def slice_blocks(explanation: "Explanation", field: str, parts: Sequence["Slice"]) -> Document:
     result, resampling = explanation.result, explanation.resampling
-    recall = [name for name in result.metrics if name.startswith("AR")][len(result.protocol.caps) - 1]
+    recall = [name for name in result.metrics if name.startswith("AR")][
+        len(result.protocol.caps) - 1
+    ]  # at the last cap
     others = [name for name in ("AP50", "AP75") if not math.isnan(result.metrics[name])]
     others = [*(others if len(result.protocol.iou_thresholds) > 1 else ()), recall]
     focus = [explanation.class_rows[index] for index in explanation.focus]
@@ -158,6 +160,7 @@ def slice_blocks(explanation: "Explanation", field: str, parts: Sequence["Slice"
     header = [field, "images", "objects", "AP", f"{percent(resampling.confidence)} interval"]
     header += [f"AP of {row['name']}" for row in focus] or others
     notes = [f"Intervals are from {describe_resampling(resampling)}."] * bool(resampling.resamples)
+    notes += resampling.caveats(min(part.units for part in parts))
     if len(held := {len(part.classes) for part in parts}) > 1:
         notes.append(
             f"Each AP is over the classes that its slice holds, from {min(held)} to {counted(max(held), 'class')}."
