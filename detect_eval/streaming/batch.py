@@ -1,0 +1,264 @@
+"""One ``update``'s per-image dicts, checked and copied into columns.
+
+Shapes: B images of a batch, N rows of one side, P keypoints of a skeleton.
+"""
+
+import hashlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Ints, object_array, offsets, spans
+from detect_eval.data import Label
+from detect_eval.errors import InputError, UsageError, quoted
+from detect_eval.geometry.rotated import corners_of
+from detect_eval.io.coco_pieces import plain
+from detect_eval.io.image_join import as_number
+from detect_eval.io.shape_join import LARGEST_COORDINATE
+from detect_eval.streaming.tensors import as_array, encoded_masks, is_tensor, joined
+
+# What a row holds where its image's dict lacks an optional key.
+ABSENT = {"boxes": np.nan, "area": np.nan, "num_keypoints": np.nan}
+FLAGS = {"iscrowd": "crowd", "difficult": "difficult", "group_of": "group_of", "ignore": "ignore"}
+IMAGE_LABELS = {
+    "pos_category_ids": "present",
+    "neg_category_ids": "absent",
+    "not_exhaustive_category_ids": "not_exhaustive",
+}
+_SHAPE_KEY = {"bbox": "boxes", "obb": "boxes", "segm": "masks", "keypoints": "keypoints"}
+_EXPECTED = {
+    "boxes": "an (N, 4) array",
+    "corners": "(N, 5) rotated boxes, or their corners as (N, 4, 2) or (N, 8)",
+    "keypoints": "an (N, P, 3) or (N, P, 2) array, with the same P in every image",
+    "masks": "an (N, H, W) array or a list of COCO RLE dicts",
+}
+
+Key = Label | bytes  # an image's id, or random bytes that stand in for it
+
+
+class Rows(NamedTuple):
+    """The rows of B images, one image after another, with the numbers as they were given."""
+
+    counts: Ints  # (B,)
+    columns: dict[str, Anything]  # without the columns that no row has
+
+    def of_images(self, images: Ints) -> "Rows":
+        rows = spans(offsets(self.counts).take(images), counts := self.counts.take(images))
+        return Rows(counts, {name: column.take(rows, 0) for name, column in self.columns.items()})
+
+
+class Batch(NamedTuple):
+    keys: list[Key]
+    tables: dict[str, Rows]  # "predictions", "targets" and any of IMAGE_LABELS
+
+    def of_images(self, images: Sequence[int]) -> "Batch":
+        at = np.array(images, np.intp)
+        return Batch([self.keys[index] for index in images], {n: t.of_images(at) for n, t in self.tables.items()})
+
+    def digest(self, image: int) -> bytes:
+        """A fingerprint of one image's values, whatever their types and whichever images came with it."""
+        digest = hashlib.blake2b(digest_size=16)
+        for side, rows in sorted(self.of_images([image]).tables.items()):
+            for name, column in sorted(rows.columns.items()):
+                if column.dtype.kind in "OU":
+                    content = repr(column.tolist()).encode() if len(column) else b""
+                else:
+                    stated = column.any() if name in FLAGS else not np.isnan(column).all()
+                    content = (column.astype(np.float64) + 0.0).tobytes() if stated else b""
+                digest.update(content and f"{side} {name} {len(content)}".encode() + content)
+        return digest.digest()
+
+
+def read_batch(predictions: Any, targets: Any, iou_type: str, angle: str | None) -> Batch:
+    for name, images in (("predictions", predictions), ("targets", targets)):
+        if not isinstance(images, Sequence) or not all(type(i) is dict or isinstance(i, Mapping) for i in images):
+            raise UsageError(f"{name} must be a list with one dict for each image. Put a single image in a list too.")
+    if len(predictions) != len(targets):
+        raise InputError(
+            f"There are predictions for {len(predictions)} images and targets for {len(targets)}. "
+            "Give a dict on both sides for every image, with empty arrays where there is nothing."
+        )
+    tables = {
+        "predictions": _Side("predictions", predictions).shapes(iou_type, angle),
+        "targets": _Side("targets", targets).shapes(iou_type, angle),
+    }
+    for key in IMAGE_LABELS.keys() & set().union(*targets):
+        tables[key] = _Side("targets", targets, key).labels()
+    if iou_type == "segm":
+        _require_one_mask_size(tables["predictions"], tables["targets"])
+    return Batch(_keys(predictions, targets), tables)
+
+
+class _Side:
+    """The dicts of one side, whose rows are counted by their labels."""
+
+    def __init__(self, name: str, images: Sequence[Mapping[str, Any]], label_key: str = "labels") -> None:
+        self.name, self.images, self.label_key = name, images, label_key
+        self.counts = self._lengths(label_key)
+
+    def labels(self) -> Rows:
+        counts = np.array(self.counts, np.int64)
+        if not any(self.counts):
+            return Rows(counts, {})
+        labels = self._column(self.label_key, ())
+        if labels.dtype.kind not in "iU":
+            whole = (labels == labels.round()) & (np.abs(labels.astype(np.float64)) < 2**53)
+            self._require(whole, self.label_key, "is not a whole number", "Give class ids or names.")
+            labels = labels.astype(np.int64)
+        return Rows(counts, {"labels": labels})
+
+    def shapes(self, iou_type: str, angle: str | None) -> Rows:
+        scored, given = self.name == "predictions", set().union(*self.images)
+        required = [_SHAPE_KEY[iou_type], *["scores"] * scored]
+        optional = ["boxes"] if required[0] != "boxes" else []
+        optional += [] if scored else ["area", "num_keypoints", *FLAGS]
+        keys = required + [key for key in optional if key in given]
+        for key in keys:
+            self._require_lengths(key, key in required)
+        rows = self.labels()
+        for key in keys if rows.columns else ():
+            if key == "masks":
+                rows.columns[key] = self._masks()
+            elif key == "boxes" and iou_type == "obb":
+                rows.columns["corners"] = self._corners(angle)
+            else:
+                rows.columns[key] = self._points() if key == "keypoints" else self._numbers(key)
+        return rows
+
+    def _lengths(self, key: str) -> list[int]:
+        values: list[Any] = [image.get(key) for image in self.images]
+        try:  # len() of a tensor is several times slower than its shape
+            return [v.shape[0] if hasattr(v, "shape") else 0 if v is None else len(v) for v in values]
+        except (TypeError, IndexError):
+            raise InputError(f"{self.name}: {key!r} must be an array with one row for each object.") from None
+
+    def _require_lengths(self, key: str, required: bool) -> None:
+        if (lengths := self._lengths(key)) == self.counts:
+            return
+        for index, (image, length, count) in enumerate(zip(self.images, lengths, self.counts, strict=True)):
+            if length == count or (image.get(key) is None and not required):
+                continue
+            where = f"{self.name}[{index}]"
+            if missing := [name for name in (key, "labels") if image.get(name) is None]:
+                hint = " If the arguments are swapped, give the predictions first." if key == "scores" else ""
+                raise InputError(f"{where}: the key {missing[0]!r} is missing; it has {quoted(list(image))}.{hint}")
+            raise InputError(f"{where}: {key!r} has {length} rows and 'labels' has {count}. Give one for each object.")
+
+    def _column(self, key: str, row: tuple[int, ...] | None, kind: str | None = None) -> Anything:
+        """(N, *row) values of a key; with no ``row``, in the shape that they have."""
+        values = [
+            np.full((count, *(row or ())), ABSENT.get(key, False)) if (value := image.get(key)) is None else value
+            for image, count in zip(self.images, self.counts, strict=True)
+            if count
+        ]
+        try:
+            column = joined(values)
+            if column.dtype.kind not in ("biufU" if key == self.label_key else "biuf"):
+                raise ValueError(f"it holds {quoted(column.ravel()[:1].tolist())}")
+            if row is not None and column.size != len(column) * math.prod(row):
+                raise ValueError(f"its rows have the shape {column.shape[1:]}")
+        except (ValueError, TypeError, RuntimeError) as error:
+            if "CUDA" in str(error):  # the device's fault, not the data's
+                raise
+            raise self._unreadable(key, error, kind) from None
+        return column if row is None else column.reshape(len(column), *row)
+
+    def _unreadable(self, key: str, cause: object, kind: str | None = None) -> InputError:
+        expected = _EXPECTED.get(kind or key, "one number for each object")
+        return InputError(f"{self.name}: {key!r} must be {expected}, but cannot be read as that ({cause}).")
+
+    def _require(self, good: Anything, key: str, cause: str, fix: str) -> None:
+        if not good.all():
+            row, starts = int(good.reshape(len(good), -1).all(1).argmin()), offsets(np.array(self.counts))
+            image = int(np.searchsorted(starts, row, "right")) - 1
+            raise InputError(f"{self.name}[{image}][{key!r}], row {row - starts[image]}: a value {cause}. {fix}")
+
+    def _finite(self, column: Anything, key: str) -> Anything:
+        if not -LARGEST_COORDINATE < float(column.min()) <= float(column.max()) < LARGEST_COORDINATE:
+            size = np.abs(column.astype(np.float64))
+            good = size < (np.inf if key == "scores" else LARGEST_COORDINATE)
+            if key in ABSENT:
+                good[np.repeat([image.get(key) is None for image in self.images], self.counts)] = True
+            fix = "Training may have diverged, or overflowed in half precision. Nothing of this batch was kept."
+            self._require(good, key, "is NaN or infinite", fix)
+        return column
+
+    def _numbers(self, key: str) -> Anything:
+        column = self._column(key, (4,) if key == "boxes" else ())
+        return column > 0 if key in FLAGS else self._finite(column, key)
+
+    def _points(self) -> Anything:
+        points = self._column("keypoints", None)
+        if points.ndim == 2 and not points.shape[1] % 3:
+            points = points.reshape(len(points), -1, 3)
+        if points.ndim != 3 or points.shape[2] not in (2, 3) or not points.size:
+            raise self._unreadable("keypoints", f"its rows have the shape {points.shape[1:]}")
+        if points.shape[2] == 2:
+            points = np.concatenate((points, np.ones_like(points[..., :1])), 2)
+        return self._finite(points, "keypoints")
+
+    def _corners(self, angle: str | None) -> Anything:
+        boxes = self._column("boxes", None, "corners")
+        if boxes.shape[1:] not in ((5,), (8,), (4, 2)):
+            raise self._unreadable("boxes", f"its rows have the shape {boxes.shape[1:]}", "corners")
+        if self._finite(boxes, "boxes").shape[1] != 5:
+            return boxes.reshape(-1, 4, 2)
+        if angle is None:
+            raise UsageError(
+                "The boxes are [centre x, centre y, width, height, angle], and libraries differ on that angle. Give "
+                "Evaluator angle='radians-cw' for MMRotate and Ultralytics, or angle='degrees-ccw' for Detectron2."
+            )
+        return corners_of(boxes, angle)
+
+    def _masks(self) -> Anything:
+        filled = [image["masks"] for image, count in zip(self.images, self.counts, strict=True) if count]
+        try:
+            return object_array([mask for masks in filled for mask in encoded_masks(masks)])
+        except (ValueError, TypeError, KeyError) as error:
+            raise self._unreadable("masks", error) from None
+
+
+def _require_one_mask_size(*sides: Rows) -> None:
+    sizes: dict[int, list[int]] = {}
+    for counts, columns in sides:
+        images = np.repeat(np.arange(len(counts)), counts).tolist()
+        for image, mask in zip(images, columns.get("masks", ()), strict=True):
+            if sizes.setdefault(image, mask["size"]) != mask["size"]:
+                raise InputError(
+                    f"Image {image} of the batch has masks of height and width {sizes[image]} and {mask['size']}. "
+                    "Resize the predicted masks to the size of the targets'."
+                )
+
+
+def _keys(predictions: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[str, Any]]) -> list[Key]:
+    keys: list[Key] = []
+    for index, (predicted, labelled) in enumerate(zip(_ids(predictions), _ids(targets), strict=True)):
+        if predicted is not None and labelled is not None and predicted != labelled:
+            raise InputError(
+                f"predictions[{index}] has the image_id {quoted(predicted)} and targets[{index}] has "
+                f"{quoted(labelled)}. Give both lists in the same order."
+            )
+        key = predicted if labelled is None else labelled
+        keys.append(os.urandom(12) if key is None else key)  # unique on every rank, so merging twice is harmless
+    return keys
+
+
+def _ids(images: Sequence[Mapping[str, Any]]) -> list[Label | None]:
+    ids: list[Any] = [image.get("image_id") for image in images]
+    if ids and all(is_tensor(value) and value.numel() == 1 for value in ids):
+        ids = joined([value.reshape(1) for value in ids]).tolist()
+    return [value if value is None or type(value) is int else _id(value) for value in ids]
+
+
+def _id(value: Any) -> Label:
+    label = (
+        os.fspath(value) if isinstance(value, os.PathLike) else plain(as_array(value) if is_tensor(value) else value)
+    )
+    label = label[0] if isinstance(label, list | tuple) and len(label) == 1 else label
+    label = as_number(label) if isinstance(label, float) else label
+    if not isinstance(label, int | str) or label == "":
+        raise InputError(f"An image_id is {quoted(label)}. Give one whole number or text for each image.")
+    return label

@@ -1,0 +1,184 @@
+"""The batches of an evaluator as the tables that the engine scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Ints, offsets, spans
+from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
+from detect_eval.diagnosis.input_warnings import detection_warnings, truth_warnings
+from detect_eval.diagnosis.verdict import checked_detections
+from detect_eval.io.records import Labels, Records
+from detect_eval.io.shape_join import looks_like_corners, looks_like_fractions, shape_columns
+from detect_eval.protocols import Protocol
+from detect_eval.streaming.batch import ABSENT, FLAGS, IMAGE_LABELS, Batch
+
+_BOXES_TO_JUDGE_A_LAYOUT = 20
+
+
+class Settings(NamedTuple):
+    """Evaluators can be merged when these are equal."""
+
+    protocol: Protocol
+    dt_box_format: str
+    gt_box_format: str
+    angle: str | None
+    class_names: Mapping[Label, str]
+    order_without_ids: str
+
+
+class Tables(NamedTuple):
+    truth: GroundTruth
+    detections: Detections
+    suspicions: list[str]  # that the boxes or labels were misread; they are among the detections' warnings too
+
+
+class _Column:
+    """One table of every batch, in order of image whatever the order of arrival."""
+
+    def __init__(self, batches: Sequence[Batch], name: str, order: Ints) -> None:
+        self.parts = [batch.tables[name] for batch in batches if name in batch.tables]
+        counts = [b.tables[name].counts if name in b.tables else np.zeros(len(b.keys), np.int64) for b in batches]
+        arrived = np.concatenate([np.zeros(0, np.int64), *counts])
+        sizes = arrived.take(order)
+        self.image = np.repeat(np.arange(len(order), dtype=np.int32), sizes)
+        self.rows = None if (np.diff(order) > 0).all() else spans(offsets(arrived).take(order), sizes)
+
+    def get(self, name: str, dtype: Any = None) -> Anything | None:
+        sample = next((part.columns[name] for part in self.parts if name in part.columns), None)
+        if sample is None:
+            return None
+        absent = ABSENT.get(name, False)
+        column: Anything = np.concatenate(
+            [
+                part.columns[name] if name in part.columns else np.full((part.counts.sum(), *sample.shape[1:]), absent)
+                for part in self.parts
+                if part.columns
+            ]
+        )
+        return np.asarray(column if self.rows is None else column.take(self.rows, 0), dtype)
+
+    def labels(self) -> Labels:
+        labels = self.get("labels")
+        if labels is None:
+            return Labels([], np.zeros(0, np.int32))
+        if labels.dtype.kind == "i" and labels.min() >= 0 and labels.max() < 1 << 20:  # counting spares a sort
+            used = np.bincount(labels) > 0
+            return Labels([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(labels))
+        return Labels.of(labels.tolist())
+
+    def records(self, source: str, image_ids: list[Label]) -> Records:
+        box = self.get("boxes", np.float64)
+        return Records(
+            source=source,
+            format="arrays",
+            image=Labels(image_ids, self.image),
+            category=self.labels(),
+            box=np.full((len(self.image), 4), np.nan) if box is None else box,
+            score=self.get("scores", np.float64),
+            segmentation=self.get("masks"),
+            keypoints=self.get("keypoints", np.float64),
+            corners=self.get("corners", np.float64),
+        )
+
+
+def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
+    ids, order = _image_order(batches, settings.order_without_ids)
+    targets = _Column(batches, "targets", order)
+    labelled = targets.records("targets", ids)
+    found = _Column(batches, "predictions", order).records("predictions", ids)
+    verified = {
+        field: (column.image, column.labels())
+        for key, field in IMAGE_LABELS.items()
+        if (column := _Column(batches, key, order)).parts
+    }
+    seen = {*settings.class_names, *labelled.category.values, *found.category.values}
+    class_ids = sorted(seen.union(*(labels.values for _, labels in verified.values())), key=label_order)
+    index = dict(zip(class_ids, range(len(class_ids)), strict=True))
+
+    def indexed(labels: Labels) -> Ints:
+        return np.array([index[label] for label in labels.values], np.int32).take(labels.codes)
+
+    images = Images(ids, [""] * len(ids), _mask_sizes(len(ids), labelled, found))
+    reading = Reading(settings.gt_box_format, "pixels")
+    image_labels: dict[str, Any] = {
+        field: np.column_stack((image, indexed(labels))) for field, (image, labels) in verified.items()
+    }
+    truth = GroundTruth(
+        images=images,
+        classes=Classes(class_ids, [settings.class_names.get(label, str(label)) for label in class_ids]),
+        objects=_objects(
+            targets, indexed(labelled.category), shape_columns(labelled, reading, targets.image, images, False)
+        ),
+        format=labelled.format,
+        reading=reading,
+        source=labelled.source,
+        **image_labels,
+    )
+    # With every point of the reading stated, evidence for another one gives a warning and never a refusal.
+    stated = Reading(settings.dt_box_format, "pixels", "id", "id")
+    detections = checked_detections(found, truth, stated, settings.protocol)
+    suspicions = [*detections.warnings] or _odd_numbers(labelled, found, settings)
+    warnings = (*suspicions, *detection_warnings(detections, truth))
+    truth = replace(truth, warnings=tuple(truth_warnings(truth))) if len(labelled) else truth
+    return Tables(truth, replace(detections, warnings=warnings), suspicions)
+
+
+def _image_order(batches: Sequence[Batch], order_without_ids: str) -> tuple[list[Label], Ints]:
+    """The sorted ids, and each one's place in the order of arrival. Images without an id get the next numbers."""
+    keys: list[Any] = [key for batch in batches for key in batch.keys]
+    unnamed = [at for at, key in enumerate(keys) if isinstance(key, bytes)]
+    if order_without_ids == "content":
+        digests = (b.digest(at) for b in batches for at, key in enumerate(b.keys) if isinstance(key, bytes))
+        unnamed = [at for _, at in sorted(zip(digests, unnamed, strict=True))]
+    for number, at in enumerate(unnamed, max((key for key in keys if isinstance(key, int)), default=-1) + 1):
+        keys[at] = number
+    order = sorted(range(len(keys)), key=list(map(label_order, keys)).__getitem__)
+    return [keys[at] for at in order], np.array(order, np.intp)
+
+
+def _mask_sizes(image_count: int, *sides: Records) -> Anything:
+    size = np.full((image_count, 2), np.nan)
+    for side in sides:
+        if side.segmentation is not None:
+            images, first = np.unique(side.image.codes, return_index=True)
+            size[images] = [mask["size"][::-1] for mask in side.segmentation[first]]
+    return size
+
+
+def _objects(targets: _Column, cls: Ints, shapes: dict[str, Any]) -> Objects:
+    stated, labelled_points = targets.get("area", np.float64), targets.get("num_keypoints")
+    area = np.full(len(cls), np.nan) if stated is None else stated
+    unstated = np.isnan(area)
+    shapes["area"] = np.where(unstated, shapes["box"][:, 2] * shapes["box"][:, 3], area)
+    flags: dict[str, Any] = {field: targets.get(key) for key, field in FLAGS.items()}
+    if labelled_points is not None and shapes["keypoints"] is not None:
+        visible = (shapes["keypoints"][..., 2] > 0).sum(1)
+        flags["no_keypoints"] = np.where(np.isnan(labelled_points), visible, labelled_points) == 0
+    return Objects(image=targets.image, cls=cls, area_from_box=unstated, **shapes, **flags)
+
+
+def _odd_numbers(labelled: Records, found: Records, settings: Settings) -> list[str]:
+    """Mistakes that the numbers alone show. Scores cannot reveal them if both sides share one, or the model is poor."""
+    sides = [(labelled, settings.gt_box_format), (found, settings.dt_box_format)]
+    sides = [(side, layout) for side, layout in sides if len(side) and not np.isnan(side.box[0, 0])]
+    suspicions = []
+    for side, layout in sides:
+        sample = side.box[:: len(side) // 2048 + 1]
+        backwards = float((sample[:, 2:] < sample[:, :2]).any(1).mean())
+        if layout in ("xyxy", "yxyx") and backwards > (0.2 if side is found else 0.02):
+            cause = f"{backwards:.0%} of the boxes end before they begin, so they look like xywh or cxcywh"
+        elif layout.endswith("wh") and len(side) >= _BOXES_TO_JUDGE_A_LAYOUT and looks_like_corners(side.box):
+            cause = "the boxes look like corners (xyxy)"
+        else:
+            continue
+        suspicions.append(f"{side.source}: {cause}. They were scored as {layout}; check box_format.")
+    fractions = [side.source for side, _ in sides if looks_like_fractions(side.box)]
+    if len(fractions) == 1 and any(np.median(side.box[:2048]) > 8 for side, _ in sides):
+        suspicions.append(
+            f"{fractions[0]}: the boxes look normalised to the image size, while the other side is in pixels. "
+            "They were scored as given; scale both to pixels."
+        )
+    return suspicions

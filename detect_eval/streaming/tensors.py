@@ -1,0 +1,69 @@
+"""Lists, arrays and tensors of any type or device, as NumPy arrays.
+
+PyTorch is never imported: whoever holds a tensor has imported it already.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Anything
+from detect_eval.io.coco_pieces import plain
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def as_array(value: Any) -> Anything:
+    """The same numbers in NumPy, which may share the caller's memory. Short floats widen to float32, exactly."""
+    if is_tensor(value):
+        value = value.detach()
+        value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).cpu().numpy()
+    elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float | str | np.ndarray):
+        value = plain(value)  # rows may be tensors
+    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy copies only when told to
+        value = value.get()
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype.kind == "V" else array  # JAX's bfloat16
+
+
+def joined(values: Sequence[Any]) -> Anything:
+    """A new array of all the values' rows. Tensors are joined on their device, which is then waited for once."""
+    first = values[0]
+    if is_tensor(first):
+        kind, dtype, device = type(first), first.dtype, first.device
+        if all(type(value) is kind and value.dtype is dtype and value.device == device for value in values):
+            return as_array(sys.modules["torch"].cat(values))
+    return np.concatenate([value if type(value) is np.ndarray else as_array(value) for value in values])
+
+
+def encoded_masks(masks: Any) -> list[dict[str, Any]]:
+    """Compressed RLE for each of (N, H, W) or (N, 1, H, W) masks, or of N COCO RLE dicts.
+
+    A pixel belongs to the mask when it is above 0.5, so probabilities may be given as they are.
+    """
+    from pycocotools import mask as codec
+
+    if isinstance(masks, list | tuple) and isinstance(masks[0], Mapping):
+        return [_compressed(codec, plain(dict(mask))) for mask in masks]
+    masks = masks if is_tensor(masks) else as_array(masks)
+    if masks.ndim == 4 and masks.shape[1] == 1:
+        masks = masks[:, 0]
+    if masks.ndim != 3:
+        raise ValueError(f"their shape is {tuple(masks.shape)}")
+    # RLE runs down the columns. A tensor is cut and turned on its own device, so one byte a pixel is copied.
+    turned = (masks if str(masks.dtype).endswith("bool") else masks > 0.5).swapaxes(1, 2)
+    pixels = as_array(turned.contiguous()) if is_tensor(turned) else np.ascontiguousarray(turned)
+    return list(codec.encode(pixels.view(np.uint8).T))
+
+
+def _compressed(codec: Any, mask: dict[str, Any]) -> dict[str, Any]:
+    (height, width), counts = map(int, mask["size"]), mask["counts"]
+    if isinstance(counts, str | bytes):
+        return {"size": [height, width], "counts": counts.encode() if isinstance(counts, str) else counts}
+    if sum(counts) != height * width or min(counts) < 0:
+        raise ValueError(f"the runs of an RLE do not add up to {height} x {width} pixels")
+    return dict(codec.frPyObjects({"size": [height, width], "counts": list(counts)}, height, width))
