@@ -1,0 +1,178 @@
+"""pycocotools' ``COCOeval``, with this package's matcher under every route through it."""
+
+import copy
+import datetime
+import time
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.compat.eval_images import Entry, all_entries, one_entry
+from detect_eval.compat.reference import ReferenceCOCOeval, collector_paused, overrides
+from detect_eval.compat.scored import Scored
+from detect_eval.compat.summary import summarise
+from detect_eval.compat.tables import UNFIT, Annotation, annotations_of, is_ignored, tables_of
+from detect_eval.io.coco_pieces import plain
+
+_SETTINGS = ("imgIds", "catIds", "iouThrs", "recThrs", "maxDets", "areaRng", "useCats")
+
+
+class COCOeval(ReferenceCOCOeval):  # type: ignore[misc]
+    """Matches the whole data set at once, and makes ``evalImgs``, ``ious``, ``_gts``, ``_dts`` and ``eval`` on demand.
+
+    Once ``evalImgs`` or ``eval`` has been read or assigned, the later steps work from it, so edits count. If
+    ``computeIoU``, ``computeOks`` or ``evaluateImg`` is overridden, it is called for every cell, as in pycocotools.
+    """
+
+    eval: dict[str, Any]
+    _scored: Scored | None = None
+    _accumulated: tuple[Scored, dict[str, Any]] | None = None  # with the keys of ``eval`` that are not arrays
+
+    def evaluate(self) -> None:
+        start, params = time.time(), self.params
+        print("Running per image evaluation...")
+        if params.useSegm is not None:
+            params.iouType = "segm" if params.useSegm == 1 else "bbox"
+            print(f"useSegm (deprecated) is not None. Running {params.iouType} evaluation")
+        print(f"Evaluate annotation type *{params.iouType}*")
+        params.imgIds, params.maxDets = list(np.unique(params.imgIds)), sorted(params.maxDets)
+        if params.useCats:
+            params.catIds = list(np.unique(params.catIds))
+        self._scored, self.eval = None, {}
+        with collector_paused():
+            self._match()
+        self._paramsEval = _copied(self.params)
+        print(f"DONE (t={time.time() - start:0.2f}s).")
+
+    def _match(self) -> None:
+        inputs = self.cocoGt, self.cocoDt
+        own_masks = self.params.iouType == "segm" and any(overrides(coco, "annToRLE") for coco in inputs)
+        if prepared := own_masks or overrides(self, "_prepare"):
+            self._prepare()
+        if not overrides(self, "computeOks" if self.params.iouType == "keypoints" else "computeIoU", "evaluateImg"):
+            try:
+                tables = tables_of(*inputs, self.params, (self._gts, self._dts) if prepared else None)
+                self._scored = Scored(tables, _copied(self.params), inputs)
+            except UNFIT:
+                pass  # cell by cell, either it works or pycocotools' own error comes up
+            else:
+                for name in ("evalImgs", "ious", *(() if prepared else ("_gts", "_dts"))):
+                    self.__dict__.pop(name, None)
+                return
+        if not prepared:
+            self._prepare()
+        self.ious = self._every_overlap()
+        params = self.params
+        self.evalImgs = [
+            self.evaluateImg(image, category, limits, params.maxDets[-1])
+            for category in _categories(params)
+            for limits in params.areaRng
+            for image in params.imgIds
+        ]
+
+    def _prepare(self) -> None:
+        params = self.params
+        self._gts: Any = defaultdict(list)
+        self._dts: Any = defaultdict(list)
+        for coco, groups in ((self.cocoGt, self._gts), (self.cocoDt, self._dts)):
+            for annotation in annotations_of(coco, params):
+                if params.iouType == "segm":
+                    annotation["segmentation"] = coco.annToRLE(annotation)
+                if groups is self._gts:
+                    annotation["ignore"] = is_ignored(annotation, params.iouType)
+                    annotation.setdefault("iscrowd", 0)
+                groups[annotation["image_id"], annotation["category_id"]].append(annotation)
+        self.evalImgs, self.eval = defaultdict(list), {}  # type: ignore[assignment]
+
+    def computeOks(self, imgId: Any, catId: Any) -> Any:
+        if not self.params.useCats:  # pycocotools looks for the pooled class, and so matches nothing
+            self._gts[imgId, catId], self._dts[imgId, catId] = self._cell(imgId, catId)
+        return ReferenceCOCOeval.computeOks(self, imgId, catId)
+
+    def evaluateImg(self, imgId: Any, catId: Any, aRng: Any, maxDet: int) -> Entry | None:
+        objects, found = self._cell(imgId, catId)
+        if not objects and not found:
+            return None
+        return one_entry((imgId, catId, aRng, maxDet), found, objects, self.ious[imgId, catId], self.params.iouThrs)
+
+    def accumulate(self, p: Any = None) -> None:
+        params, scored = self.params if p is None else p, self._scored
+        if "evalImgs" in vars(self) or scored is None or not _still_holds(scored, params, self._paramsEval):
+            ReferenceCOCOeval.accumulate(self, p)
+            return
+        start = time.time()
+        print("Accumulating evaluation results...")
+        params.catIds = _categories(params)
+        scored.curves()
+        sizes = [len(values) for values in (params.iouThrs, params.recThrs, params.catIds, params.areaRng)]
+        date = datetime.datetime.now().strftime("%Y-%m-%d %H:%M:%S")
+        self._accumulated = scored, {"params": params, "counts": [*sizes, len(params.maxDets)], "date": date}
+        self.__dict__.pop("eval", None)
+        print(f"DONE (t={time.time() - start:0.2f}s).")
+
+    def summarize(self) -> None:
+        if not vars(self).get("eval", self._accumulated):
+            raise Exception("Please run accumulate() first")
+
+        def cells(kind: str, areas: list[int], caps: list[int]) -> Floats:
+            if "eval" in vars(self) or self._accumulated is None:
+                return np.asarray(self.eval[kind][..., areas, caps])
+            return np.stack([self._accumulated[0].cells(kind, *at) for at in np.broadcast(areas, caps)], -1)
+
+        self.stats = summarise(self.params, cells)
+
+    def __getattr__(self, name: str) -> Any:
+        with collector_paused():
+            if name == "eval" and self._accumulated:
+                self.eval = self._accumulated[1] | self._accumulated[0].arrays()
+            elif name == "evalImgs" and self._scored:
+                self.evalImgs = all_entries(self._scored)
+            elif name in ("_gts", "_dts", "ious") and self._scored:
+                # These are of the last evaluate, whatever has been assigned to params or cocoDt since.
+                then = object.__new__(COCOeval)
+                then.params, (then.cocoGt, then.cocoDt) = self._scored.params, self._scored.inputs
+                if "_gts" not in vars(self) or "_dts" not in vars(self):
+                    then._prepare()
+                for groups in ("_gts", "_dts"):
+                    then.__dict__[groups] = self.__dict__.setdefault(groups, vars(then).get(groups))
+                if name == "ious":
+                    self.ious = then._every_overlap()
+        return object.__getattribute__(self, name)
+
+    def _every_overlap(self) -> dict[tuple[Any, Any], Any]:
+        params = self.params
+        measure = self.computeOks if params.iouType == "keypoints" else self.computeIoU
+        return {(image, cls): measure(image, cls) for image in params.imgIds for cls in _categories(params)}
+
+    def _cell(self, image: Any, category: Any) -> tuple[list[Annotation], list[Annotation]]:
+        """The objects and the detections of an image in one class, or in all when they are pooled."""
+        if self.params.useCats:
+            return self._gts[image, category], self._dts[image, category]
+        objects, found = (
+            [annotation for each in self.params.catIds for annotation in groups.get((image, each), ())]
+            for groups in (self._gts, self._dts)
+        )
+        return objects, found
+
+
+def _categories(params: Any) -> Any:
+    return params.catIds if params.useCats else [-1]
+
+
+def _copied(params: Any) -> Any:
+    """A deep copy, without visiting each image id."""
+    return copy.deepcopy(params, {id(params.imgIds): list(params.imgIds)})
+
+
+def _still_holds(scored: Scored, *others: Any) -> bool:
+    """Whether the settings are those of the evaluation, with rising recall levels."""
+
+    def same(name: str, other: Any) -> bool:
+        ours, theirs = getattr(scored.params, name), getattr(other, name, None)
+        is_list = name == "imgIds" and isinstance(theirs, list)
+        return bool(ours == theirs if is_list else plain(ours) == plain(theirs))
+
+    rising = len(scored.levels) > 0 and bool((np.diff(scored.levels) >= 0).all())
+    return rising and all(same(name, other) for other in others for name in _SETTINGS)
