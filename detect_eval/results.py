@@ -100,17 +100,10 @@ class Result:
     @cached_property
     def classes(self) -> list[dict[str, Any]]:
         """A row for each class: id, name, images, objects, detections, TP, FP, FN, P, R, F1, AP50, AP75, AP, AR..."""
-        counted = self.matches.roles.counted[0]
-        image_count = len(self.truth.images)
-        keys = np.sort(
-            self.matches.object_cls[counted].astype(np.int64) * image_count + self.truth.objects.image[counted]
-        )
         columns: dict[str, Anything] = {
             "id": object_array(list(self.catalogue.ids)),
             "name": object_array(list(self.catalogue.names)),
-            "images": np.bincount(keys[run_starts(keys)] // max(image_count, 1), minlength=len(self.catalogue)),
-            "objects": self.matches.positives[0],
-            "detections": np.diff(self.matches.class_start),
+            **self._class_sizes,
             **_count_columns(self.counts),
             **class_metrics(self.curves, self.protocol),
         }
@@ -195,6 +188,10 @@ class Result:
 
         return result_html(self)
 
+    @cached_property
+    def _class_sizes(self) -> dict[str, Ints]:
+        return class_sizes(self.truth, self.matches)
+
     def _of_chosen_classes(self, values: Anything) -> Anything:
         whole = self.chosen_classes is None or self.protocol.class_agnostic
         return values if whole else values[..., self.chosen_classes]
@@ -212,6 +209,17 @@ class Result:
             "class": object_array([*classes.names, None])[cls],
             **dict(zip(("x", "y", "width", "height"), box.T.copy(), strict=True)),
         }
+
+
+def class_sizes(truth: GroundTruth, matches: Matches) -> dict[str, Ints]:
+    """(K,) each class's images that hold an object that counts, those objects, and the detections that take part."""
+    counted, image_count = matches.roles.counted[0], len(truth.images)
+    keys = np.sort(matches.object_cls[counted].astype(np.int64) * image_count + truth.objects.image[counted])
+    return {
+        "images": np.bincount(keys[run_starts(keys)] // max(image_count, 1), minlength=matches.class_count),
+        "objects": matches.positives[0],
+        "detections": np.diff(matches.class_start),
+    }
 
 
 def _provenance(table: GroundTruth | Detections) -> dict[str, Any]:
