@@ -38,6 +38,15 @@ class PictureFolder:
 
     def open(self, image: int) -> Image.Image:
         """The picture of an image index. Raises ``NoPicture``."""
+        return open_picture(self._path(image), self.images.size[image])
+
+    def holds(self, image: int) -> bool:
+        try:
+            return os.path.isfile(self._path(image))
+        except NoPicture:
+            return False
+
+    def _path(self, image: int) -> Path:
         title = self.images.title(image)
         try:
             path = Path(os.path.realpath(self.root / title.replace("\\", "/")))
@@ -47,7 +56,7 @@ class PictureFolder:
             path = Path(os.path.realpath(found))
         if not path.is_relative_to(self.root):
             raise NoPicture(title, OUTSIDE)
-        return open_picture(path, self.images.size[image])
+        return path
 
     @cached_property
     def _by_stem(self) -> list[str | None]:

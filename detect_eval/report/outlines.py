@@ -43,8 +43,9 @@ def outline(result: Result, shapes: Shapes, row: int) -> Outline:
         lines = [_closed(corners)] if np.isfinite(corners).all() else []
     elif kind == "keypoints" and shapes.keypoints is not None:
         points = shapes.keypoints[row]
-        # A detection's third number is a confidence or a placeholder, and its point is scored whatever that says.
-        drawn = np.isfinite(points[:, :2]).all(1) & (points[:, 2] > 0 if isinstance(shapes, Objects) else True)
+        # A detection's third number can mean anything. Those of its points that it did not find lie at (0, 0).
+        placed = points[:, 2] > 0 if isinstance(shapes, Objects) else points[:, :2].any(1)
+        drawn = placed & np.isfinite(points[:, :2]).all(1)
         dots = points[drawn, :2]
         limbs = _limbs(result, int(shapes.cls[row]), len(points))
         lines = [points[limb, :2] for limb in limbs if drawn[limb].all()]

@@ -69,6 +69,14 @@ def test_only_labelled_keypoints_and_their_limbs_are_drawn():
     assert ax.collections[2].get_offsets().tolist() == [[10, 10], [30, 40]]
 
 
+def test_a_pose_has_no_points_at_the_origin_for_those_that_it_did_not_find():
+    points = [10, 10, 1, 30, 40, 1, *[0, 0, 1] * 15]
+    truth = truth_of({"bbox": [5, 5, 40, 40], "keypoints": points, "num_keypoints": 17})
+    result = detect_eval.evaluate(truth, [detection([5, 5, 40, 40], 0.9, keypoints=points)], iou_type="keypoints")
+
+    assert plot_overlay(result, 1).collections[-2].get_offsets().tolist() == [[10, 10], [30, 40]]
+
+
 def test_a_rotated_box_is_drawn_by_its_corners(tmp_path):
     (tmp_path / "labelTxt").mkdir()
     (tmp_path / "labelTxt" / "P1.txt").write_text("50 10 90 50 50 90 10 50 ship 0\n")

@@ -20,6 +20,7 @@ from detect_eval.report.text import printable
 from detect_eval.results import Result
 
 _MOST_FIELDS, _MOST_VALUES, _IMAGES_PER_VALUE = 4, 12, 3
+_WORST_IMAGES = 7
 _BOOKKEEPING = {"width", "height", "depth", "license", "date_captured"}
 
 
@@ -96,6 +97,8 @@ def script_data(
         "errors": {
             key: [(round(of[name]["cost"], 3), of[name]["count"]) for name in TYPES] for key, of in costs.items()
         },
+        "worstImages": {ALL: _worst_images(explanation, None)}
+        | {str(at): _worst_images(explanation, at) for at in classes},
         # The true class, the detected one and the count, the largest first. None is the background.
         "confusion": [
             (index[cells.true[at]], index[cells.predicted[at]], int(cells.count[at]))
@@ -104,6 +107,11 @@ def script_data(
         "reliability": [(round(score, 3), round(precision, 3), count) for score, precision, count in bins if count],
         **gallery_data(galleries_of(explanation, comparison), classes, folder),
     }
+
+
+def _worst_images(explanation: Explanation, cls: int | None) -> list[tuple[str, int, int]]:
+    worst = explanation.mistakes.worst_images(_WORST_IMAGES, cls)
+    return [(printable(image_title(image.file_name)), image.false_positives, image.misses) for image in worst]
 
 
 def _curves(result: Result, comparison: Comparison | None, classes: list[int]) -> list[dict[str, Any]]:

@@ -93,7 +93,9 @@ def _crop(picture: Image.Image, subject: Subject, neighbours: _Neighbours) -> Cr
     zoom = SIDE / np.ptp(window, axis=0).max()
     width, height = np.maximum(np.round(np.ptp(window, axis=0) * zoom), 1).astype(int).tolist()
     jpeg = BytesIO()
-    picture.resize((width, height), Image.Resampling.BICUBIC, tuple(window.ravel()), 3).save(jpeg, "JPEG", quality=78)
+    picture.resize((width, height), Image.Resampling.BICUBIC, tuple(window.ravel().tolist()), 3).save(
+        jpeg, "JPEG", quality=78
+    )
 
     marks = [
         (f"{kind} near", outline(result, shapes, near))

@@ -1,6 +1,9 @@
 """Ranked lists of examples, overall and for each class, with crops for as many as a mailable file can hold."""
 
+from itertools import islice
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from detect_eval.analysis.comparison import Comparison
 from detect_eval.analysis.examples import Cases, Example
@@ -15,6 +18,7 @@ from detect_eval.report.text import printable
 
 MOST_CROPS = 600
 _OVERALL, _MOST_PER_CLASS, _FEWEST_PER_CLASS, _OVER_ALL_CLASSES = 18, 12, 3, 2400
+_DEEPEST = 1000  # how far down a ranking to look for examples with a picture
 _REASONS = MEANINGS | {
     LOW_SCORE: "found only under the cut",
     "unlabelled": "no label fits here",
@@ -57,15 +61,20 @@ def gallery_data(galleries: dict[str, Gallery], classes: list[int], folder: Pict
     data: dict[str, Any] = {}
     wanted: list[tuple[int, Subject, list[Any]]] = []  # how soon it gets a crop, of what, and the row to note it in
     for name, gallery in galleries.items():
-        cases, counts = gallery.cases, gallery.cases.counts().tolist()
-        lists = {ALL: cases.first(_OVERALL)} | {str(at): cases.first(per_class, at) for at in classes if counts[at]}
-        rows = {key: [_row(example, gallery) for example in examples] for key, examples in lists.items()}
-        totals = {ALL: len(cases)} | {str(at): counts[at] for at in classes if counts[at]}
-        data[name] = {"title": gallery.title, "about": gallery.about, "totals": totals, "rows": rows}
-        for key, examples in lists.items():
-            for rank, (example, row) in enumerate(zip(examples, rows[key], strict=True)):
+        cases = gallery.cases
+        totals: dict[str, int] = {}
+        rows: dict[str, list[list[Any]]] = {}
+        for key, own in {
+            ALL: cases,
+            **{str(at): cases.take(np.flatnonzero(cases.cls == at)) for at in classes},
+        }.items():
+            ranks = _ranks(own, _OVERALL if key == ALL else per_class, folder)
+            totals[key], rows[key] = len(own), []
+            for turn, (rank, example) in enumerate(zip(ranks, own.take(np.array(ranks, int)).first(None), strict=True)):
+                rows[key].append(row := [rank + 1, *_describe(example, gallery)])
                 subject = Subject(cases.result, example.image, example.detection, example.object)
-                wanted.append((-1 if key == ALL else rank, subject, row))
+                wanted.append((-1 if key == ALL else turn, subject, row))
+        data[name] = {"title": gallery.title, "about": gallery.about, "totals": totals, "rows": rows}
     if folder is None:
         return {"galleries": data, "crops": [], "pictureNote": "To see each as a picture, add --images DIR."}
     subjects = list(dict.fromkeys(subject for _, subject, _ in sorted(wanted, key=lambda entry: entry[0])))
@@ -76,13 +85,24 @@ def gallery_data(galleries: dict[str, Gallery], classes: list[int], folder: Pict
     return {"galleries": data, "crops": list(crops.values()), "pictureNote": note}
 
 
-def _row(example: Example, gallery: Gallery) -> list[Any]:
+def _ranks(cases: Cases, count: int, folder: PictureFolder | None) -> list[int]:
+    """The first cases and, where the folder holds only some of the pictures, the first that it holds one of."""
+    first = range(min(count, len(cases)))
+    if folder is None:
+        return list(first)
+    found, objects = cases.result.detections, cases.result.truth.objects
+    sides = zip(cases.detection[:_DEEPEST].tolist(), cases.object[:_DEEPEST].tolist(), strict=True)
+    images = (found.image[detection] if detection >= 0 else objects.image[labelled] for detection, labelled in sides)
+    return sorted({*first, *islice((rank for rank, image in enumerate(images) if folder.holds(image)), count)})
+
+
+def _describe(example: Example, gallery: Gallery) -> list[str]:
     """What it is, why it is listed, what it lies on, its image and its box."""
-    detected = "" if example.score is None else f"{example.detected_class} {example.score:.2f}"
+    detected = "" if example.score is None else f"{example.detected_class} ({example.score:.3f})"
     what, box = (example.true_class, example.object_box) if gallery.of_objects else (detected, example.detection_box)
     other = f"detected: {detected}" if gallery.of_objects else f"label: {example.true_class}"
     unit = measure(gallery.cases.result.protocol)
-    other = "" if example.overlap is None else f"{other}, {unit} {example.overlap:.2f}"
+    other = "" if example.overlap is None else f"{other}, {unit} {example.overlap:.3f}"
     digits = 3 if gallery.cases.result.truth.normalised else 0
     place = ", ".join(f"{value:.{digits}f}" for value in box or ())
     return [

@@ -28,7 +28,7 @@ def slider(result: Result, classes: list[int]) -> dict[str, Any]:
     hits = scores.take(result.matches.hits(result.threshold_index()).position)
     are_fractions = scores.min(initial=0) >= 0 and scores.max(initial=0) <= 1
     ends = _ROUND_CUTS if are_fractions else [np.floor(scores.min()), np.ceil(scores.max())]
-    shared = np.unique(np.concatenate((candidate_cuts(hits, _SPREAD_CUTS), ends, [] if np.ndim(own) else [own])))
+    shared = np.unique(np.r_[candidate_cuts(hits, _SPREAD_CUTS), ends, [] if np.ndim(own) else own])
     cuts, stops = (
         np.tile(shared, (len(result.catalogue), 1)),
         [f"{cut!r}".removesuffix(".0") for cut in shared.tolist()],

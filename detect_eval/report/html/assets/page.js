@@ -3,8 +3,9 @@
 
 const data = JSON.parse(byId("data").textContent);
 const ALL = "all";
-const MOST_CONFUSIONS = 8;
+const MOST_CONFUSIONS = 7;
 const MATRIX_CLASSES = 20;
+const MATRIX_PART = 16;
 const LARGEST_MATRIX = 100;
 const classKeys = Object.keys(data.names);
 const state = { chosen: ALL, wholeMatrix: false };
@@ -14,10 +15,13 @@ const state = { chosen: ALL, wholeMatrix: false };
 // TP, FP, FN, P, R and F1 at the slider's stop. A class has a row only for the stops where they change.
 const atCut = (key) => data.slider.rows[key].findLast(([stop]) => stop <= byId("slider").valueAsNumber).slice(1);
 
+// Fills as many cells as there are with P, R, F1, TP, FP and FN.
 function writeCounts(cells, key) {
   const values = atCut(key);
   const texts = [...values.slice(3).map(rate), ...values.slice(0, 3).map(count)];
-  texts.forEach((text, at) => cells[at].textContent === text || (cells[at].textContent = text));
+  cells.forEach((cell, at) => {
+    if (cell.textContent !== texts[at]) cell.textContent = texts[at];
+  });
 }
 
 function showCut() {
@@ -31,7 +35,7 @@ function showCut() {
 }
 
 function moveCut() {
-  for (const row of all("#table tr[data-class]")) writeCounts([...row.cells].slice(-6), row.dataset.class);
+  for (const row of all("#table tr[data-class]")) writeCounts([...row.cells].slice(-3), row.dataset.class);
   showCut();
 }
 
@@ -42,10 +46,11 @@ function showCurve() {
   const [precision, recall] = atCut(key).slice(3);
   const dots = precision === null ? [] : [[recall, precision, 5, `P ${rate(precision)}, R ${rate(recall)}`]];
   const pooled = key === ALL && classKeys.length > 1;
+  const track = pooled ? data.slider.rows[ALL].filter((row) => row[4] !== null).map((row) => [row[5], row[4]]) : [];
   fill(
     "curve",
-    chart("Recall", "Precision", [...series, { kind: "point", label: "at the cut", dots }]),
-    pooled ? note("The curves are means over the classes. The dot counts all detections together.") : [],
+    chart("Recall", "Precision", [...series, { kind: "point", label: "at the cut", line: track, dots }]),
+    pooled ? note("The thick curves are means over the classes. The thin one pools all objects, as the slider does.") : [],
   );
 }
 
@@ -57,6 +62,14 @@ function showErrors() {
     return [[name, el("small", {}, meaning)], cost ?? 0, [el("b", {}, rate(cost)), el("small", {}, `${count(number)}×`)]];
   });
   fill("costs", bars(rows));
+}
+
+function showWorstImages() {
+  const rows = data.worstImages[state.chosen].map(([name, ...numbers]) =>
+    el("tr", {}, el("th", {}, el("span", { title: name }, name)), numbers.map((number) => el("td", {}, count(number)))),
+  );
+  const head = el("thead", {}, el("tr", {}, ["image", "FP", "FN"].map((text) => el("th", {}, text))));
+  fill("worst", rows.length ? el("table", {}, head, el("tbody", {}, rows)) : el("p", { class: "soft" }, "There are no mistakes."));
 }
 
 const involves = ([truth, detected]) => [ALL, truth, detected].includes(state.chosen);
@@ -76,7 +89,7 @@ function matrixClasses() {
   if (state.wholeMatrix || classKeys.length <= MATRIX_CLASSES) return classKeys;
   const ranked = state.chosen === ALL ? [...acrossClasses, ...data.confusion] : acrossClasses.filter(involves);
   const keys = new Set([state.chosen, ...ranked.flatMap((cell) => cell.slice(0, 2))]);
-  return [...keys].filter((key) => key in data.names).slice(0, MATRIX_CLASSES).sort((a, b) => a - b);
+  return [...keys].filter((key) => key in data.names).slice(0, MATRIX_PART).sort((a, b) => a - b);
 }
 
 function showMatrix() {
@@ -102,7 +115,8 @@ function showMatrix() {
     state.wholeMatrix = !state.wholeMatrix;
     showMatrix();
   });
-  const part = state.wholeMatrix ? "" : `The ${keys.length - 1} most confused of ${count(classKeys.length)} classes`;
+  const which = state.chosen === ALL ? "those of the largest confusions" : "this one and those it is confused with";
+  const part = state.wholeMatrix ? "" : `${keys.length - 1} of ${count(classKeys.length)} classes: ${which}`;
   byId("matrix-choice").hidden = classKeys.length <= MATRIX_CLASSES;
   fill("matrix-choice", el("h3", {}, part), classKeys.length <= LARGEST_MATRIX ? toggle : []);
 }
@@ -123,7 +137,7 @@ function cropFigure({ rank, what, why, other, image, box, crop }) {
 
 function exampleTable(examples) {
   const row = (tag, texts) => el("tr", {}, texts.map((text) => el(tag, { class: "words" }, text)));
-  const head = row("th", ["rank", "what", "why", "", "image", "x, y, width, height"]);
+  const head = row("th", ["rank", "class (score)", "why", "", "image", "x, y, width, height"]);
   const rows = examples.map(({ rank, what, why, other, image, box }) => row("td", [rank, what, why, other, image, box]));
   return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, rows)));
 }
@@ -131,18 +145,19 @@ function exampleTable(examples) {
 function showGallery(card) {
   for (const tab of all("button[data-gallery]", card)) {
     const { title, totals } = data.galleries[tab.dataset.gallery];
-    tab.textContent = `${title} (${count(totals[state.chosen] ?? 0)})`;
+    tab.textContent = `${title} (${count(totals[state.chosen])})`;
     tab.setAttribute("aria-pressed", tab.dataset.gallery === card.dataset.open);
   }
   const { about, rows } = data.galleries[card.dataset.open];
-  const examples = (rows[state.chosen] ?? []).map(([what, why, other, image, box, crop], at) => (
-    { rank: at + 1, what, why, other, image, box, crop: data.crops[crop] }
+  const examples = rows[state.chosen].map(([rank, what, why, other, image, box, crop]) => (
+    { rank, what, why, other, image, box, crop: data.crops[crop] }
   ));
   const unseen = examples.filter(({ crop }) => !crop);
   card.querySelector(".examples").replaceChildren(
     el("div", { class: "crops" }, examples.filter(({ crop }) => crop).map(cropFigure)),
+    unseen.length && unseen.length < examples.length ? el("h3", {}, "Without a picture") : "",
     unseen.length ? exampleTable(unseen) : "",
-    note(`${examples.length ? about : "There are none."} ${data.pictureNote}`),
+    note(examples.length ? `${about} ${card.dataset.rule} ${data.pictureNote}` : "There are none."),
   );
 }
 
@@ -188,6 +203,7 @@ function choose(key) {
   fill("clear", `✕ ${data.names[key] ?? ""}`);
   showCut();
   showErrors();
+  showWorstImages();
   showConfusions();
   showMatrix();
   all(".gallery").forEach(showGallery);
