@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from detect_eval.analysis.findings import measure
 from detect_eval.analysis.score_curves import class_titles
 from detect_eval.arrays import Floats
 from detect_eval.data import Label
@@ -37,7 +38,7 @@ def plot_pr_curves(result: Result, ax: Axes | None = None, *, classes: Labels = 
     ax, iou = axes(ax, _SIZE), result.protocol.iou_thresholds[threshold]
     _draw_classes(ax, curves.levels, curves.precision[0, threshold], curves.ap[0, threshold], names, f"AP{100 * iou:g}")
     ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
-    return finish(ax, f"Precision and recall at {_measure(result)} {iou:.4g}", "Recall", "Precision")
+    return finish(ax, f"Precision and recall at {measure(result.protocol)} {iou:.4g}", "Recall", "Precision")
 
 
 def plot_pr_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
@@ -49,7 +50,7 @@ def plot_pr_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = 
     for threshold, colour in zip(drawn, colormaps["viridis"](np.linspace(0, 0.9, len(drawn))), strict=True):
         handles += ax.plot(curves.levels, curves.precision[0, threshold][:, rows].mean(1), color=colour, linewidth=1.8)
         ap = float(curves.ap[0, threshold, rows].mean())
-        labels.append(f"{_measure(result)} {thresholds[threshold]:.4g} (AP {shown(ap)})")
+        labels.append(f"{measure(result.protocol)} {thresholds[threshold]:.4g} (AP {shown(ap)})")
     legend(ax, handles, labels, **_BESIDE)
     _say_if_empty(ax, names)
     ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
@@ -65,7 +66,8 @@ def plot_ap_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = 
     if len(thresholds) <= MOST_THRESHOLDS:
         ax.set_xticks(thresholds, [f"{threshold:.3g}" for threshold in thresholds])
     ax.set_ylim(0, 1.02)
-    return finish(ax, f"AP at each {_measure(result)} threshold", f"{_measure(result)} threshold", "AP")
+    name = f"{measure(result.protocol)} threshold"
+    return finish(ax, f"AP at each {name}", name, "AP")
 
 
 def plot_ap_per_class(result: Result, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
@@ -135,7 +137,3 @@ def _scored(result: Result, classes: Labels) -> dict[int, str]:
 def _say_if_empty(ax: Axes, names: dict[int, str]) -> None:
     if not names:
         ax.text(0.5, 0.5, "No objects, so no AP", transform=ax.transAxes, ha="center", color=GREY)
-
-
-def _measure(result: Result) -> str:
-    return "OKS" if result.protocol.iou_type == "keypoints" else "IoU"

@@ -52,7 +52,7 @@ def template_values(explanation: Explanation, tested: Intervals | Comparison) ->
     single = len(protocol.iou_thresholds) == 1
     defined = [name for name, value in result.metrics.items() if name == "AP" or not math.isnan(value)]
     metrics = [name for name in defined if not (single and name in ("AP50", "AP75"))]
-    headline = [name for name in metrics if name in ("AP", "AP50", "AP75", recall)]
+    headline = [name for name in metrics if name in ("AP", "AP50", "AP75", "AR", recall)]
     return {
         "explanation": explanation,
         "tested": tested,

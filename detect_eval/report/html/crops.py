@@ -92,8 +92,8 @@ def _crop(picture: Image.Image, subject: Subject, neighbours: _Neighbours) -> Cr
     window = _window(np.concatenate([shape.bounds for shape in own.values()]) * factor, np.array(picture.size))
     zoom = SIDE / np.ptp(window, axis=0).max()
     width, height = np.maximum(np.round(np.ptp(window, axis=0) * zoom), 1).astype(int).tolist()
-    jpeg = BytesIO()
-    picture.resize((width, height), Image.Resampling.BICUBIC, tuple(window.ravel().tolist()), 3).save(
+    jpeg, (left, top, right, bottom) = BytesIO(), window.ravel().tolist()
+    picture.resize((width, height), Image.Resampling.BICUBIC, (left, top, right, bottom), 3).save(
         jpeg, "JPEG", quality=78
     )
 
