@@ -32,7 +32,7 @@ class Targets(NamedTuple):
     far: Floats
 
     def take(self, rows: Ints) -> "Targets":
-        return Targets(*(column.take(rows, 0) for column in self))
+        return Targets._make(column.take(rows, 0) for column in self)
 
 
 def targets(keypoints: Floats, area: Floats, sigmas: Floats, box: Floats | None, epsilon: float) -> Targets:

@@ -62,11 +62,8 @@ def among(rows: Ints) -> Iterator[None]:
 
 def parse(values: Sequence[Any]) -> Parsed:
     masks = _typed(values)
-    forms = [type(mask.counts) if type(mask) is _Rle else float if mask else None for mask in masks]
-    text_at, counts_at, polygon_at = (
-        np.arange(len(forms)) if (count := forms.count(form)) == len(forms) else _where(forms, form, count)
-        for form in (str, list, float)
-    )
+    forms: list[Any] = [type(mask.counts) if type(mask) is _Rle else Polygons if mask else None for mask in masks]
+    text_at, counts_at, polygon_at = (_where(forms, form) for form in (str, list, Polygons))
     rle_at = np.concatenate((text_at, counts_at))
     rles = list(map(masks.__getitem__, rle_at.tolist()))
     size = np.full((len(masks), 2), np.nan)
@@ -77,8 +74,8 @@ def parse(values: Sequence[Any]) -> Parsed:
     return Parsed(size, text_at, counts[: len(text_at)], counts_at, counts[len(text_at) :], polygon_at, polygons)
 
 
-def _where(forms: list[Any], form: type, count: int) -> Ints:
-    return np.fromiter((at for at, own in enumerate(forms) if own is form), np.intp, count)
+def _where(forms: list[Any], form: type) -> Ints:
+    return np.array([at for at, own in enumerate(forms) if own is form] if form in forms else [], np.intp)
 
 
 def _typed(values: Sequence[Any]) -> list[Any]:
@@ -159,5 +156,5 @@ def to_runs(masks: Parsed, image_size: Floats) -> tuple[Runs, Ints]:
     ):
         if len(at):
             with among(at):
-                forms.append(read(values, frame.take(at, 0)))  # type: ignore[operator]
+                forms.append(read(values, frame.take(at, 0)))  # type: ignore[arg-type]
     return (forms[0] if len(forms) == 1 else Runs.concatenate(forms).take(np.argsort(order))), size

@@ -72,9 +72,10 @@ def _flips(edges: Floats, column: Ints, steps: Ints, height: Ints, slot: Ints) -
     # Columns come in the order of drawing, so the sort has only a few stretches to merge.
     column = (column - (way < 0) - way * offsets(counts)[:-1]).take(edge) + way.take(edge) * np.arange(len(edge))
     before = column * float(_FINE) + 2
-    from_x, from_y, slope, height = (values.take(edge) for values in (from_x, from_y, slope, height))
+    from_x, from_y, slope, height = from_x.take(edge), from_y.take(edge), slope.take(edge), height.take(edge)
     falling = slope < 0
     fine_row = np.floor(from_y + slope * (before - from_x + falling) + 0.5)
+    # A steep edge is drawn a row at a time. The row nearest the true crossing lies just before or just after it.
     at = np.flatnonzero(steep.take(edge))
     before, from_x, slope = before.take(at), from_x.take(at), slope.take(at)
     step = np.rint((before + 0.5 - from_x) / slope)

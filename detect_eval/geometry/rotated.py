@@ -33,14 +33,19 @@ class _Outlines(NamedTuple):
 
 
 def corners_of(boxes: ArrayLike, angle: str) -> Floats:
-    """(N, 4, 2) corners of (N, 5) boxes given as centre x, centre y, width, height and an angle of the stated kind."""
+    """(N, 4, 2) corners of (N, 5) boxes given as centre x, centre y, width, height and an angle of the stated kind.
+
+    A row of NaN is absent and stays NaN. Any other row with a NaN gets infinite corners, so that it is refused.
+    """
     if angle not in ANGLES:
         raise UsageError(f"There is no angle convention {angle!r}. {suggestion(angle, ANGLES)}")
-    x, y, width, height, turn = np.asarray(boxes, np.float64).reshape(-1, 5).T[:, :, None]
+    x, y, width, height, turn = given = np.asarray(boxes, np.float64).reshape(-1, 5).T.copy()
     with np.errstate(invalid="ignore", over="ignore"):
         cos, sin = np.cos(turn * ANGLES[angle]), np.sin(turn * ANGLES[angle])
-        along, across = width * [-0.5, 0.5, 0.5, -0.5], height * [-0.5, -0.5, 0.5, 0.5]
-        return np.stack((x + along * cos - across * sin, y + along * sin + across * cos), -1)
+        along, across = np.outer([-0.5, 0.5, 0.5, -0.5], width), np.outer([-0.5, -0.5, 0.5, 0.5], height)
+        corners: Floats = np.array((x + along * cos - across * sin, y + along * sin + across * cos)).T.copy()
+    corners[np.isnan(corners[:, 0, 0]) & ~np.isnan(given).all(0)] = np.inf
+    return corners
 
 
 def pairwise_iou(a: ArrayLike, b: ArrayLike, kind: Kind = "polygon", crowd: ArrayLike | None = None) -> Floats:

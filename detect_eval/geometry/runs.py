@@ -21,7 +21,7 @@ class BadMask(Exception):
     """Its arguments are the index of the mask, and the complaint."""
 
 
-def refuse(bad: Bools, complaint: str, owner: Ints | None = None) -> None:
+def refuse(bad: Bools | np.bool_, complaint: str, owner: Ints | None = None) -> None:
     """Raise for the first flag. ``owner`` holds the offsets of each mask's flags, if a mask has several."""
     if bad.any():
         at = int(bad.argmax())

@@ -68,7 +68,7 @@ def mask_bounds(
         table[at] = np.column_stack((left, top, right - left, bottom - top, pixels))
         if len(at := masks.polygon_at):
             table[at, :4] = masks.polygons.bounds()
-            known = (size[at] <= MAX_SIDE).all(1)
+            known = size[at].max(1) <= MAX_SIDE
             if fill_polygons and known.any():
                 with among(at):
                     runs = fill(masks.polygons, np.where(known[:, None], size[at], 0).astype(np.int64))

@@ -113,6 +113,8 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
     """Give rows without a box the bounds of their corners, else of their mask, else of their keypoints."""
     box = columns["box"] = columns["box"].copy()
     if columns["corners"] is not None:
+        broken = np.isinf(columns["corners"]).any((1, 2)) & boxless
+        refuse_rows(records, broken, "the rotated box holds NaN or an infinite number", "Correct or remove it.")
         box[boxless] = boxes.bounds(columns["corners"][boxless])
     if columns["segmentation"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         from detect_eval.io.segmentation import mask_bounds
@@ -122,7 +124,11 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
         columns["area"] = box[:, 2] * box[:, 3]
         columns["area"][rows] = pixels
     if columns["keypoints"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
-        box[rows] = boxes.bounds(columns["keypoints"][rows, :, :2])
+        points = columns["keypoints"][rows]
+        if records.score is None:  # a point that is not labelled has no position: a labelled one stands in for it
+            first = points[np.arange(len(rows)), (points[..., 2] > 0).argmax(1)]
+            points = np.where(points[..., 2:] > 0, points, first[:, None])
+        box[rows] = boxes.bounds(points[..., :2])
     refuse_rows(
         records,
         ~(np.abs(box) < LARGEST_COORDINATE).all(1),

@@ -14,7 +14,7 @@ from detect_eval.geometry import keypoints, masks, rotated
 from detect_eval.geometry.mask_values import ABSENT, among
 from detect_eval.geometry.pairing import Pairing, everywhere
 from detect_eval.geometry.runs import refuse
-from detect_eval.io.segmentation import faults_placed, quadrilaterals
+from detect_eval.io.segmentation import faults_placed, parsed, quadrilaterals
 from detect_eval.io.shape_join import LARGEST_COORDINATE
 from detect_eval.matching.overlap import Geometry, require_pixels
 from detect_eval.protocols import Protocol
@@ -80,13 +80,14 @@ def _segmentation(shapes: Shapes) -> Anything:
 
 def _decoded(side: _Side, rows: Ints, size: Floats) -> masks.Masks:
     """The masks of some rows. Images of unknown ``size`` get that of their masks, which must then agree."""
+    values = _segmentation(side.shapes)
     with faults_placed(side.where):
-        decoded = masks.decode(_segmentation(side.shapes), rows, size.take(side.shapes.image, 0))
+        decoded = masks.decode(values, rows, size.take(side.shapes.image, 0))
         image = side.shapes.image.take(rows)
         size[image[::-1]] = decoded.size[::-1]
         with among(rows):
             refuse((decoded.size != size.take(image, 0)).any(1), "the mask's size differs from others of its image")
-    if len(rows) > 2 and not len(decoded.runs.start):  # an RLE always has a run, if only an empty one
+    if len(rows) > 2 and not decoded.sides.area.any() and not isinstance(parsed(values[rows[0]]), dict):
         raise InputError(
             f"{side.source}: no polygon of any segmentation covers a pixel. Polygons are [[x1, y1, x2, y2, x3, y3, "
             "...]], in pixels of the image, even if they outline a box."
@@ -137,7 +138,7 @@ def _keypoints(truth: GroundTruth, detections: Detections, protocol: Protocol) -
         targets, unlabelled = keypoints.targets(points, scale, sigmas, None, 1e-7), None
     else:
         targets = keypoints.targets(points, objects.area, sigmas, objects.box, float(np.spacing(1)))
-        unlabelled = ~visible.any(1) if objects.no_keypoints is None else objects.no_keypoints
+        unlabelled = visible.sum(1) == 0 if objects.no_keypoints is None else objects.no_keypoints
     return Geometry(partial(_pose_pairing, poses, targets), detections.area, unlabelled)
 
 

@@ -1,0 +1,138 @@
+"""Masks, keypoints, rotated boxes and LVIS against the peers, from JSON files to the summary."""
+
+import os
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from pycocotools import mask as codec
+
+import detect_eval
+from benchmarks import peers
+from benchmarks.harness import OURS, main, paired, print_header, print_race, require_equal
+from benchmarks.peers import PEERS
+from benchmarks.workloads import HEIGHT, SHAPES, WIDTH, Shape, cached, make, outline
+
+LVIS_ORDER = ("AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf", "AR300", "ARs", "ARm", "ARl")
+
+
+def single(values):
+    """As a detector writes float32."""
+    return np.asarray(values, np.float32).astype(float).ravel().tolist()
+
+
+def masks(seed, with_boxes=True):
+    """200,000 RLE masks against polygons, and plain RLE for crowds. Detectron2 writes boxes too; COCO's format none."""
+    rng = np.random.default_rng(seed)
+    truth, found = make(SHAPES["coco"], seed, 0.4, rounded=False)
+    for record in truth["annotations"]:
+        if rng.random() < 0.1:  # occluded objects come in parts
+            x, y, width, height = record["bbox"]
+            record["segmentation"].append(outline(rng, np.array([x, y, width / 4, height / 4])))
+        if record["iscrowd"]:
+            pixels = codec.decode(codec.merge(codec.frPyObjects(record["segmentation"], HEIGHT, WIDTH))).ravel("F")
+            counts = np.diff(np.flatnonzero(np.diff(pixels, prepend=0)), prepend=0, append=len(pixels))
+            record["segmentation"] = {"counts": counts.tolist(), "size": [HEIGHT, WIDTH]}
+    for record in found:
+        box = record["bbox"] if with_boxes else record.pop("bbox")
+        (rle,) = codec.frPyObjects([outline(rng, np.array(box))], HEIGHT, WIDTH)
+        record["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
+    return truth, found
+
+
+def keypoints(seed):
+    """100,000 poses, 20 an image. Two labelled people in five have no keypoints, as in COCO."""
+    rng = np.random.default_rng(seed)
+    truth, found = make(Shape(5000, 1, 2.2, 20, 90, True), seed, 1, rounded=False)
+    skeleton = rng.random((17, 2))
+
+    def pose(box, noise):
+        return box[:2] + box[2:] * (skeleton + rng.normal(0, noise, (17, 2)))
+
+    for record in truth["annotations"]:
+        seen = rng.choice(3, (17, 1), p=[0.3, 0.1, 0.6]) * (rng.random() < 0.6 and not record["iscrowd"])
+        record["keypoints"] = np.hstack((pose(record["bbox"], 0.02) * (seen > 0), seen)).astype(int).ravel().tolist()
+        record["num_keypoints"] = int(np.count_nonzero(seen))
+    for record in found:
+        record["keypoints"] = single(np.hstack((pose(record["bbox"], 0.02), rng.random((17, 1)))))
+    return truth, found
+
+
+def rotated(seed):
+    """300,000 rotated boxes on crowded aerial tiles, where neighbours point the same way."""
+    rng = np.random.default_rng(seed)
+    truth, found = make(Shape(1000, 15, 60, 300, 24, False), seed, 1, rounded=False)
+    heading = {image["id"]: rng.uniform(-np.pi / 2, np.pi / 2) for image in truth["images"]}
+    for record in (*truth["annotations"], *found):
+        x, y, width, height = record.pop("bbox")
+        angle = heading[record["image_id"]] + rng.normal(0, 0.1)
+        record["obb"] = single([x + width / 2, y + height / 2, width, height, angle])
+    return truth, found
+
+
+def lvis(seed):
+    """750,000 boxes of 1,203 classes, with federated labels."""
+    rng = np.random.default_rng(seed)
+    truth, found = make(SHAPES["longtail"], seed, 0.5, rounded=False)
+    present, guessed = ({image["id"]: set() for image in truth["images"]} for _ in range(2))
+    for classes, records in ((present, truth["annotations"]), (guessed, found)):
+        for record in records:
+            classes[record["image_id"]].add(record["category_id"])
+    for image in truth["images"]:
+        own = present[image["id"]]
+        image["neg_category_ids"] = [cls for cls in sorted(guessed[image["id"]] - own) if rng.random() < 0.4]
+        image["not_exhaustive_category_ids"] = [cls for cls in sorted(own) if rng.random() < 0.1]
+    for rank, category in enumerate(truth["categories"]):
+        category["frequency"] = "f" if rank < 405 else "c" if rank < 866 else "r"
+    return truth, found
+
+
+def ours(truth, found, iou_type):
+    return list(detect_eval.evaluate(truth, found, iou_type=iou_type).metrics.values())
+
+
+def our_lvis(truth, found):
+    metrics = detect_eval.evaluate(truth, found).metrics
+    return [metrics[name] for name in LVIS_ORDER]
+
+
+def peer_lvis(peer, truth, found):
+    if peer == "vernier":
+        api = import_module("vernier.instance")
+        dataset = api.CocoDataset.from_lvis_json(Path(truth).read_bytes())
+        settings = {"parity_mode": "strict", "max_dets_per_image": 300, "use_cats": True, "num_threads": os.cpu_count()}
+        grid = api.evaluate_bbox_grid(dataset, Path(found).read_bytes(), **settings)
+        return list(grid.accumulate([300]).summarize_lvis(dataset, [300]).stats)
+    run = import_module(peer.replace("-", "_")).COCOeval(*peers.load(peer, truth, found), "bbox", lvis_style=True)
+    run.evaluate()
+    run.accumulate()
+    run.summarize()
+    return list(run.stats)
+
+
+def contestants(name, seed):
+    if name == "lvis":
+        files = cached(f"lvis-seed{seed}", partial(lvis, seed))
+        return {OURS: partial(our_lvis, *files)} | {peer: partial(peer_lvis, peer, *files) for peer in PEERS}
+    build, iou_type, rivals = {
+        "segm": (masks, "segm", PEERS),
+        "segm-without-boxes": (partial(masks, with_boxes=False), "segm", PEERS[:2]),  # vernier needs boxes
+        "keypoints": (keypoints, "keypoints", PEERS),
+        "obb": (rotated, "obb", ["hotcoco"]),  # the others have no rotated boxes
+    }[name]
+    files = *cached(f"{name}-seed{seed}", partial(build, seed)), iou_type
+    return {OURS: partial(ours, *files)} | {peer: partial(peers.from_files, peer, *files) for peer in rivals}
+
+
+def run(options, workloads=("segm", "segm-without-boxes", "keypoints", "obb", "lvis")):
+    names = [OURS, *PEERS]
+    print_header("Masks, keypoints, rotated boxes and LVIS from JSON files, in seconds", ["workload", *names, "ratio"])
+    for name in workloads:
+        timings = paired(contestants(name, options.seed), options.rounds)
+        require_equal(timings)
+        print_race(name, timings, names)
+
+
+if __name__ == "__main__":
+    main(run)

@@ -1,0 +1,257 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from pycocotools import mask as codec
+
+from detect_eval import evaluate
+from detect_eval.errors import InputError, UsageError
+from detect_eval.geometry import masks, polygons
+from detect_eval.matching import shapes
+from tests.scenes import AS_GIVEN, assert_same_as_pycocotools, pycocotools_run, realistic, saved, truth_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in codec.decode
+
+SIZE = 23, 31
+# Tenths land on the rounding limits of the fill's finer grid.
+COORDINATES = st.integers(-80, 400).map(lambda tenths: tenths / 10) | st.floats(-300, 300)
+PARTS = st.lists(st.tuples(COORDINATES, COORDINATES), min_size=3, max_size=9).map(lambda points: [*sum(points, ())])
+POLYGONS = st.lists(PARTS, min_size=1, max_size=3)
+
+
+def compressed(pixels):
+    rle = codec.encode(np.asfortranarray(pixels, np.uint8))
+    return {"size": rle["size"], "counts": rle["counts"].decode()}
+
+
+def plain(pixels):
+    flips = np.flatnonzero(np.diff(pixels.ravel("F").astype(int), prepend=0))
+    return {"size": list(pixels.shape), "counts": np.diff([0, *flips, pixels.size]).tolist()}
+
+
+def reference_rle(mask, size=SIZE):
+    if isinstance(mask, list):
+        return codec.merge(codec.frPyObjects(mask, *size))
+    return codec.frPyObjects(mask, *size) if isinstance(mask["counts"], list) else mask
+
+
+def square(x, y, side):
+    return [[x, y, x + side, y, x + side, y + side, x, y + side]]
+
+
+BITMAPS = arrays(np.bool_, SIZE)
+MASKS = st.lists(POLYGONS | BITMAPS.map(compressed) | BITMAPS.map(plain), min_size=1, max_size=4)
+
+
+def test_a_worked_example():
+    assert masks.pairwise_iou([square(0, 0, 4)], [square(2, 0, 4), square(9, 9, 2)], SIZE).tolist() == [[1 / 3, 0]]
+    assert masks.matched_iou([square(0, 0, 2)], [square(0, 0, 4)], SIZE, crowd=[True]).tolist() == [1]
+    assert masks.area([square(0, 0, 4), [[1, 1, 5, 5]], square(1, 1, 3)[0]], SIZE).tolist() == [16, 0, 9]
+    assert masks.pairwise_iou([], [square(0, 0, 4)], SIZE).shape == (0, 1)
+
+
+@given(POLYGONS)
+def test_polygons_fill_the_pixels_that_pycocotools_fills(polygon):
+    assert np.array_equal(masks.bitmap(polygon, SIZE), codec.decode(reference_rle(polygon)))
+
+
+@given(MASKS, MASKS, st.randoms())
+def test_overlaps_equal_pycocotools_in_any_mix_of_forms(a, b, random):
+    crowd = [random.random() < 0.3 for _ in b]
+
+    expected = codec.iou(list(map(reference_rle, a)), list(map(reference_rle, b)), crowd)
+
+    assert np.array_equal(masks.pairwise_iou(a, b, SIZE, crowd), expected)
+
+
+def test_runs_of_many_digits_and_counts_as_bytes_or_arrays():
+    counts = [3, 1_500_000_000, 7, 1, 99_999_989]
+    rle = codec.frPyObjects({"size": [40_000, 40_000], "counts": counts}, 40_000, 40_000)
+
+    as_arrays = {"size": np.array(rle["size"]), "counts": np.array(counts)}
+    assert masks.area([rle, as_arrays, json.dumps({**rle, "counts": counts}).encode()]).tolist() == [1_500_000_001] * 3
+
+
+@given(st.text("0123Oo`Pa\\x é", max_size=12))
+def test_any_string_is_a_whole_mask_or_an_error(counts):
+    try:
+        pixels = masks.bitmap({"size": [2, 3], "counts": counts})
+    except InputError:
+        return
+    assert np.array_equal(pixels, codec.decode({"size": [2, 3], "counts": counts}))
+
+
+def test_plain_functions_refuse_what_cannot_be_compared():
+    with pytest.raises(InputError, match="differ in size"):
+        masks.pairwise_iou([plain(np.ones((2, 3)))], [plain(np.ones((3, 2)))])
+    with pytest.raises(InputError, match=r"Mask 1: .*size of its image is unknown"):
+        masks.area([square(0, 0, 2)])
+    with pytest.raises(UsageError, match="as many"):
+        masks.matched_iou([square(0, 0, 2)], [], SIZE)
+
+
+def mask_scene(seed=0, images=8):
+    truth, found = realistic(seed, images)
+    rng = np.random.default_rng(seed)
+
+    def outline(box):
+        angle = np.linspace(0, 2 * np.pi, rng.integers(5, 12), endpoint=False)[:, None]
+        return (box[:2] + box[2:] * (0.5 + np.hstack((np.cos(angle), np.sin(angle))) / 2)).round(2).ravel().tolist()
+
+    for record in truth["annotations"]:
+        record["segmentation"] = [outline(record["bbox"]) for _ in range(rng.integers(1, 3))]
+        rle = reference_rle(record["segmentation"], (480, 640))
+        record["area"] = int(codec.area(rle))
+        if rng.random() < 0.1:
+            record |= {"iscrowd": 1, "segmentation": plain(codec.decode(rle))}
+    for record in found:
+        rle = reference_rle([outline(record["bbox"])], (480, 640))
+        record["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
+    return truth, found
+
+
+def without(key, records):
+    return [{name: value for name, value in record.items() if name != key} for record in records]
+
+
+@pytest.mark.parametrize("with_boxes", [True, False])
+def test_mask_ap_equals_pycocotools_whatever_the_batches(tmp_path, monkeypatch, with_boxes):
+    truth, found = mask_scene()
+    found = found if with_boxes else without("bbox", found)
+    run = pycocotools_run(truth, found, "segm")
+
+    assert_same_as_pycocotools(evaluate(truth, found, iou_type="segm"), run)
+    monkeypatch.setattr(masks, "_MASKS_PER_BATCH", 7)
+    monkeypatch.setattr(masks, "_RUNS_PER_BATCH", 300)
+    monkeypatch.setattr(polygons, "_CROSSINGS_PER_BATCH", 500)
+    assert_same_as_pycocotools(evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm"), run)
+
+
+def test_masks_without_boxes_give_pycocotools_box_ap():
+    truth, found = mask_scene()
+
+    assert_same_as_pycocotools(evaluate(truth, without("bbox", found)), pycocotools_run(truth, without("bbox", found)))
+
+
+def test_areas_can_come_from_the_masks():
+    truth, found = mask_scene()
+    run = pycocotools_run(truth, without("bbox", found), "segm")
+    truth["annotations"] = without("area", truth["annotations"])
+
+    assert_same_as_pycocotools(evaluate(truth, found, iou_type="segm", mask_area="pixels"), run)
+
+
+def test_a_detected_polygon_without_a_box_has_the_area_of_its_pixels():
+    truth = truth_of({"bbox": [0, 0, 10, 10], "segmentation": square(0, 0, 10)})
+    thin = [[100, 100, 300, 300, 300, 302, 100, 102]]  # small by its pixels, large by its bounds
+    found = [
+        {"image_id": 1, "category_id": 1, "segmentation": m, "score": s}
+        for m, s in ((thin, 0.9), (square(0, 0, 10), 0.5))
+    ]
+
+    assert evaluate(truth, found, iou_type="segm").metrics["APs"] == pytest.approx(0.5)
+
+
+def test_the_geometry_pickles_and_measures_any_pairs_later():
+    truth, found = mask_scene(images=1)
+    geometry = pickle.loads(pickle.dumps(evaluate(truth, found, iou_type="segm"))).geometry
+    count = len(truth["annotations"])
+    d, g = np.divmod(np.random.default_rng(0).permutation(len(found) * count), count)
+
+    overlap = geometry.pairing(np.arange(len(found)), np.arange(count), np.zeros(count, bool), 0).measure(d, g)
+
+    a, b = ([reference_rle(r["segmentation"], (480, 640)) for r in side] for side in (found, truth["annotations"]))
+    assert np.array_equal(overlap, codec.iou(a, b, [0] * count)[d, g])
+
+
+def test_rle_needs_no_image_sizes_but_must_agree():
+    mask = compressed(np.eye(5))
+    truth = truth_of({"bbox": [0, 0, 5, 5], "segmentation": mask}) | {"images": [{"id": 1}]}
+    found = {"image_id": 1, "category_id": 1, "score": 0.5}
+
+    assert evaluate(truth, [found | {"segmentation": mask}], iou_type="segm").metrics["AP"] == pytest.approx(1)
+    with pytest.raises(InputError, match=r"size is \[6, 6\], but its image's is \[5, 5\]"):
+        evaluate(truth, [found | {"segmentation": compressed(np.eye(6))}], iou_type="segm")
+
+
+ZIGZAG = [value for y in range(4000) for value in (0, y / 10, 640, y / 10)]
+FAULTS = [
+    (None, "no mask"),
+    ([], "no mask"),
+    ([[]], "no mask"),
+    ("mask.png", "neither polygons nor RLE"),
+    ({"counts": "0"}, "neither polygons nor RLE"),
+    ({"size": [640, 480], "counts": [307200]}, r"size is \[640, 480\]"),
+    ({"size": [10**9, 10**9], "counts": "0"}, "neither polygons nor RLE"),
+    ({"size": [480, 640], "counts": [307201, -1]}, "neither polygons nor RLE"),
+    ({"size": [480, 640], "counts": [10, 10]}, "do not add up"),
+    ({"size": [480, 640], "counts": []}, "do not add up"),
+    ({"size": [480, 640], "counts": ""}, "cut short"),
+    ({"size": [480, 640], "counts": "PP\\"}, "cut short"),
+    ({"size": [480, 640], "counts": "b'PP\\9'"}, "character"),
+    ({"size": [480, 640], "counts": "o" * 50 + "0"}, "longer than any image"),
+    ({"size": [480, 640], "counts": "QP\\9O"}, "do not add up"),
+    ([[0, 0, 5, 0, 5]], "odd count"),
+    ([[0, 0], [5, 0], [5, 5]], "list of points"),
+    ([[0, 0, 5, 0, 5, 5], 3], "mixes"),
+    ([[0, 0, 1e12, 0, 5, 5]], "beyond"),
+    ([[0, 0, float("nan"), 0, 5, 5]], "NaN"),
+    ([ZIGZAG], "crosses more than"),
+]
+
+
+@pytest.mark.parametrize("side", ["gt", "dt"])
+@pytest.mark.parametrize(("mask", "words"), FAULTS)
+def test_a_bad_mask_is_refused_by_file_and_record(tmp_path, side, mask, words):
+    truth = truth_of(*({"bbox": [x, 0, 9, 9], "segmentation": square(x, 0, 9)} for x in (0, 20, 40)))
+    found = [{**record, "score": 0.1 * record["id"]} for record in truth["annotations"]]
+    (found if side == "dt" else truth["annotations"])[1]["segmentation"] = mask
+
+    with pytest.raises(InputError, match=rf"{side}.json, record 2 \(image_id 1\): .*{words}"):
+        evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm", **AS_GIVEN)
+
+
+def test_in_a_large_file_every_mask_that_meets_an_object_is_checked(monkeypatch):
+    monkeypatch.setattr(shapes, "_MASKS_ALWAYS_CHECKED", 1)
+    truth, found = mask_scene(images=1)
+    found.append(
+        {
+            **found[0],
+            "category_id": truth["annotations"][0]["category_id"],
+            "segmentation": {"size": [480, 640], "counts": "12"},
+        }
+    )
+
+    with pytest.raises(InputError, match=f"record {len(found)} .*corrupt"):
+        evaluate(truth, found, iou_type="segm")
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "words"),
+    [
+        ({}, square(0, 0, 9), "size of its image is unknown"),
+        ({"width": 10**8, "height": 10**8}, square(0, 0, 9), "too large"),
+        ({"width": 64, "height": 64}, [[0, 0, 9, 9]], "no polygon"),
+        ({"width": 64, "height": 64}, None, "has no masks"),
+    ],
+)
+def test_ground_truth_that_cannot_be_filled_is_refused(image, mask, words):
+    truth = truth_of(*[{"bbox": [0, 0, 9, 9], "segmentation": mask}] * 3) | {"images": [{"id": 1, **image}]}
+
+    with pytest.raises(InputError, match=words):
+        evaluate(truth, [], iou_type="segm")
+
+
+def test_scaled_polygons_are_put_back_in_pixels():
+    truth = truth_of({"bbox": [20, 20, 40, 40], "segmentation": square(20, 20, 40)})
+    found = [{"image_id": 1, "category_id": 1, "score": 0.5, "segmentation": square(10, 10, 20)}]
+
+    assert evaluate(truth, found, iou_type="segm", dt_scale="x2").metrics["AP"] == pytest.approx(1)
+
+
+def test_no_detections_score_zero():
+    assert evaluate(mask_scene(images=1)[0], [], iou_type="segm").metrics["AP"] == 0
