@@ -9,6 +9,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from detect_eval.analysis.comparison import Comparison as Comparison
+    from detect_eval.analysis.comparison import compare as compare
+    from detect_eval.analysis.explanation import Explanation as Explanation
+    from detect_eval.analysis.explanation import explain as explain
+    from detect_eval.analysis.intervals import intervals as intervals
+    from detect_eval.analysis.thresholds import choose_thresholds as choose_thresholds
     from detect_eval.curves import average_precision as average_precision
     from detect_eval.data import Detections as Detections
     from detect_eval.data import GroundTruth as GroundTruth
@@ -22,23 +28,33 @@ if TYPE_CHECKING:
     from detect_eval.matching import match as match
     from detect_eval.protocols import Protocol as Protocol
     from detect_eval.protocols import preset as preset
+    from detect_eval.report.html import write_html as write_html
     from detect_eval.results import Result as Result
+    from detect_eval.streaming import Evaluator as Evaluator
 
 _HOMES = {
+    "Comparison": "analysis.comparison",
     "DetectEvalError": "errors",
     "Detections": "data",
+    "Evaluator": "streaming",
+    "Explanation": "analysis.explanation",
     "GroundTruth": "data",
     "InputError": "errors",
     "Protocol": "protocols",
     "Result": "results",
     "UsageError": "errors",
     "average_precision": "curves",
+    "choose_thresholds": "analysis.thresholds",
+    "compare": "analysis.comparison",
     "evaluate": "evaluation",
     "evaluate_each": "evaluation",
+    "explain": "analysis.explanation",
+    "intervals": "analysis.intervals",
     "load_detections": "loading",
     "load_ground_truth": "loading",
     "match": "matching",
     "preset": "protocols",
+    "write_html": "report.html",
 }
 __all__ = [*_HOMES]
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def evaluate(
     images: Iterable[Label] | None = None,
     score_threshold: Cut = None,
     threads: int | None = None,
+    client: Any = None,
     **options: Any,
 ) -> Result:
     """Score detections against ground truth.
@@ -52,21 +54,13 @@ def evaluate(
         score_threshold: The cut for P, R and F1: a number, a number for each class, or a file from
             ``detect-eval thresholds``. By default the cut with the best F1. AP never depends on it.
         threads: How many threads and worker processes to use.
+        client: A Dask client, or its scheduler's address, whose workers then read and match the shards.
         options: Changes to the protocol's rules, such as ``iou_thresholds=[0.5]``, ``max_dets=[1, 10, 300]`` or
             ``class_agnostic=True``; and how to read the files, named as on the command line, such as
             ``dt_box_format="xyxy"``.
     """
-    subset = {"classes": classes, "images": images}
-    return evaluate_each(
-        ground_truth,
-        [detections],
-        [protocol],
-        iou_type,
-        score_threshold=score_threshold,
-        threads=threads,
-        **subset,
-        **options,
-    )[0]
+    options |= {"classes": classes, "images": images, "score_threshold": score_threshold}
+    return evaluate_each(ground_truth, [detections], [protocol], iou_type, threads=threads, client=client, **options)[0]
 
 
 def evaluate_each(
@@ -79,9 +73,17 @@ def evaluate_each(
     images: Iterable[Label] | None = None,
     score_threshold: Cut = None,
     threads: int | None = None,
+    client: Any = None,
     **options: Any,
 ) -> list[Result]:
     """``evaluate`` for each model's detections under each protocol, in that order, reading every file once."""
+    if client is not None:
+        from detect_eval.distributed import evaluate_on_cluster
+
+        options |= {"classes": classes, "images": images, "score_threshold": score_threshold, "threads": threads}
+        return [
+            evaluate_on_cluster(client, ground_truth, *run, iou_type, **options) for run in product(models, protocols)
+        ]
     reading, rules = split_options(options)
     stated = [protocol and resolve_protocol(protocol, iou_type, rules) for protocol in protocols]
 

@@ -72,6 +72,27 @@ def test_protocols_side_by_side_with_the_rules_that_differ(cli, files):
     ]
 
 
+def test_the_effects_of_the_rules_add_up_to_the_gap_between_protocols(cli, files):
+    report = json.loads(cli("evaluate", *files, "--protocol", "coco,voc07", "--format", "json").stdout)
+    coco, voc = (each["metrics"]["AP"] for each in report["results"])
+    (effects,) = report["rule_effects"]
+    assert sum(effects.values()) == pytest.approx(voc - coco)
+    assert effects["iou_thresholds"] == pytest.approx(report["metrics"]["AP50"] - coco)
+    assert effects["difficult"] == 0
+
+
+def test_intervals_a_gate_plots_and_a_page_in_one_run(cli, files, tmp_path):
+    extras = ["--resamples", 50, "--plots", tmp_path / "plots", "--html", tmp_path / "page.html", "--format", "json"]
+    run = cli("evaluate", *files, "--fail-under", "0.99", *extras)
+    report = json.loads(run.stdout)
+    interval = report["intervals"]["metrics"]["AP"]
+    assert (run.exit_code, report["gate"]["passed"]) == (3, False)
+    assert interval["low"] < report["metrics"]["AP"] < interval["high"]
+    assert (tmp_path / "plots" / "pr-curves.png").exists()
+    assert (tmp_path / "page.html").exists()
+    assert cli("evaluate", *files, "--fail-under", "AP50=0.1").exit_code == 0
+
+
 def test_standard_input(cli, files):
     assert cli("evaluate", files[0], "-", input=files[1].read_bytes()).stdout == cli("evaluate", *files).stdout
 

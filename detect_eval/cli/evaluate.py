@@ -1,12 +1,12 @@
 """``detect-eval evaluate``."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from detect_eval.cli.gating import exit_if_failed, floor_options, gate_parts, pop_rules, run_gate
 from detect_eval.cli.options import (
     OUTPUT,
-    SCORING,
     GroupedCommand,
     evaluation_options,
     input_paths,
@@ -17,30 +17,29 @@ from detect_eval.cli.options import (
     report_format,
     scoring_options,
 )
+from detect_eval.cli.score_cut import cut_option
 from detect_eval.cli.terminal import emit_report, progress_bar, warn
+from detect_eval.cli.uncertainty import interval_options, pop_intervals, run_intervals
+from detect_eval.errors import UsageError
+
+if TYPE_CHECKING:
+    from detect_eval.analysis.intervals import Intervals
+    from detect_eval.report.document import Document, Table
+    from detect_eval.results import Result
 
 
-def _cut(ctx: click.Context, param: click.Parameter, value: str | None) -> float | str | None:
-    try:
-        return None if value is None else float(value)
-    except ValueError:
-        return value
-
-
-@click.command("evaluate", cls=GroupedCommand)
+@click.command("evaluate", cls=GroupedCommand, short_help="Score detections: a table of classes, then the summary.")
 @click.argument("ground_truth", metavar="GT")
 @click.argument("shards", metavar="DT...", nargs=-1, required=True)
 @output_options
+@option(OUTPUT, "--html", metavar="FILE", help="Also write a page that opens offline. --images adds crops.")
 @option(OUTPUT, "--sort", metavar="COLUMN", help="Such as AP, AP:asc, objects or name.")
 @protocol_option(several=True)
-@option(
-    SCORING,
-    "--score-threshold",
-    metavar="CUT",
-    callback=_cut,
-    help="The score cut for P, R and F1, or a file from 'thresholds'. By default, the cut with the best F1.",
-)
+@cut_option("The score cut for P, R and F1, or a file from 'thresholds'. By default, the cut with the best F1.")
 @scoring_options
+@interval_options
+@floor_options
+@option("Other", "--scheduler", "client", metavar="ADDRESS", help="Read and match the shards on a Dask cluster.")
 @reading_options
 def command(
     ground_truth: str,
@@ -49,33 +48,85 @@ def command(
     format: str | None,
     output: str | None,
     plots: str | None,
+    html: str | None,
     sort: str | None,
     **given: Any,
 ) -> None:
-    """Score detections: a table of classes, then the summary.
+    """Score the detections DT against the ground truth GT: a table of classes, then the summary.
 
-    GT and DT are files or folders in any supported format, or - for standard input. Several DT files are shards of
-    one run.
+    Each is a file or a folder in any supported format, or - for standard input. Several DT files are shards of one run.
+
+    \b
+    detect-eval evaluate gt.json dt.json
+    detect-eval evaluate data.yaml predictions.json --protocol coco,ultralytics
+    detect-eval evaluate gt.json dt.json --html report.html --images val/
     """
     from detect_eval.evaluation import evaluate_each
     from detect_eval.io.output import refuse_to_overwrite
-    from detect_eval.report import evaluation as report
+    from detect_eval.report.evaluation import warning_blocks
 
     protocols = [name.strip() for names in protocol for name in names.split(",")]
-    refuse_to_overwrite([output], [ground_truth, *shards, *protocols, *input_paths(given)])
+    refuse_to_overwrite([output, html], [ground_truth, *shards, *protocols, *input_paths(given)])
+    rules, resampling, format = pop_rules(given), pop_intervals(given), report_format(format, output)
+    if len(protocols) > 1 and (rules or resampling is not None or plots or html or given["client"]):
+        raise UsageError("Gates, intervals, --plots, --html and --scheduler take one protocol at a time.")
+    if given["client"] and (html or resampling is not None):
+        raise UsageError("--html and intervals need every match in one process. Leave out --scheduler to get them.")
     with progress_bar("Evaluating"):
         results = evaluate_each(ground_truth, [list(shards)], protocols or [None], **evaluation_options(given))
-    result, format = results[0], report_format(format, output)
+    result, gate = results[0], run_gate(rules, results[0])
+    intervals = None if resampling is None else run_intervals(result, resampling, given["threads"])
+    document, table, values = _report(results, sort, intervals)
+    if plots or html:
+        _draw(result, plots, html, intervals, given, (resampling or {}).get("image_table"))
+
+    gate_blocks, gate_values = gate_parts(gate)
+    document += gate_blocks + (warning_blocks(values["warnings"]) if format == "markdown" else [])
+    emit_report(format, output, document=document, values=values | gate_values, table=table)
+    warn(values["warnings"])
+    exit_if_failed(gate)
+
+
+def _report(
+    results: list["Result"], sort: str | None, intervals: "Intervals | None"
+) -> tuple["Document", "Table", dict[str, Any]]:
+    from detect_eval.report.evaluation import full_table, result_document, sorted_classes
+
+    result = results[0]
     warnings = list(dict.fromkeys(warning for each in results for warning in each.warnings))
-    values = result.to_dict() | {"classes": report.sorted_classes(result.classes, sort), "warnings": warnings}
-    if len(results) == 1:
-        document = report.result_document(result, sort, with_counts=result.stated_cut is not None)
-        table = report.full_table(result, sort)
-    else:
-        document, table = report.side_by_side_document(results, sort), report.side_by_side_table(results, sort)
-        values["results"] = [each.to_dict() for each in results]
-        values["differing_rules"] = report.differing_rules([each.protocol for each in results])
-    if format == "markdown":
-        document += report.warning_blocks(warnings)
-    emit_report(format, output, document=document, values=values, table=table)
-    warn(warnings)
+    values = result.to_dict() | {"classes": sorted_classes(result.classes, sort), "warnings": warnings}
+    if len(results) > 1:
+        from detect_eval.report.side_by_side import side_by_side
+
+        document, table, more = side_by_side(results, sort)
+        return document, table, values | more
+    document, table = result_document(result, sort, result.stated_cut is not None), full_table(result, sort)
+    if intervals is None:
+        return document, table, values
+    from detect_eval.report.intervals import intervals_document, with_interval_columns
+
+    values["intervals"] = intervals.to_dict()
+    return document + intervals_document(intervals), with_interval_columns(table, intervals), values
+
+
+def _draw(
+    result: "Result",
+    plots: str | None,
+    html: str | None,
+    intervals: "Intervals | None",
+    given: dict[str, Any],
+    image_table: str | None,
+) -> None:
+    from detect_eval.parallel import using_threads
+
+    with progress_bar("Drawing") as progress, using_threads(given["threads"]):
+        if plots:
+            from detect_eval.plots import write_plots
+
+            write_plots(result, plots)
+        if html:
+            from detect_eval.report.html import write_html
+
+            write_html(
+                result, html, given["image_dir"], image_table=image_table, intervals=intervals, progress=progress
+            )

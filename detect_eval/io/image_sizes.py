@@ -132,6 +132,8 @@ def _stem(path: str) -> str:
 
 def with_sizes(images: Images, known: Mapping[str, Size] | Sequence[str]) -> Images:
     """Fill in unknown sizes and file names from a table of sizes, or from the pictures at some paths."""
+    if not known:
+        return images
     size, names = images.size.copy(), list(images.names)
     unknown = (~images.has_size()).tolist()
     for index, path in enumerate(matching_paths(images, list(known))):

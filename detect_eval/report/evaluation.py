@@ -1,4 +1,4 @@
-"""The per-class table and summary of one result, and several protocols side by side."""
+"""The per-class table and the summary of one result."""
 
 import math
 from collections.abc import Sequence
@@ -107,14 +107,14 @@ def result_document(result: "Result", sort: str | None = None, with_counts: bool
     if with_counts:
         document.append(table(["TP", "FP", "FN"]))
     for family in ("AP", "AR"):
-        names = [name for name in _reported(result) if name.startswith(family)]
+        names = [name for name in reported_metrics(result) if name.startswith(family)]
         for at in range(0, len(names), _METRICS_PER_ROW):
             these = names[at : at + _METRICS_PER_ROW]
             document.append(Table(these, [[result.metrics[name] for name in these]]))
     return document
 
 
-def _reported(result: "Result") -> list[str]:
+def reported_metrics(result: "Result") -> list[str]:
     """The summary's names, without AP50 or AP75 where that threshold was not evaluated."""
     missing = {"AP50": 0.5, "AP75": 0.75}
     index = result.protocol.threshold_index
@@ -131,49 +131,3 @@ def result_text(result: "Result") -> str:
 
 def result_html(result: "Result") -> str:
     return as_html(result_document(result) + warning_blocks(result.warnings))
-
-
-def differing_rules(protocols: Sequence[Protocol]) -> dict[str, list[Any]]:
-    """Each rule on which the protocols disagree, with its value in each. Rules of other geometries are left out."""
-    unused = {"rotated_overlap": "obb", "keypoint_scale": "keypoints", "sigmas": "keypoints", "mask_area": "segm"}
-    geometries = {protocol.iou_type for protocol in protocols}
-    rules = {rule: [getattr(protocol, rule) for protocol in protocols] for rule in Protocol.__struct_fields__}
-    return {
-        rule: values
-        for rule, values in rules.items()
-        if rule != "name"
-        and unused.get(rule, values) in (values, *geometries)
-        and values.count(values[0]) < len(values)
-    }
-
-
-def side_by_side_table(results: Sequence["Result"], sort: str | None = None) -> Table:
-    """Each class's AP under each protocol."""
-    ap = [{row["id"]: row["AP"] for row in result.classes} for result in results]
-    rows = [row for row in sorted_classes(results[0].classes, sort) if row["objects"] or row["detections"]]
-    return Table(
-        ["class", *(result.protocol.name for result in results)],
-        [[row["name"], *(column.get(row["id"]) for column in ap)] for row in rows],
-        ["all", *(result.metrics["AP"] for result in results)],
-    )
-
-
-def side_by_side_document(results: Sequence["Result"], sort: str | None = None) -> Document:
-    names = [result.protocol.name for result in results]
-    metrics = dict.fromkeys(name for result in results for name in _reported(result))
-    rules = differing_rules([result.protocol for result in results])
-    return [
-        Heading("AP of each class under each protocol"),
-        side_by_side_table(results, sort),
-        Table(["summary", *names], [[name, *(result.metrics.get(name) for result in results)] for name in metrics]),
-        Heading("Rules in which they differ"),
-        Table(["rule", *names], [[rule, *map(_rule_text, values)] for rule, values in rules.items()]),
-    ]
-
-
-def _rule_text(value: Any) -> str:
-    if isinstance(value, tuple) and value:
-        return f"{value[0]:.4g}..{value[-1]:.4g}" if len(value) > 3 else ",".join(f"{item:g}" for item in value)
-    if isinstance(value, dict) and value:
-        return counted(len(value), "range")
-    return ("yes" if value else "no") if isinstance(value, bool) else str(value or "none")

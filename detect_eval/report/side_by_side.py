@@ -1,0 +1,54 @@
+"""One model under several protocols, with the rules in which they differ and what each rule does to AP."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from detect_eval.analysis.protocol_gap import differing_rules, rule_effects
+from detect_eval.errors import counted
+from detect_eval.report.document import Document, Heading, Table
+from detect_eval.report.evaluation import reported_metrics, sorted_classes
+from detect_eval.results import Result
+
+_VISIBLE_CHANGE = 5e-5
+
+
+def side_by_side(results: Sequence[Result], sort: str | None = None) -> tuple[Document, Table, dict[str, Any]]:
+    """The report, its table of classes, and what it adds to the JSON of the first result."""
+    first, names = results[0], [result.protocol.name for result in results]
+    ap = [{row["id"]: row["AP"] for row in result.classes} for result in results]
+    rows = [row for row in sorted_classes(first.classes, sort) if row["objects"] or row["detections"]]
+    classes = Table(
+        ["class", *names],
+        [[row["name"], *(column.get(row["id"]) for column in ap)] for row in rows],
+        ["all", *(result.metrics["AP"] for result in results)],
+    )
+    metrics = sorted(
+        dict.fromkeys(name for each in results for name in reported_metrics(each)), key=lambda name: name[:2]
+    )
+    rules = differing_rules([result.protocol for result in results])
+    effects = [rule_effects(first, result) for result in results[1:]]
+    document: Document = [
+        Heading("AP of each class under each protocol"),
+        classes,
+        Table(["summary", *names], [[name, *(result.metrics.get(name) for result in results)] for name in metrics]),
+        Heading("Rules in which they differ"),
+        Table(["rule", *names], [[rule, *map(_rule_text, values)] for rule, values in rules.items()]),
+    ]
+    if felt := [rule for rule in rules if any(abs(steps.get(rule, 0)) >= _VISIBLE_CHANGE for steps in effects)]:
+        changes = [[rule, *(f"{steps[rule]:+.4f}" if rule in steps else None for steps in effects)] for rule in felt]
+        totals = ["in all", *(f"{sum(steps.values()):+.4f}" for steps in effects)]
+        document += [
+            Heading(f"What each rule does to AP, going from {names[0]}"),
+            Table(["rule", *(f"to {name}" for name in names[1:])], changes, totals),
+            "The rules are changed one after another, from the top. The others move AP by less than 0.00005.",
+        ]
+    values = {"results": [result.to_dict() for result in results], "differing_rules": rules, "rule_effects": effects}
+    return document, classes, values
+
+
+def _rule_text(value: Any) -> str:
+    if isinstance(value, tuple) and value:
+        return f"{value[0]:.4g}..{value[-1]:.4g}" if len(value) > 3 else ",".join(f"{item:g}" for item in value)
+    if isinstance(value, dict) and value:
+        return counted(len(value), "range")
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value or "none")
