@@ -5,7 +5,6 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 """
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -28,12 +27,13 @@ from detect_eval.geometry.bounded import bounded_overlap
 from detect_eval.geometry.boxes import Sides
 from detect_eval.geometry.mask_values import Parsed, among, parse, to_runs
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.runs import BadMask, Runs, column_sides, shared_pixels
+from detect_eval.geometry.runs import TOO_MANY_RUNS, BadMask, Runs, column_sides, shared_pixels
 from detect_eval.parallel import thread_map
 
 Done = TypeVar("Done")
 Size = tuple[int, int]
 
+MAX_RUNS = 1 << 28  # of the masks that are held at once, at 16 bytes each
 _MASKS_PER_BATCH = 1024
 _RUNS_PER_BATCH = 1 << 16
 
@@ -58,7 +58,16 @@ def in_batches(work: Callable[[Parsed, Ints], Done], values: Anything, rows: Int
 
 def decode(values: Anything, rows: Ints, image_size: Floats) -> Masks:
     """The masks of some rows. ``image_size`` has a width and a height, or NaN, for every row. Raises ``BadMask``."""
-    parts, size, sides = zip(*in_batches(partial(_decoded, image_size), values, rows), strict=True)
+    held = []
+
+    def within_limit(parsed: Parsed, own: Ints) -> Masks:
+        batch = _decoded(image_size, parsed, own)
+        held.append(len(batch.runs.start))
+        if sum(held) > MAX_RUNS:
+            raise BadMask(len(own) - 1, TOO_MANY_RUNS)
+        return batch
+
+    parts, size, sides = zip(*in_batches(within_limit, values, rows), strict=True)
     return Masks(Runs.concatenate(parts), np.concatenate(size), Sides(*np.concatenate(sides, 1)))
 
 

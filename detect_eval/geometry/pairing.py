@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.errors import UsageError
 
-PAIRS_PER_BATCH = 1 << 15  # so that a batch's columns stay in the cache
+_PAIRS_PER_BATCH = 1 << 15  # so that a batch's columns stay in the cache
 
 
 class Pairing(NamedTuple):
@@ -61,8 +61,8 @@ def row_pairs(pairing: Pairing) -> Floats:
 
 def _in_batches(pairing: Pairing, count: int, pair_of: Callable[[Ints], tuple[Ints, Ints]]) -> Floats:
     overlap = np.empty(count)
-    for start in range(0, count, PAIRS_PER_BATCH):
-        at = np.arange(start, min(start + PAIRS_PER_BATCH, count))
+    for start in range(0, count, _PAIRS_PER_BATCH):
+        at = np.arange(start, min(start + _PAIRS_PER_BATCH, count))
         overlap[at] = pairing.measure(*pair_of(at))
     return overlap
 

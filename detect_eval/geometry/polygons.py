@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, balanced_slices, offsets
-from detect_eval.geometry.runs import MASK_STRIDE, Runs, refuse
+from detect_eval.geometry.runs import MASK_STRIDE, TOO_MANY_RUNS, Runs, refuse
 
 MAX_COORDINATE = 1e6
 MAX_CROSSINGS = 1 << 22  # of one mask's outline with the middles of columns
+MAX_CROSSINGS_AT_ONCE = 1 << 25  # a few bytes of polygon on a huge image make megabytes of runs
 _CROSSINGS_PER_BATCH = 1 << 15
 _FINE = 5
 
@@ -43,6 +44,7 @@ def fill(polygons: Polygons, size: Ints) -> Runs:
     steps = column.take(following) - column
     crossings = np.add.reduceat(np.abs(steps), first_edge[:-1])
     refuse(crossings > MAX_CROSSINGS, f"the polygon's outline crosses more than {MAX_CROSSINGS:,} columns of pixels")
+    refuse(np.cumsum(crossings) > MAX_CROSSINGS_AT_ONCE, TOO_MANY_RUNS)
 
     part = np.repeat(np.arange(len(first_point) - 1), np.diff(first_point))
     height = np.repeat(size[:, 1], np.diff(first_edge))
@@ -67,10 +69,11 @@ def _flips(edges: Floats, column: Ints, steps: Ints, height: Ints, slot: Ints) -
     from_x, from_y = np.where(backwards, next_x, x), np.where(backwards, next_y, y)
     slope = np.where(steep, next_x - x, next_y - y) / np.where(steep, next_y - y, next_x - x)
 
-    counts = np.abs(steps)
-    edge, way = np.repeat(np.arange(len(counts)), counts), np.sign(steps)
+    counts, way = np.abs(steps), np.sign(steps)
+    edge: Ints = np.repeat(np.arange(len(counts)), counts)
     # Columns come in the order of drawing, so the sort has only a few stretches to merge.
-    column = (column - (way < 0) - way * offsets(counts)[:-1]).take(edge) + way.take(edge) * np.arange(len(edge))
+    origin: Ints = np.where(way < 0, column - 1, column) - way * offsets(counts)[:-1]
+    column = origin.take(edge) + way.take(edge) * np.arange(len(edge))
     before = column * float(_FINE) + 2
     from_x, from_y, slope, height = from_x.take(edge), from_y.take(edge), slope.take(edge), height.take(edge)
     falling = slope < 0

@@ -140,7 +140,7 @@ def _shared_area(a: _Outlines, d: Ints, b: _Outlines, g: Ints) -> Floats:
     def edges(shapes: _Outlines, rows: Ints) -> Floats:
         x, y = shapes.x.take(rows, 1) - origin[0], shapes.y.take(rows, 1) - origin[1]
         next_x = x[_NEXT]
-        slope = (y[_NEXT] - y) / np.where(np.abs(next_x - x) > 1e-200, next_x - x, np.inf)
+        slope = (y[_NEXT] - y) / np.where(np.abs(next_x - x) > 1e-100, next_x - x, np.inf)
         return np.array([np.minimum(x, next_x), np.maximum(x, next_x), x, y, slope, np.sign(next_x - x)])
 
     left, right, x, y, slope, way = edges(a, d)[:, :, None]

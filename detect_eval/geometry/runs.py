@@ -14,6 +14,7 @@ from detect_eval.geometry.boxes import Sides
 MAX_SIDE = 1 << 17
 # Adding a multiple of this to a pixel's number keeps the masks of a batch apart, and exact in float64.
 MASK_STRIDE = MAX_SIDE**2 + 1
+TOO_MANY_RUNS = "the masks up to here are too large to hold. Check the image sizes, or cut huge images into tiles"
 _MOST_DIGITS = 7  # of one run length, 5 bits each
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import NoneType
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -67,7 +68,8 @@ def _masks(truth: GroundTruth, detections: Detections, protocol: Protocol) -> Ge
     _decoded(sides[1], np.arange(0, len(detections), len(detections) // _MASKS_ALWAYS_CHECKED + 1), size)
     values, image_size, area = _segmentation(detections), size.take(detections.image, 0), detections.area
     with faults_placed(sides[1].where):
-        refuse(np.equal(values, None), ABSENT)  # type: ignore[call-overload]
+        if NoneType in set(map(type, values)):
+            refuse(np.array([value is None for value in values]), ABSENT)
         if protocol.mask_area == "pixels":  # else, as in pycocotools, a mask that comes with a box has its area
             area = masks.pixel_counts(values, image_size)
     pairing = partial(_mask_pairing, sides[1], image_size, objects)

@@ -246,6 +246,14 @@ def test_ground_truth_that_cannot_be_filled_is_refused(image, mask, words):
         evaluate(truth, [], iou_type="segm")
 
 
+def test_masks_that_would_fill_the_memory_are_refused(monkeypatch):
+    with pytest.raises(InputError, match="too large to hold"):
+        masks.area([square(0, 0, 100_000)] * 1000, (100_000, 100_000))
+    monkeypatch.setattr(masks, "MAX_RUNS", 100)
+    with pytest.raises(InputError, match="too large to hold"):
+        masks.area([square(0, 0, 20)] * 6, SIZE)
+
+
 def test_scaled_polygons_are_put_back_in_pixels():
     truth = truth_of({"bbox": [20, 20, 40, 40], "segmentation": square(20, 20, 40)})
     found = [{"image_id": 1, "category_id": 1, "score": 0.5, "segmentation": square(10, 10, 20)}]
