@@ -82,7 +82,8 @@ def evaluate_each(
 
         options |= {"classes": classes, "images": images, "score_threshold": score_threshold, "threads": threads}
         return [
-            evaluate_on_cluster(client, ground_truth, *run, iou_type, **options) for run in product(models, protocols)
+            evaluate_on_cluster(client, ground_truth, model, protocol, iou_type, **options)
+            for model, protocol in product(models, protocols)
         ]
     reading, rules = split_options(options)
     stated = [protocol and resolve_protocol(protocol, iou_type, rules) for protocol in protocols]

@@ -29,7 +29,8 @@ def rule_effects(start: Result, end: Result) -> dict[str, float]:
 
     The steps add up to the whole difference. Rules interact, so another order would share it out a little differently.
     """
-    effects, protocol, before = {}, start.protocol, start.metrics["AP"]
+    effects: dict[str, float] = {}
+    protocol, before = start.protocol, start.metrics["AP"]
     rules = differing_rules([start.protocol, end.protocol])
     for rule, (_, value) in rules.items():
         if len(effects) == len(rules) - 1:
