@@ -73,7 +73,7 @@ def _flips(edges: Floats, column: Ints, steps: Ints, height: Ints, slot: Ints) -
     edge: Ints = np.repeat(np.arange(len(counts)), counts)
     # Columns come in the order of drawing, so the sort has only a few stretches to merge.
     origin: Ints = np.where(way < 0, column - 1, column) - way * offsets(counts)[:-1]
-    column = origin.take(edge) + way.take(edge) * np.arange(len(edge))
+    column = np.add(origin.take(edge), way.take(edge) * np.arange(len(edge)))
     before = column * float(_FINE) + 2
     from_x, from_y, slope, height = from_x.take(edge), from_y.take(edge), slope.take(edge), height.take(edge)
     falling = slope < 0
