@@ -73,6 +73,14 @@ class Spread(NamedTuple):
     standard_error: Floats  # NaN with fewer than two units or resamples
     bias: Floats  # how far the resamples lie above the value, on average
     units: Ints
+    freedom: Floats  # of the standard error, which is rough with few units and also with few resamples
+
+    def quantile(self, confidence: float) -> Floats:
+        """How many standard errors an interval reaches to each side, by Student's distribution."""
+        from scipy.special import stdtrit
+
+        reach: Floats = stdtrit(self.freedom, (1 + confidence) / 2)
+        return reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +122,8 @@ class Replicates:
         squares = np.nansum((samples - mean[:, None]) ** 2, 1)
         # Drawing U of U units shows only (U - 1) / U of the variance.
         variance = ratio(squares * self.units, np.maximum(count - 1, 0) * (self.units - 1)) + more_variance
-        return Spread(value, np.sqrt(np.where(units > 1, variance, np.nan)), mean - value, units)
+        freedom = np.where((units > 1) & (count > 1), ratio((units - 1) * (count - 1), units + count - 2), np.nan)
+        return Spread(value, np.sqrt(np.where(units > 1, variance, np.nan)), mean - value, units, freedom)
 
 
 def mean_over_classes(values: Floats) -> Floats:

@@ -10,7 +10,6 @@ from detect_eval import __version__
 from detect_eval.analysis.bootstrap import Progress, Resampling, Spread, part_of, replicate
 from detect_eval.analysis.examples import Cases, as_dicts
 from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.intervals import student_quantile
 from detect_eval.analysis.printed import Printed
 from detect_eval.analysis.score_curves import class_cuts, class_titles
 from detect_eval.arrays import Floats
@@ -162,7 +161,15 @@ def compare(
         iou_threshold=first.protocol.iou_thresholds[threshold],
         resampling=resampling,
         units=units,
-        warnings=list(dict.fromkeys([*first.warnings, *second.warnings, *resampling.caveats(units)])),
+        warnings=_warnings(first, second) + resampling.caveats(units),
+    )
+
+
+def _warnings(a: Result, b: Result) -> list[str]:
+    """Both models' warnings. One that only one model has says which."""
+    sides = ("A", a.warnings, b.warnings), ("B", b.warnings, a.warnings)
+    return list(
+        dict.fromkeys(text if text in other else f"{name}: {text}" for name, own, other in sides for text in own)
     )
 
 
@@ -188,11 +195,11 @@ def _tested(values: Floats, spread: Spread, confidence: float, correct: bool) ->
 
     (a, b), error, units = values, spread.standard_error, spread.units
     difference = np.where(np.abs(b - a) < ROUNDING, 0, b - a)
-    p_value = 2 * stdtr(units - 1.0, -np.abs(difference) / np.maximum(error, ROUNDING))
+    p_value = 2 * stdtr(spread.freedom, -np.abs(difference) / np.maximum(error, ROUNDING))
     # However steady it looks, a lead on n units arises by chance as often as n coins all fall alike.
     least = np.minimum(0.5 ** (units - 1.0), 1)
     p_value = np.maximum(p_value, least)
-    reach = student_quantile(units, confidence) * error
+    reach = spread.quantile(confidence) * error
     reach = np.where(least >= 1 - confidence, np.maximum(reach, np.abs(difference)), reach)
     adjusted = holm(p_value) if correct else p_value
     limits = np.maximum(difference - reach, -1), np.minimum(difference + reach, 1)

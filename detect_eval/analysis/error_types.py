@@ -230,6 +230,10 @@ class _Fixes(NamedTuple):
 
     def _place_for(self, cls: Ints, score: Floats) -> Ints:
         """Where these scores would stand in these classes' rankings, before any equal ones."""
-        ranking = np.empty(len(self.kind), np.complex128)  # ordered by the real part first
-        ranking.real, ranking.imag = self.result.matches.cls, -self.result.scores
-        return np.searchsorted(ranking, cls - 1j * score)
+        starts, scores = self.result.matches.class_start, self.result.scores
+        low, high = starts.take(cls), starts.take(cls + 1)
+        while (searching := low < high).any():  # one bisection for all of them at once
+            middle = (low + high) // 2
+            is_higher = searching & (scores.take(middle, mode="clip") > score)
+            low, high = np.where(is_higher, middle + 1, low), np.where(is_higher, high, middle)
+        return low

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from detect_eval.analysis.printed import Printed
 from detect_eval.analysis.score_curves import class_titles
-from detect_eval.errors import UsageError, quoted, suggestion
+from detect_eval.errors import UsageError, listed, quoted
 from detect_eval.io.gate_rules import MAX_DROP, Rule
 from detect_eval.results import Result
 
@@ -95,8 +95,8 @@ def _metric(rule: Rule, values: dict[str, Any]) -> str:
         return rule.metric
     if rule.metric.casefold() not in known:
         of = "a class" if rule.label is not None or rule.min_objects else "the summary"
-        hint = suggestion(rule.metric, known.values())
-        raise UsageError(f"{rule.source}: {quoted(rule.metric)} is not a metric of {of} under this protocol. {hint}")
+        choices = listed(known.values(), 24)
+        raise UsageError(f"{rule.source}: {quoted(rule.metric)} is not a metric of {of} here. Choose from {choices}.")
     return known[rule.metric.casefold()]
 
 

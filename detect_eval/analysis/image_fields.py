@@ -11,6 +11,8 @@ from detect_eval.io.image_join import AMBIGUOUS, find_images
 from detect_eval.io.tables import Table, read_table
 from detect_eval.results import Result
 
+_MOST_KINDS = 50
+_NOT_KINDS = ("width", "height", "neg_category_ids", "not_exhaustive_category_ids")
 _IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
 
 
@@ -50,6 +52,11 @@ class ImageFields:
             for key in path:
                 values = [value.get(key) if isinstance(value, dict) else None for value in values]
         return [_plain(value) for value in values]
+
+    def categorical(self) -> list[str]:
+        """The fields that sort the images into a few kinds, and so are worth slicing by."""
+        kinds = {name: set(self.values(name)) - {None} for name in self.names if name not in _NOT_KINDS}
+        return [name for name, values in kinds.items() if 1 < len(values) <= min(_MOST_KINDS, len(self.chosen) / 2)]
 
     def units(self, group_by: str | None) -> Ints:
         """(I,) what is resampled together with each image, numbered from 0. -1 for an image that is not scored."""

@@ -9,7 +9,7 @@ from detect_eval.analysis.bootstrap import Progress, Resampling, Spread, replica
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.printed import Printed
 from detect_eval.analysis.score_curves import class_titles
-from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.arrays import Ints, ratio
 from detect_eval.errors import UsageError
 from detect_eval.results import Result
 
@@ -83,24 +83,16 @@ def intervals_of_units(result: Result, unit: Ints, resampling: Resampling, progr
     return Intervals(metrics, classes, resampling, units, resampling.caveats(units))
 
 
-def student_quantile(units: Ints, confidence: float) -> Floats:
-    """How many standard errors an interval reaches to each side. NaN under two units."""
-    from scipy.special import stdtrit
-
-    quantile: Floats = stdtrit(units - 1.0, (1 + confidence) / 2)
-    return quantile
-
-
 def _wilson(spread: Spread, confidence: float) -> list[Interval]:
     """Wilson's interval for a proportion that has this standard error, widened on one side by the bias.
 
     The AP of a small sample runs high, and that of its resamples higher again. So percentiles of the resamples would
     not do: with many small classes they miss even the value itself. Nor have they any width at an AP of 0 or 1.
     """
-    value, error, bias, units = spread
+    value, error, bias, units, _ = spread
     share = np.clip(value, 0, 1)
     per_trial = np.where(error < 1e-9, ratio(1, units), ratio(error**2, share * (1 - share)))
-    pull = student_quantile(units, confidence) ** 2 * per_trial
+    pull = spread.quantile(confidence) ** 2 * per_trial
     centre, reach = (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     limits = (
         np.clip(centre - reach - np.maximum(bias, 0), 0, share),

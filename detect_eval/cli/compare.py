@@ -30,6 +30,7 @@ from detect_eval.cli.uncertainty import pop_resampling, resampling_options
 @resampling_options
 @drop_options
 @output_options
+@option(OUTPUT, "--html", metavar="FILE", help="Also write a page that opens offline. --images adds crops.")
 @option(OUTPUT, "--top", default=10, type=click.IntRange(0), metavar="N", help="Objects in each list.  [default: 10]")
 @protocol_option()
 @option(
@@ -46,6 +47,7 @@ def command(
     format: str | None,
     output: str | None,
     plots: str | None,
+    html: str | None,
     top: int,
     iou: float | None,
     **given: Any,
@@ -62,7 +64,7 @@ def command(
     from detect_eval.report.comparison import comparison_document, comparison_table
     from detect_eval.report.evaluation import warning_blocks
 
-    refuse_to_overwrite([output], [ground_truth, a, b, protocol, *input_paths(given)])
+    refuse_to_overwrite([output, html], [ground_truth, a, b, protocol, *input_paths(given)])
     rules, resampling, format = pop_rules(given), pop_resampling(given), report_format(format, output)
     with progress_bar("Comparing") as progress:
         baseline, result = evaluate_each(ground_truth, [a, b], [protocol], **evaluation_options(given))
@@ -72,6 +74,12 @@ def command(
             from detect_eval.plots.comparison import save_plots
 
             save_plots(comparison, plots)
+        if html:
+            from detect_eval.report.html import write_html
+
+            write_html(
+                comparison, html, given["image_dir"], image_table=resampling.get("image_table"), progress=progress
+            )
     blocks, values = gate_parts(gate)
     document = comparison_document(comparison, top, blocks)
     if format == "markdown":

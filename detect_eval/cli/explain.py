@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from detect_eval.cli.options import (
+    OUTPUT,
     GroupedCommand,
     evaluation_options,
     input_paths,
@@ -32,6 +33,7 @@ WHAT = "What to explain"
 @option(WHAT, "--top", default=10, type=click.IntRange(0), metavar="N", help="Examples in each list.  [default: 10]")
 @resampling_options
 @output_options
+@option(OUTPUT, "--html", metavar="FILE", help="Also write a page that opens offline. --images adds crops.")
 @protocol_option()
 @cut_option("The score cut, or a file of cuts, for confusions and examples. By default, that of the best F1.")
 @scoring_options
@@ -43,6 +45,7 @@ def command(
     format: str | None,
     output: str | None,
     plots: str | None,
+    html: str | None,
     **given: Any,
 ) -> None:
     """Explain a score: what each type of error costs, likely label errors, calibration, and slices.
@@ -57,7 +60,7 @@ def command(
     from detect_eval.report.evaluation import warning_blocks
     from detect_eval.report.explanation import explanation_document, explanation_table
 
-    refuse_to_overwrite([output], [ground_truth, *shards, protocol, *input_paths(given)])
+    refuse_to_overwrite([output, html], [ground_truth, *shards, protocol, *input_paths(given)])
     settings = pop_resampling(given) | {name: given.pop(name) for name in ("focus", "by", "iou", "background", "top")}
     format = report_format(format, output)
     with progress_bar("Explaining") as progress, using_threads(given["threads"]):
@@ -69,5 +72,9 @@ def command(
             from detect_eval.plots.explanation import save_plots
 
             save_plots(found, plots)
+        if html:
+            from detect_eval.report.html import write_html
+
+            write_html(found, html, given["image_dir"], progress=progress)
     emit_report(format, output, document=document, values=values, table=explanation_table(found))
     warn(found.warnings)

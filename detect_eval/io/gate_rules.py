@@ -57,13 +57,18 @@ def read_gate(path: PathLike) -> list[Rule]:
     try:
         for key in keys.keys() - known:
             raise UsageError(f"{source}: unknown key {quoted(key)}. {suggestion(key, known)}")
+        has_every = "every_class" in keys
         classes, every = (_table(keys.pop(key, {}), key, source) for key in known[2:])
         least = every.pop("min_objects", 1)
         if isinstance(least, bool) or not isinstance(least, int) or least < 1:
             raise UsageError(f"{source}: min_objects is {quoted(least)}. Use a whole number from 1.")
-        rules = [*_rules(keys, source), *_rules(every, source, min_objects=least)]
-        for label, section in classes.items():
-            rules += _rules(_table(section, f"classes.{label}", source), source, label=label)
+        sections: dict[str, Any] = {"every_class": (every, {"min_objects": least})} if has_every else {}
+        sections |= {f"classes.{label}": (section, {"label": label}) for label, section in classes.items()}
+        rules = [*_rules(keys, source)]
+        for name, (section, scope) in sections.items():
+            if not (own := [*_rules(_table(section, name, source), source, **scope)]):
+                raise UsageError(f"{source}: {quoted(name)} has no rules. Add fail_under or max_drop, or remove it.")
+            rules += own
     except UsageError as error:
         raise InputError(str(error)) from None
     if not rules:

@@ -42,7 +42,7 @@ def explanation_document(explanation: "Explanation") -> Document:
         f"Confusions, worst images, false positives and misses are at {at}"
         + (", the cut with the best F1." if result.stated_cut is None else "."),
     ]
-    if not explanation.slices and (fields := list(result.truth.images.fields)):
+    if not explanation.slices and (fields := explanation.image_fields.categorical()):
         notes.append(f"--by FIELD slices the metrics by {listed(fields, 8)}.")
     return [*document, " ".join(notes)]
 

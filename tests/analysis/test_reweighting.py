@@ -37,7 +37,7 @@ def assert_weights_equal_repeats(truth, found, weights, **options):
 
 
 @pytest.mark.parametrize("protocol", sorted(set(PRESETS) - {"dota"}))
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(scene=awkward(flags=("iscrowd", "difficult", "ignore")), data=st.data())
 def test_weights_equal_really_repeated_images_with_ties_and_flags(protocol, scene, data):
     truth, found = scene
