@@ -136,7 +136,7 @@ def replicate(result: Result, unit: Ints, weights: NDArray[np.uint8], progress: 
     from detect_eval.analysis.reweighting import Reweighting
 
     resamples, units = weights.shape
-    reweighting = Reweighting(result, unit, int(weights.max(initial=1)))
+    reweighting = Reweighting(result, unit, weights.max(0, initial=1).astype(np.intp))
     metrics, class_ap = np.empty((len(result.metrics), resamples)), np.empty((len(result.catalogue), resamples))
 
     def fill(batch: slice) -> None:

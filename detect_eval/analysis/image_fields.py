@@ -1,13 +1,15 @@
 """What is known about each image, such as its camera or video: a field of its record, or a column of a side table."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Ints
+from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
 from detect_eval.io.cells import is_missing
 from detect_eval.io.image_join import AMBIGUOUS, find_images
+from detect_eval.io.records import Labels
 from detect_eval.io.tables import Table, read_table
 from detect_eval.results import Result
 
@@ -38,7 +40,8 @@ class ImageFields:
         """One value for each image; None where it has none. "weather.kind" looks inside a nested field."""
         if self._table is not None and (column := self._table.find(field)):
             labels = self._table.labels(column)
-            cells = [*(labels.values[code] for code in labels.codes.tolist()), None]
+            spelling = _commonest_spellings(labels)
+            cells = [*(spelling[code] for code in labels.codes.tolist()), None]
             values = [cells[row] for row in self._row]
         else:
             name, *path = [field] if field in self._own else field.split(".")
@@ -52,6 +55,15 @@ class ImageFields:
             for key in path:
                 values = [value.get(key) if isinstance(value, dict) else None for value in values]
         return [_plain(value) for value in values]
+
+    def numbers(self, field: str) -> Floats | None:
+        """(I,) a field as numbers, NaN where an image has none. None if it holds anything else."""
+        try:
+            if self._table is not None and (column := self._table.find(field)):
+                return np.append(self._table.numbers(column), np.nan)[self._row]
+            return np.array(self.values(field), np.float64)
+        except (ValueError, TypeError, OverflowError):
+            return None
 
     def categorical(self) -> list[str]:
         """The fields that sort the images into a few kinds, and so are worth slicing by."""
@@ -95,6 +107,14 @@ class ImageFields:
             title = self._images.title(image[repeated[0]])
             raise InputError(f"{table.where(repeated[0])}: image {quoted(title)} has several rows. Keep one.")
         return table, row.tolist()
+
+
+def _commonest_spellings(labels: Labels) -> list[Any]:
+    """Each label as most rows spell it: a table typed by hand has both "North" and "NORTH"."""
+    keys = [unicodedata.normalize("NFKC", str(label)).casefold() for label in labels.values]
+    uses = np.bincount(labels.codes, minlength=len(keys))
+    commonest = {keys[code]: labels.values[code] for code in np.argsort(uses, kind="stable").tolist()}
+    return [commonest[key] for key in keys]
 
 
 def _plain(value: Any) -> Any:

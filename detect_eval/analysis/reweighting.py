@@ -41,7 +41,7 @@ class _Ranking(NamedTuple):
     cls: Ints  # (R,)
     countable: Bools  # (A, R)
     pairs: Pairs
-    tied_units: Ints  # the units whose copies have rows of their own, after the U rows of the units
+    copied: Ints  # the unit of each row that follows the U rows of the units, and stands for one copy of it
 
 
 class _Bundle(NamedTuple):
@@ -62,16 +62,17 @@ class _Area(NamedTuple):
 
 
 class Reweighting:
-    """One result's metrics under any weights up to ``most_copies``.
+    """One result's metrics under any weights.
 
     Args:
         unit: (I,) the unit of each image, or -1 to leave the image out.
+        most_copies: (U,) the highest weight that each unit will get, from 1.
     """
 
-    def __init__(self, result: Result, unit: Ints, most_copies: int) -> None:
-        self._result, self._copies = result, most_copies
+    def __init__(self, result: Result, unit: Ints, most_copies: Ints) -> None:
+        self._result = result
         self._ranking = ranking = _with_copies(result, unit, most_copies)
-        self._areas = [_plan(result, unit, ranking, most_copies, area) for area in range(len(ranking.countable))]
+        self._areas = [_plan(result, unit, ranking, area) for area in range(len(ranking.countable))]
         self._metrics = metric_cells(result)
         self._found = [_found(result, unit, cells) if cells.is_recall else None for cells in self._metrics]
         curves = (len(result.protocol.iou_thresholds) + len(self._metrics)) * len(result.catalogue)
@@ -88,8 +89,8 @@ class Reweighting:
     def class_metrics(self, weights: Anything) -> Floats:
         """(S, K, B) each metric of the summary by class, from (U, B) weights. NaN where a class has no objects."""
         weights = np.ascontiguousarray(weights, np.int32)
-        copies = weights.take(self._ranking.tied_units, 0)[:, None] > np.arange(self._copies)[:, None]
-        sources = np.concatenate((weights, copies.reshape(-1, weights.shape[1])))
+        copied = self._ranking.copied
+        sources = np.concatenate((weights, weights.take(copied, 0) > place_in_run(copied)[:, None]))
         thresholds = len(self._result.protocol.iou_thresholds)
         values = np.empty((len(self._metrics), len(self._result.catalogue), weights.shape[1]))
         for index, area in enumerate(self._areas):
@@ -155,7 +156,7 @@ def _level_tables(interpolation: str) -> tuple[Floats, Floats]:
     return area_under(reached.astype(np.float64), interpolation), area_under(~reached * (1 - levels), interpolation)
 
 
-def _with_copies(result: Result, unit: Ints, most_copies: int) -> _Ranking:
+def _with_copies(result: Result, unit: Ints, most_copies: Ints) -> _Ranking:
     """The ranking of the chosen images, with each image's run of tied scores spelt out once for each copy.
 
     Two copies of a tied hit and miss rank hit, miss, hit, miss. A weight of 2 would make that hit, hit, miss, miss.
@@ -173,21 +174,21 @@ def _with_copies(result: Result, unit: Ints, most_copies: int) -> _Ranking:
     sizes, source = np.diff(starts, append=len(kept)), unit.take(image.take(starts))
     tied = (sizes > 1) & (np.bincount(run.take(position), minlength=len(starts)) > 0)
     tied_units, place = np.unique(source[tied], return_inverse=True)
-    source[tied] = unit.max(initial=-1) + 1 + place * most_copies
-    copies = np.where(tied, most_copies, 1)
-    copied = np.repeat(np.arange(len(starts)), copies)
-    rows = spans(starts.take(copied), sizes.take(copied))
+    copies = np.where(tied, most_copies.take(source), 1)
+    source[tied] = len(most_copies) + offsets(most_copies.take(tied_units)).take(place)
+    spelt = np.repeat(np.arange(len(starts)), copies)
+    rows = spans(starts.take(spelt), sizes.take(spelt))
 
     pair_start = offsets(np.bincount(position, minlength=len(kept)))
     pair_count = np.diff(pair_start).take(rows)
     paired = np.flatnonzero(pair_count)
     pairs = pairs.take(spans(pair_start.take(rows.take(paired)), pair_count.take(paired)))
     return _Ranking(
-        np.repeat(spans(source, copies), sizes.take(copied)),
+        np.repeat(spans(source, copies), sizes.take(spelt)),
         cls.take(rows),
         matches.countable.take(kept.take(rows), 1),
         pairs._replace(position=np.repeat(paired, pair_count.take(paired))),
-        tied_units,
+        np.repeat(tied_units, most_copies.take(tied_units)),
     )
 
 
@@ -196,10 +197,10 @@ def _matrix(row: Ints, column: Ints, shape: tuple[int, int], values: Anything | 
     return csr_array((values, (row.astype(np.int32), column.astype(np.int32))), shape=shape)
 
 
-def _plan(result: Result, unit: Ints, ranking: _Ranking, most_copies: int, area: int) -> _Area:
+def _plan(result: Result, unit: Ints, ranking: _Ranking, area: int) -> _Area:
     matches, protocol, classes = result.matches, result.protocol, len(result.catalogue)
     units = int(unit.max(initial=-1)) + 1
-    sources = units + len(ranking.tied_units) * most_copies
+    sources = units + len(ranking.copied)
     seen = offsets(ranking.countable[area])
     class_start = np.searchsorted(ranking.cls, np.arange(classes + 1))
 

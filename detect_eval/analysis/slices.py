@@ -1,8 +1,8 @@
 """Metrics on each group of images that share a field's value, from the matches that are already there."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,16 @@ import numpy as np
 from detect_eval.analysis.bootstrap import Progress, Resampling, part_of
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.intervals import Interval, intervals_of_units
-from detect_eval.arrays import Ints
-from detect_eval.data import Label, label_order
+from detect_eval.arrays import Floats, Ints
+from detect_eval.data import Label
 from detect_eval.errors import UsageError, quoted
-from detect_eval.io.image_join import as_number
 from detect_eval.results import Result
 
 MAX_SLICES = 500
 NO_VALUE = "(none)"
-_MOST_NUMBERS_UNBINNED = 12
+_MOST_FRACTIONS_UNBINNED = 12
 _MOST_WHOLE_NUMBERS_UNBINNED = 50  # they are more often cameras or sites than measurements
-_QUARTILES = (0.25, 0.5, 0.75, 1)
+_NUMBERED_THING = re.compile(r"(?:\b|_)id$|Id$|(?i:video|camera|site|patient|sequence|scene)$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,40 +55,34 @@ def slices(
 
 
 def partition(fields: ImageFields, field: str) -> dict[Label, Ints]:
-    """The images of each value, in order of value. A number with many values is cut at its quartiles."""
-    values, groups = fields.values(field), {}  # type: ignore[var-annotated]
-    for image in np.flatnonzero(fields.chosen).tolist():
-        groups.setdefault(_label(values[image]), []).append(image)
+    """The images of each value, in order of value. A measurement is cut at its quartiles."""
+    values, numbers, chosen = fields.values(field), fields.numbers(field), np.flatnonzero(fields.chosen)
+    if numbers is not None and _is_measurement(field, numbers.take(chosen)):
+        return _quartiles(chosen, numbers.take(chosen))
+    groups: dict[Any, list[int]] = {}
+    for image in chosen.tolist():
+        value = values[image]
+        groups.setdefault(str(value).lower() if isinstance(value, bool) else value, []).append(image)
     lacking = groups.pop(None, None)
-    if not field.lower().endswith("_id") and (binned := _binned(groups)):
-        groups = binned
-    elif len(groups) > MAX_SLICES:
+    if len(groups) > MAX_SLICES:
         raise UsageError(f"{quoted(field)} has {len(groups):,} values, and slices are limited to {MAX_SLICES}.")
-    else:
-        groups = dict(sorted(groups.items(), key=lambda group: label_order(_numeric(group[0]))))
-    return {value: np.sort(images) for value, images in (groups | ({NO_VALUE: lacking} if lacking else {})).items()}
+    order = sorted(groups, key=lambda value: str(value) if numbers is None else numbers[groups[value][0]])
+    return {value: np.array(groups[value]) for value in order} | ({NO_VALUE: np.array(lacking)} if lacking else {})
 
 
-def _label(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
+def _is_measurement(field: str, numbers: Floats) -> bool:
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    if not (distinct == distinct.round()).all():
+        return len(distinct) > _MOST_FRACTIONS_UNBINNED
+    return len(distinct) > _MOST_WHOLE_NUMBERS_UNBINNED and not _NUMBERED_THING.search(field)
 
 
-def _numeric(value: Any) -> Any:
-    """A number for text that spells one, as the cells of a CSV file do."""
-    try:
-        return as_number(float(value)) if np.isfinite(float(value)) else str(value)
-    except (ValueError, TypeError, OverflowError):
-        return str(value)
-
-
-def _binned(groups: dict[Any, list[int]]) -> dict[Any, list[int]] | None:
-    numbers = [_numeric(value) for value in groups]
-    whole = all(isinstance(number, int) for number in numbers)
-    few = len(numbers) <= (_MOST_WHOLE_NUMBERS_UNBINNED if whole else _MOST_NUMBERS_UNBINNED)
-    if few or any(isinstance(number, str) for number in numbers):
-        return None
-    value = np.repeat(np.array(numbers, np.float64), [len(images) for images in groups.values()])
-    image = np.concatenate(list(groups.values()))
-    limits = [-np.inf, *np.unique(np.quantile(value, _QUARTILES, method="inverted_cdf"))]
-    members = [(value > low) & (value <= high) for low, high in pairwise(limits)]
-    return {f"{value[inside].min():.10g} to {value[inside].max():.10g}": image[inside].tolist() for inside in members}
+def _quartiles(image: Ints, value: Floats) -> dict[Label, Ints]:
+    known = ~np.isnan(value)
+    limits = np.unique(np.quantile(value[known], (0.25, 0.5, 0.75, 1), method="inverted_cdf"))
+    part = np.where(known, np.searchsorted(limits, value), -1)
+    members = [part == at for at in range(len(limits))]
+    parts: dict[Label, Ints] = {
+        f"{value[inside].min():.10g} to {value[inside].max():.10g}": image[inside] for inside in members
+    }
+    return parts | ({} if known.all() else {NO_VALUE: image[~known]})

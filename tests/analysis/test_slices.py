@@ -44,6 +44,17 @@ def test_a_side_table_is_joined_by_file_name_and_may_cover_other_images(data, tm
     assert [(str(part.value), len(part.images)) for part in parts] == [("9", 30), ("10", 20), ("(none)", 10)]
 
 
+def test_a_side_table_typed_in_a_spreadsheet_gives_the_slices_of_its_clean_twin(data, tmp_path):
+    table = tmp_path / "sites.csv"
+    rows = [f"{at};{'NORTH' if at == 1 else 'north'};{at},5\n" for at in range(1, 61)]
+    table.write_text("image_id;site;depth\n" + "".join(rows))
+
+    found = explain(*data, by=["site", "depth"], image_table=table, resamples=0).slices
+
+    assert [part.value for part in found["site"]] == ["north"]
+    assert [part.value for part in found["depth"]][::3] == ["1.5 to 15.5", "46.5 to 60.5"]
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
