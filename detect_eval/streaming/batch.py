@@ -7,6 +7,7 @@ import hashlib
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,12 +43,13 @@ Key = Label | bytes  # an image's id, or random bytes that stand in for it
 class Rows(NamedTuple):
     """The rows of B images, one image after another, with the numbers as they were given."""
 
-    counts: Ints  # (B,)
+    starts: Ints  # (B + 1,)
     columns: dict[str, Anything]  # without the columns that no row has
 
     def of_images(self, images: Ints) -> "Rows":
-        rows = spans(offsets(self.counts).take(images), counts := self.counts.take(images))
-        return Rows(counts, {name: column.take(rows, 0) for name, column in self.columns.items()})
+        first = self.starts.take(images)
+        rows = spans(first, counts := self.starts.take(images + 1) - first)
+        return Rows(offsets(counts), {name: column.take(rows, 0) for name, column in self.columns.items()})
 
 
 class Batch(NamedTuple):
@@ -100,15 +102,15 @@ class _Side:
         self.counts = self._lengths(label_key)
 
     def labels(self) -> Rows:
-        counts = np.array(self.counts, np.int64)
+        starts = offsets(np.array(self.counts, np.int64))
         if not any(self.counts):
-            return Rows(counts, {})
+            return Rows(starts, {})
         labels = self._column(self.label_key, ())
         if labels.dtype.kind not in "iU":
             whole = (labels == labels.round()) & (np.abs(labels.astype(np.float64)) < 2**53)
             self._require(whole, self.label_key, "is not a whole number", "Give class ids or names.")
             labels = labels.astype(np.int64)
-        return Rows(counts, {"labels": labels})
+        return Rows(starts, {"labels": labels})
 
     def shapes(self, iou_type: str, angle: str | None) -> Rows:
         scored, given = self.name == "predictions", set().union(*self.images)
@@ -130,8 +132,10 @@ class _Side:
 
     def _lengths(self, key: str) -> list[int]:
         values: list[Any] = [image.get(key) for image in self.images]
-        try:  # len() of a tensor is several times slower than its shape
-            return [v.shape[0] if hasattr(v, "shape") else 0 if v is None else len(v) for v in values]
+        try:
+            with suppress(AttributeError):  # len() of a tensor is several times slower than its shape
+                return [value.shape[0] for value in values]
+            return [0 if value is None else len(value) for value in values]
         except (TypeError, IndexError):
             raise InputError(f"{self.name}: {key!r} must be an array with one row for each object.") from None
 
@@ -198,6 +202,8 @@ class _Side:
             raise self._unreadable("keypoints", f"its rows have the shape {points.shape[1:]}")
         if points.shape[2] == 2:
             points = np.concatenate((points, np.ones_like(points[..., :1])), 2)
+        if self.name == "targets":  # a point that is not labelled needs no position
+            points[(points[..., 2:] <= 0) & np.isnan(points)] = 0
         return self._finite(points, "keypoints")
 
     def _corners(self, angle: str | None) -> Anything:
@@ -223,8 +229,8 @@ class _Side:
 
 def _require_one_mask_size(*sides: Rows) -> None:
     sizes: dict[int, list[int]] = {}
-    for counts, columns in sides:
-        images = np.repeat(np.arange(len(counts)), counts).tolist()
+    for starts, columns in sides:
+        images = np.repeat(np.arange(len(starts) - 1), np.diff(starts)).tolist()
         for image, mask in zip(images, columns.get("masks", ()), strict=True):
             if sizes.setdefault(image, mask["size"]) != mask["size"]:
                 raise InputError(

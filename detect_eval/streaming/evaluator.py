@@ -12,6 +12,7 @@ from detect_eval.data import Label
 from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
 from detect_eval.evaluation import Cut, ProtocolLike, choose, resolve_protocol, score_tables
 from detect_eval.geometry.boxes import BOX_FORMATS
+from detect_eval.geometry.keypoints import COCO_SIGMAS
 from detect_eval.geometry.rotated import ANGLES
 from detect_eval.io.coco_pieces import plain
 from detect_eval.parallel import using_threads
@@ -137,7 +138,7 @@ class Evaluator:
 
     def _add(self, batches: Sequence[Batch]) -> None:
         """Keep the images that are new. Whatever can fail, a warning made an error too, comes before any change."""
-        skeleton = _skeleton_of(batches, self._skeleton)
+        skeleton = _skeleton_of(batches, self._skeleton, self.protocol)
         seen: dict[Key, tuple[Batch, int]] = {}
         kept, changed = [], []
         for batch in batches:
@@ -183,13 +184,20 @@ class Evaluator:
         return f"<Evaluator: {self.protocol.name}, {self.protocol.iou_type}, {counted(self.image_count, 'image')}>"
 
 
-def _skeleton_of(batches: Sequence[Batch], known: int | None) -> int | None:
+def _skeleton_of(batches: Sequence[Batch], known: int | None, protocol: Protocol) -> int | None:
     """The number of keypoints, which every row must share."""
     tables = (rows.columns for batch in batches for rows in batch.tables.values())
     sizes = {columns["keypoints"].shape[1] for columns in tables if "keypoints" in columns} | {known} - {None}
     if len(sizes) > 1:
         raise InputError(f"Objects come with different numbers of keypoints ({listed(sizes)}). Pad them to one.")
-    return sizes.pop() if sizes else None
+    size = sizes.pop() if sizes else None
+    sigmas = protocol.sigmas or (COCO_SIGMAS if protocol.keypoint_scale == "area" else None)
+    if size and sigmas is not None and size != len(sigmas):  # better now than at the end of the epoch
+        raise UsageError(
+            f"The poses have {counted(size, 'keypoint')}, but there are {len(sigmas)} sigmas. "
+            "Give Evaluator sigmas=[...] with one for each point."
+        )
+    return size
 
 
 def _changed_warning(ids: Sequence[Key]) -> str:
@@ -202,6 +210,7 @@ def _changed_warning(ids: Sequence[Key]) -> str:
 def _as_arguments(message: str) -> str:
     """A message about files, with the command line's flags as this class's arguments or as what to do."""
     message = re.sub(r"--([dg]t)-box-format (\w+)", r"\1_box_format='\2'", message)
-    message = re.sub(r"--class-map ([-+]\d+)", r"the predicted labels shifted by \1", message)
+    message = re.sub(r"with --class-map (\S+)", r"with the predicted labels mapped by \1", message)
     message = re.sub(r"--dt-scale x([\d.]+),([\d.]+)", r"the predicted boxes scaled by \1 and \2", message)
-    return message.replace("--max-dets", "max_dets")
+    message = message.replace("--max-dets", "max_dets").replace("--protocol ", "protocol=")
+    return re.sub(r" \([^()]*--[^()]*\)| If [^.]*--[^.]*\.", "", message)  # advice that only suits files

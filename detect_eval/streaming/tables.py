@@ -10,12 +10,15 @@ from detect_eval.arrays import Anything, Ints, offsets, spans
 from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
 from detect_eval.diagnosis.input_warnings import detection_warnings, truth_warnings
 from detect_eval.diagnosis.verdict import checked_detections
+from detect_eval.geometry.boxes import convert
+from detect_eval.io.join import to_detections
 from detect_eval.io.records import Labels, Records
 from detect_eval.io.shape_join import looks_like_corners, looks_like_fractions, shape_columns
 from detect_eval.protocols import Protocol
 from detect_eval.streaming.batch import ABSENT, FLAGS, IMAGE_LABELS, Batch
 
 _BOXES_TO_JUDGE_A_LAYOUT = 20
+_ROWS_AT_ONCE = 1 << 15
 
 
 class Settings(NamedTuple):
@@ -40,7 +43,7 @@ class _Column:
 
     def __init__(self, batches: Sequence[Batch], name: str, order: Ints) -> None:
         self.parts = [batch.tables[name] for batch in batches if name in batch.tables]
-        counts = [b.tables[name].counts if name in b.tables else np.zeros(len(b.keys), np.int64) for b in batches]
+        counts = [np.diff(b.tables[name].starts) if name in b.tables else np.zeros(len(b.keys), int) for b in batches]
         arrived = np.concatenate([np.zeros(0, np.int64), *counts])
         sizes = arrived.take(order)
         self.image = np.repeat(np.arange(len(order), dtype=np.int32), sizes)
@@ -53,12 +56,13 @@ class _Column:
         absent = ABSENT.get(name, False)
         column: Anything = np.concatenate(
             [
-                part.columns[name] if name in part.columns else np.full((part.counts.sum(), *sample.shape[1:]), absent)
+                part.columns[name] if name in part.columns else np.full((part.starts[-1], *sample.shape[1:]), absent)
                 for part in self.parts
                 if part.columns
-            ]
+            ],
+            dtype=dtype,
         )
-        return np.asarray(column if self.rows is None else column.take(self.rows, 0), dtype)
+        return column if self.rows is None else column.take(self.rows, 0)
 
     def labels(self) -> Labels:
         labels = self.get("labels")
@@ -70,7 +74,7 @@ class _Column:
         return Labels.of(labels.tolist())
 
     def records(self, source: str, image_ids: list[Label]) -> Records:
-        box = self.get("boxes", np.float64)
+        box = self.get("boxes")
         return Records(
             source=source,
             format="arrays",
@@ -110,20 +114,53 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
         images=images,
         classes=Classes(class_ids, [settings.class_names.get(label, str(label)) for label in class_ids]),
         objects=_objects(
-            targets, indexed(labelled.category), shape_columns(labelled, reading, targets.image, images, False)
+            targets,
+            indexed(labelled.category),
+            shape_columns(_widened(labelled), reading, targets.image, images, False),
         ),
         format=labelled.format,
         reading=reading,
         source=labelled.source,
         **image_labels,
     )
-    # With every point of the reading stated, evidence for another one gives a warning and never a refusal.
-    stated = Reading(settings.dt_box_format, "pixels", "id", "id")
-    detections = checked_detections(found, truth, stated, settings.protocol)
-    suspicions = [*detections.warnings] or _odd_numbers(labelled, found, settings)
+    detections = _detections(found, truth, settings)
+    suspicions = _other_readings(found, truth, settings) or _odd_numbers(labelled, found, settings)
     warnings = (*suspicions, *detection_warnings(detections, truth))
     truth = replace(truth, warnings=tuple(truth_warnings(truth))) if len(labelled) else truth
     return Tables(truth, replace(detections, warnings=warnings), suspicions)
+
+
+def _widened(records: Records) -> Records:
+    return replace(records, box=records.box.astype(np.float64))
+
+
+def _detections(found: Records, truth: GroundTruth, settings: Settings) -> Detections:
+    """The boxes are converted a block at a time: whole copies would be most of an evaluator's memory."""
+    layout, box = settings.dt_box_format, np.empty(found.box.shape)
+    for start in range(0, len(box), _ROWS_AT_ONCE):
+        box[start : start + _ROWS_AT_ONCE] = convert(found.box[start : start + _ROWS_AT_ONCE], layout, "xywh")
+    detections = to_detections(replace(found, box=box), truth, _stated("xywh"))
+    if layout in ("xyxy", "yxyx") and settings.protocol.box_arithmetic != "xywh":
+        detections = replace(detections, far_corner=convert(found.box, layout, "xyxy")[:, 2:].copy())
+    return replace(detections, reading=_stated(layout))
+
+
+def _stated(layout: str) -> Reading:
+    """With every point of the reading stated, evidence for another one gives a warning and never a refusal."""
+    return Reading(layout, "pixels", "id", "id")
+
+
+def _other_readings(found: Records, truth: GroundTruth, settings: Settings) -> list[str]:
+    """What the check for misread files says. It looks at some of the images first, and at all only if in doubt."""
+
+    def warnings(step: int) -> list[str]:
+        objects = truth.objects.take(np.flatnonzero(truth.objects.image % step == 0))
+        some = _widened(found.take(np.flatnonzero(found.image.codes % step == 0)))
+        reading = _stated(settings.dt_box_format)
+        return [*checked_detections(some, replace(truth, objects=objects), reading, settings.protocol).warnings]
+
+    step = len(found) // _ROWS_AT_ONCE + 1
+    return warnings(1) if step == 1 or warnings(step) else []
 
 
 def _image_order(batches: Sequence[Batch], order_without_ids: str) -> tuple[list[Label], Ints]:

@@ -5,12 +5,15 @@ PyTorch is never imported: whoever holds a tensor has imported it already.
 
 import sys
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from detect_eval.arrays import Anything
 from detect_eval.io.coco_pieces import plain
+
+_KIND = attrgetter("dtype", "device")
 
 
 def is_tensor(value: Any) -> bool:
@@ -32,11 +35,9 @@ def as_array(value: Any) -> Anything:
 
 def joined(values: Sequence[Any]) -> Anything:
     """A new array of all the values' rows. Tensors are joined on their device, which is then waited for once."""
-    first = values[0]
-    if is_tensor(first):
-        kind, dtype, device = type(first), first.dtype, first.device
-        if all(type(value) is kind and value.dtype is dtype and value.device == device for value in values):
-            return as_array(sys.modules["torch"].cat(values))
+    # PyTorch would join mixed types by rounding, as integers to float16.
+    if is_tensor(values[0]) and len({*map(type, values)}) == 1 and len({*map(_KIND, values)}) == 1:
+        return as_array(sys.modules["torch"].cat(values))
     return np.concatenate([value if type(value) is np.ndarray else as_array(value) for value in values])
 
 
@@ -48,7 +49,7 @@ def encoded_masks(masks: Any) -> list[dict[str, Any]]:
     from pycocotools import mask as codec
 
     if isinstance(masks, list | tuple) and isinstance(masks[0], Mapping):
-        return [_compressed(codec, plain(dict(mask))) for mask in masks]
+        return _compressed([plain({key: mask[key] for key in ("size", "counts")}) for mask in masks])
     masks = masks if is_tensor(masks) else as_array(masks)
     if masks.ndim == 4 and masks.shape[1] == 1:
         masks = masks[:, 0]
@@ -60,10 +61,20 @@ def encoded_masks(masks: Any) -> list[dict[str, Any]]:
     return list(codec.encode(pixels.view(np.uint8).T))
 
 
-def _compressed(codec: Any, mask: dict[str, Any]) -> dict[str, Any]:
-    (height, width), counts = map(int, mask["size"]), mask["counts"]
-    if isinstance(counts, str | bytes):
-        return {"size": [height, width], "counts": counts.encode() if isinstance(counts, str) else counts}
-    if sum(counts) != height * width or min(counts) < 0:
-        raise ValueError(f"the runs of an RLE do not add up to {height} x {width} pixels")
-    return dict(codec.frPyObjects({"size": [height, width], "counts": list(counts)}, height, width))
+def _compressed(masks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """RLE in the form that ``encode`` gives. It is checked now, while a bad one can still be kept out."""
+    from pycocotools import mask as codec
+
+    from detect_eval.geometry.mask_values import parse, to_runs
+    from detect_eval.geometry.runs import BadMask
+
+    try:
+        _, sizes = to_runs(parse(masks), np.full((len(masks), 2), np.nan))
+    except BadMask as fault:
+        raise ValueError(fault.args[1]) from None
+    for mask, (width, height) in zip(masks, sizes.tolist(), strict=True):
+        mask["size"], counts = [height, width], mask["counts"]
+        if not isinstance(counts, bytes):
+            is_text = isinstance(counts, str)
+            mask["counts"] = counts.encode() if is_text else codec.frPyObjects(mask, height, width)["counts"]
+    return masks

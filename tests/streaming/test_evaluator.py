@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detect_eval import InputError, UsageError, evaluate
+from detect_eval import InputError, UsageError, compare, evaluate, explain
 from detect_eval.analysis.confusion import confusion_matrix
 from detect_eval.geometry.boxes import convert
-from detect_eval.streaming import Evaluator
+from detect_eval.streaming import Evaluator, tables
 from tests.compat.scenes import rle, scene
 from tests.scenes import AS_GIVEN, awkward
 from tests.streaming.feeding import assert_same, fed, per_image, pixels
@@ -27,7 +27,6 @@ def image(**changes):
     return [predicted | changes], [{"boxes": [[10, 10, 30, 40]], "labels": [1]}]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @given(awkward(flags=("iscrowd", "difficult")), st.sampled_from(["coco", "voc12", "lvis"]), st.randoms())
 def test_awkward_scenes_in_any_order(data, protocol, random):
     truth, found = data
@@ -35,7 +34,8 @@ def test_awkward_scenes_in_any_order(data, protocol, random):
     order = random.sample(range(len(truth["images"])), len(truth["images"]))
     names = {category["id"]: category["name"] for category in truth["categories"]}
     evaluator = fed(*per_image(truth, found), order, 2, protocol=protocol, class_names=names)
-    assert_same(evaluator.compute(), evaluate(truth, found, protocol, **AS_GIVEN))
+    with warnings.catch_warnings(action="ignore"):  # random boxes may well look misread
+        assert_same(evaluator.compute(), evaluate(truth, found, protocol, **AS_GIVEN))
 
 
 @pytest.mark.parametrize("keep_boxes", [False, True])
@@ -48,12 +48,17 @@ def test_every_geometry(iou_type, keep_boxes):
 
 
 @pytest.mark.parametrize("box_format", ["xyxy", "cxcywh", "yxyx"])
-def test_box_formats(box_format):
+@pytest.mark.parametrize("protocol", ["coco", "voc12"])
+def test_box_formats(box_format, protocol, monkeypatch):
+    monkeypatch.setattr(tables, "_ROWS_AT_ONCE", 50)
     truth, found = scene()
     for record in (*truth["annotations"], *found):
         record["bbox"] = convert(record["bbox"], "xywh", box_format).tolist()
-    expected = evaluate(truth, found, gt_box_format=box_format, dt_box_format=box_format)
-    assert_same(fed(*per_image(truth, found, np.ndarray.tolist), box_format=box_format).compute(), expected)
+        record["iscrowd"] = 0
+    expected = evaluate(truth, found, protocol, gt_box_format=box_format, dt_box_format=box_format)
+    result = fed(*per_image(truth, found, np.ndarray.tolist), box_format=box_format, protocol=protocol).compute()
+    assert_same(result, expected)
+    np.testing.assert_array_equal(result.match_table()["iou"], expected.match_table()["iou"])
 
 
 def test_masks_as_rle_or_as_probabilities():
@@ -65,6 +70,26 @@ def test_masks_as_rle_or_as_probabilities():
     assert evaluator.compute().metrics["AP"] == pytest.approx(1)
     with pytest.raises(InputError, match="Resize"):
         evaluator.update([predicted | {"masks": np.ones((1, 28, 28))}], [target])
+
+
+def test_rle_is_checked_on_arrival():
+    evaluator, plain = Evaluator(iou_type="segm"), {"size": [2, 3], "counts": [1, 4, 1]}
+    with pytest.raises(InputError, match="targets: 'masks'"):
+        evaluator.update([{}], [{"masks": [plain | {"counts": "1"}], "labels": [1]}])
+    evaluator.update(
+        [{"masks": [[[0, 1, 1], [1, 1, 0]]], "scores": [1], "labels": [1]}], [{"masks": [plain], "labels": [1]}]
+    )
+    assert evaluator.compute().metrics["AP"] == pytest.approx(1)
+
+
+def test_another_skeleton_needs_its_sigmas_at_once():
+    predictions, (target,) = image(keypoints=[[[12, 12], [20, 30]]])
+    targets = [target | {"keypoints": [[[12, 12, 2], [np.nan, np.nan, 0]]]}]
+    with pytest.raises(UsageError, match="sigmas="):
+        fed(predictions, targets, iou_type="keypoints")
+    assert fed(predictions, targets, iou_type="keypoints", sigmas=[0.1, 0.1]).compute().metrics["AP"] == pytest.approx(
+        1
+    )
 
 
 def test_rotated_boxes_need_their_angle_stated():
@@ -209,7 +234,8 @@ def test_classes_may_be_named_or_not():
         ("xywh", "fractions", "xywh", "scale"),
     ],
 )
-def test_a_suspected_box_format_only_warns(stated, predicted, labelled, message):
+def test_a_suspected_box_format_only_warns(stated, predicted, labelled, message, monkeypatch):
+    monkeypatch.setattr(tables, "_ROWS_AT_ONCE", 200)
     batch = per_image(*scene(images=30))
     for side, layout in zip(batch, (predicted, labelled), strict=True):
         for each in side:
@@ -221,3 +247,18 @@ def test_a_suspected_box_format_only_warns(stated, predicted, labelled, message)
     if predicted != "fractions":
         with warnings.catch_warnings(action="error"):
             assert fed(*batch, dt_box_format=predicted, gt_box_format=labelled).compute().metrics["AP"] > 0.3
+
+
+def test_shifted_labels_warn_in_the_evaluators_own_terms():
+    predictions, targets = per_image(*scene(images=30))
+    evaluator = fed([each | {"labels": each["labels"] - 1} for each in predictions], targets)
+    with pytest.warns(UserWarning, match=r"predicted labels mapped by \+1"):
+        assert not any("--" in warning for warning in evaluator.compute().warnings)
+
+
+def test_two_runs_can_be_explained_and_compared():
+    truth, found = scene()
+    worse = [record | {"category_id": 9} if row % 3 else record for row, record in enumerate(found)]
+    first, second = (fed(*per_image(truth, each), class_names={9: "rare"}).compute() for each in (found, worse))
+    assert "AP" in repr(explain(second))
+    assert "worse" in repr(compare(first, second, resamples=100))
