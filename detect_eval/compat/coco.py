@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from detect_eval.compat.reference import ReferenceCOCO, collector_paused, overrides
-from detect_eval.compat.stored import Stored, stored_in
+from detect_eval.compat.stored import Stored, StoredResults, StoredTruth, records_in, stored_in
+from detect_eval.io.records import Records
 
 _MADE_ON_DEMAND = frozenset(("dataset", "anns", "cats", "imgs", "imgToAnns", "catToImgs"))
 _MAKING = threading.RLock()
@@ -28,8 +29,8 @@ class COCO(ReferenceCOCO):  # type: ignore[misc]
             return
         print("loading annotations into memory...")
         start = time.time()
-        stored = Stored.read(annotation_file)
-        if stored.records is None or overrides(self, "createIndex"):
+        stored = StoredTruth(annotation_file)
+        if not stored.is_strict_object() or overrides(self, "createIndex"):
             with collector_paused():
                 dataset = stored.values()
             if not isinstance(dataset, dict):
@@ -62,21 +63,13 @@ class COCO(ReferenceCOCO):  # type: ignore[misc]
             ReferenceCOCO.createIndex(self)
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> Any:
-        stored = stored_in(self)
-        if stored and _is_empty(imgIds) and _is_empty(catIds):
-            if stored.truth is not None:
-                return stored.truth.getImgIds()
-            assert stored.records and stored.records.images
-            return list(dict.fromkeys(stored.records.images.ids))
+        if _is_empty(imgIds) and _is_empty(catIds) and (records := _catalogue(self)) and records.images:
+            return list(dict.fromkeys(records.images.ids))
         return ReferenceCOCO.getImgIds(self, imgIds, catIds)
 
     def getCatIds(self, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> Any:
-        stored = stored_in(self)
-        if stored and all(map(_is_empty, (catNms, supNms, catIds))):
-            if stored.truth is not None:
-                return stored.truth.getCatIds()
-            assert stored.records and stored.records.classes
-            return list(stored.records.classes.ids)
+        if all(map(_is_empty, (catNms, supNms, catIds))) and (records := _catalogue(self)) and records.classes:
+            return list(records.classes.ids)
         return ReferenceCOCO.getCatIds(self, catNms, supNms, catIds)
 
     def loadRes(self, resFile: Any) -> "COCO":
@@ -84,12 +77,12 @@ class COCO(ReferenceCOCO):  # type: ignore[misc]
         if not isinstance(resFile, str | os.PathLike):
             return _results(self, resFile)
         start = time.time()
-        stored = Stored.read(resFile, self)
-        if stored.records is None or overrides(COCO, "createIndex"):
+        stored = StoredResults(resFile, self)
+        if (records := stored.records()) is None or overrides(COCO, "createIndex"):
             with collector_paused():
                 return _results(self, stored.values())
         print("Loading and preparing results...")
-        if not set(self.getImgIds()).issuperset(stored.records.image.values):
+        if not set(self.getImgIds()).issuperset(records.image.values):
             raise AssertionError("Results do not correspond to current coco set")
         print(f"DONE (t={time.time() - start:0.2f}s)")
         results = COCO()
@@ -99,6 +92,12 @@ class COCO(ReferenceCOCO):  # type: ignore[misc]
 
 def _is_empty(ids: Iterable[Any]) -> bool:
     return isinstance(ids, list | tuple) and not ids
+
+
+def _catalogue(coco: COCO) -> Records | None:
+    """The columns that list the images and categories, which results take from their ground truth."""
+    stored = stored_in(coco)
+    return records_in(stored.truth if isinstance(stored, StoredResults) else coco)
 
 
 def _defer(coco: COCO, stored: Stored) -> None:
@@ -115,12 +114,12 @@ def _make_dicts(coco: COCO) -> None:
         if not (stored := stored_in(coco)):  # another thread was first
             return
         with contextlib.redirect_stdout(io.StringIO()):  # the progress lines were printed on loading
-            if stored.truth is None:
+            if isinstance(stored, StoredResults):
+                made = _results(stored.truth, stored.values())
+            else:
                 made = COCO()
                 made.dataset = stored.values()
                 ReferenceCOCO.createIndex(made)
-            else:
-                made = _results(stored.truth, stored.values())
         coco.__dict__.update(vars(made))
         del coco.__dict__["_stored"]
 

@@ -44,14 +44,15 @@ class Scored:
 
     def arrays(self) -> dict[str, Floats]:
         """``precision`` and ``scores`` [T, R, K, A, M] and ``recall`` [T, K, A, M], with -1 where undefined."""
-        caps = self.tables.protocol.max_dets
-        precision = np.stack([self.curves(at).precision for at in range(len(caps))])
+        precision = np.stack([self.curves(at).precision for at in range(len(self.tables.protocol.max_dets))])
         arrays = {
-            "precision": precision.transpose(2, 3, 4, 1, 0),
-            "recall": self.curves().recall.transpose(2, 3, 0, 1),
-            "scores": np.where(np.isnan(precision), np.nan, self._scores()).transpose(2, 3, 4, 1, 0),
+            "precision": precision.transpose(2, 3, 4, 1, 0).copy(),
+            "recall": self.curves().recall.transpose(2, 3, 0, 1).copy(),
+            "scores": self._scores().transpose(2, 3, 4, 1, 0).copy(),
         }
-        return {name: np.nan_to_num(array.copy(), copy=False, nan=-1) for name, array in arrays.items()}
+        for array in arrays.values():
+            array[..., self.matches.positives.T == 0, :] = -1
+        return arrays
 
     def _scores(self) -> Floats:
         """(M, A, T, R, K) the score at which each recall level is reached, or 0."""

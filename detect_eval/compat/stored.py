@@ -1,47 +1,98 @@
-"""A COCO file that has been read into columns, and not yet into dicts."""
+"""A COCO file that has not been made into dicts."""
 
 import json
 import os
-from dataclasses import replace
-from typing import Any, NamedTuple
+import re
+from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from detect_eval.errors import DetectEvalError
 from detect_eval.io.coco import read_coco
 from detect_eval.io.records import ReadOptions, Records
-from detect_eval.io.source import PathLike, open_source
+from detect_eval.io.source import PathLike, Source, open_source
+
+_PEEK = 1 << 16
 
 
-class Stored(NamedTuple):
-    text: bytes  # held, since the file may be a temporary one that is gone when the dicts are asked for
-    records: Records | None  # None if it is not a file of objects or detections: captions, say, or a test set's index
-    truth: Any = None  # for results, the COCO object that loaded them
+class Stored(ABC):
+    """The file's text is held, since it may be a temporary one that is gone when the dicts are asked for."""
 
-    @classmethod
-    def read(cls, path: PathLike, truth: Any = None) -> "Stored":
-        os.stat(path)  # callers expect Python's own error for a missing file
-        source = open_source(os.path.abspath(path))
-        try:
-            records = read_coco(source, ReadOptions(role="ground truth" if truth is None else "detections"))
-        except DetectEvalError:
-            return cls(source.read(), None, truth)
-        text = source.read()
-        # The reader also takes layouts that pycocotools does not; those get its answer.
-        if truth is None:
-            is_usual = records.images is not None and records.classes is not None
-        else:
-            is_usual = text[:4096].lstrip().startswith(b"[")
-        return cls(text, replace(records, source=os.fspath(path)) if is_usual and len(records) else None, truth)
+    text: Any  # bytes, or an array of them
+
+    @abstractmethod
+    def records(self) -> Records | None:
+        """The columns; None unless it is a usual file of objects or detections, as captions or a test set are not."""
 
     def values(self) -> Any:
         try:
             return msgspec.json.decode(self.text)
         except msgspec.DecodeError:  # Python's parser takes NaN, and raises the error that callers expect
-            return json.loads(self.text)
+            return json.loads(bytes(self.text))
+
+
+class StoredTruth(Stored):
+    """Parsed on demand: a data set class wants only dicts, and an evaluation has the detections to parse meanwhile."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.text = _opened(path).read()
+        self._parsed: list[Records | None] = []
+
+    def is_strict_object(self) -> bool:
+        try:
+            msgspec.json.decode(self.text, type=msgspec.defstruct("Skipped", []))
+        except msgspec.DecodeError:
+            return False
+        return True
+
+    def records(self) -> Records | None:
+        if not self._parsed:
+            found = _read(Source("cocoGt", None, len(self.text), self.text), ReadOptions(role="ground truth"))
+            self._parsed.append(found if found and found.images is not None and found.classes is not None else None)
+        return self._parsed[0]
+
+
+class StoredResults(Stored):
+    def __init__(self, path: PathLike, truth: Any) -> None:
+        self.truth = truth  # the COCO object that loaded them
+        source = _opened(path)
+        head = source.read(0, _PEEK)
+        # A wrong guess that there are only boxes costs time alone, since the dicts then take over.
+        options = ReadOptions(
+            role="detections", iou_type=None if re.search(b"segmentation|keypoints", head) else "bbox"
+        )
+        with ThreadPoolExecutor(2) as pool:  # these two overlap with the worker processes that parse a large file
+            text = pool.submit(np.fromfile, source.name, np.uint8) if source.data is None else None
+            if stored := stored_in(truth):
+                pool.submit(stored.records)
+            self._records = _read(source, options) if head.lstrip().startswith(b"[") else None
+        self.text = source.data if text is None else text.result()
+
+    def records(self) -> Records | None:
+        return self._records
 
 
 def stored_in(coco: Any) -> Stored | None:
-    """The columns of a COCO object, for as long as nobody can have edited its dicts."""
+    """The file behind a COCO object, for as long as nobody can have edited its dicts."""
     stored: Stored | None = vars(coco).get("_stored")
     return stored
+
+
+def records_in(coco: Any) -> Records | None:
+    stored = stored_in(coco)
+    return None if stored is None else stored.records()
+
+
+def _opened(path: PathLike) -> Source:
+    os.stat(path)  # callers expect Python's own error for a missing file
+    return open_source(os.path.abspath(path))
+
+
+def _read(source: Source, options: ReadOptions) -> Records | None:
+    try:
+        return read_coco(source, options) or None
+    except DetectEvalError:
+        return None

@@ -5,6 +5,7 @@ cannot hold exactly, such as a NaN score, raises one of ``UNFIT``, and the calle
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from operator import itemgetter
@@ -14,7 +15,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Floats, Ints, object_array
 from detect_eval.compat.reference import overrides
-from detect_eval.compat.stored import stored_in
+from detect_eval.compat.stored import records_in
 from detect_eval.data import Classes, Detections, GroundTruth, Images, Objects, Reading
 from detect_eval.io.coco_pieces import plain
 from detect_eval.io.records import Labels, Records
@@ -60,32 +61,34 @@ def tables_of(truth: Any, results: Any, params: Any, prepared: tuple[Groups, Gro
         raise ValueError("There is no catalogue to index.")
     catalogue = Images(images, [""] * len(images), _sizes(truth, images, params.iouType))
     index = [dict(zip(ids, range(len(ids)), strict=True)) for ids in (images, classes)]
-    sides = []
-    for scored, coco in ((False, truth), (True, results)):
-        stored = stored_in(coco)
-        if prepared:
-            keys = [key for key, group in prepared[scored].items() for _ in group]
-            annotations = list(chain.from_iterable(prepared[scored].values()))
-            columns = _of_dicts(annotations, keys, index, params, None if scored else itemgetter("ignore"))
-        elif stored and stored.records and not overrides(coco, *_WAYS_TO_ANNOTATIONS):
-            columns = _of_records(stored.records, index, params.iouType)
-        else:
-            annotations = annotations_of(coco, params)
-            keys = list(map(itemgetter("image_id", "category_id"), annotations))
-            ignored = None if scored else partial(is_ignored, iou_type=params.iouType)
-            columns = _of_dicts(annotations, keys, index, params, ignored)
-        _require_finite(columns)
-        sides.append(columns)
+    sides = [
+        _side(coco, prepared[scored] if prepared else None, scored, index, params)
+        for scored, coco in ((False, truth), (True, results))
+    ]
     detection_ids = sides[1].pop("ids")
     return Tables(
         GroundTruth(images=catalogue, classes=Classes(classes, list(map(str, classes))), objects=Objects(**sides[0])),
         Detections(**sides[1]),
         detection_ids,
-        protocol_of(params),
+        _protocol(params),
     )
 
 
-def protocol_of(params: Any) -> Protocol:
+def _side(coco: Any, groups: Groups | None, scored: bool, index: list[dict[Any, int]], params: Any) -> Columns:
+    if groups is not None:
+        keys = [key for key, group in groups.items() for _ in group]
+        annotations = list(chain.from_iterable(groups.values()))
+        return _finite(_of_dicts(annotations, keys, index, params, None if scored else itemgetter("ignore")))
+    if not overrides(coco, *_WAYS_TO_ANNOTATIONS) and (records := records_in(coco)):
+        with suppress(ValueError):  # the dicts may have what the file lacks, such as a box's polygon
+            return _finite(_of_records(records, scored, index, params.iouType))
+    annotations = annotations_of(coco, params)
+    keys = list(map(itemgetter("image_id", "category_id"), annotations))
+    ignored = None if scored else partial(is_ignored, iou_type=params.iouType)
+    return _finite(_of_dicts(annotations, keys, index, params, ignored))
+
+
+def _protocol(params: Any) -> Protocol:
     """The rules, with the area ranges in the order given."""
     ranges = {str(at or "all"): (float(low), float(high)) for at, (low, high) in enumerate(params.areaRng)}
     if not ranges or not len(params.maxDets):
@@ -106,24 +109,26 @@ def _sizes(truth: Any, ids: Sequence[Any], iou_type: str) -> Floats:
     unknown = np.nan, np.nan
     if iou_type != "segm":
         return np.full((len(ids), 2), np.nan)
-    if (stored := stored_in(truth)) and stored.records and (images := stored.records.images):
+    if (records := records_in(truth)) and (images := records.images):
         known = dict(zip(images.ids, images.size.tolist(), strict=True))
         return np.array([known.get(image, unknown) for image in ids], np.float64)
-    records = (truth.imgs.get(image, {}) for image in ids)
-    return np.array([(record.get("width"), record.get("height")) for record in records], np.float64)
+    listed = (truth.imgs.get(image, {}) for image in ids)
+    return np.array([(record.get("width"), record.get("height")) for record in listed], np.float64)
 
 
 def _indices(labels: Iterable[Any], index: Mapping[Any, int]) -> Ints:
     return np.array([index.get(label, -1) for label in labels], np.int32)
 
 
-def _of_records(records: Records, index: list[dict[Any, int]], iou_type: str) -> Columns:
+def _of_records(records: Records, scored: bool, index: list[dict[Any, int]], iou_type: str) -> Columns:
     def indices(labels: Labels, index: Mapping[Any, int]) -> Ints:
         return _indices(labels.values, index).take(labels.codes)
 
+    if scored != (records.score is not None):
+        raise ValueError("A file was loaded in one role and is evaluated in the other.")
     columns: Columns = {"image": indices(records.image, index[0]), "cls": indices(records.category, index[1])}
     columns |= {"box": records.box}
-    if records.score is None:
+    if not scored:
         ignore = records.no_keypoints if iou_type == "keypoints" else None
         columns |= {"area": records.area, "ids": records.ids, "crowd": records.crowd, "ignore": ignore}
     else:
@@ -192,8 +197,9 @@ def _of_dicts(
     return columns | {"box": table("bbox", 4)}
 
 
-def _require_finite(columns: Columns) -> None:
+def _finite(columns: Columns) -> Columns:
     for name in ("box", "area", "score", "keypoints"):
         column = columns.get(name)
         if column is not None and not -LARGEST_COORDINATE < column.min(initial=0) <= column.max(initial=0) < np.inf:
             raise ValueError(f"Some {name} is not finite.")
+    return columns

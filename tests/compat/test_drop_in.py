@@ -67,6 +67,18 @@ def test_custom_sigmas():
     assert_same_run(lambda api: scored(api, *scene("keypoints"), "keypoints", kpt_oks_sigmas=np.full(17, 0.02)))
 
 
+def test_boxes_scored_as_masks(tmp_path):
+    paths = saved(tmp_path, gt=scene("segm")[0], dt=scene()[1])
+    assert_same_run(lambda api: scored(api, *paths, "segm"))
+
+
+def test_results_in_a_whole_coco_file(tmp_path):
+    truth, found = scene()
+    records = [record | {"id": row + 1, "area": 2000} for row, record in enumerate(found)]
+    paths = saved(tmp_path, gt=truth, dt=truth | {"annotations": records})
+    assert_same_run(lambda api: finished(api.COCOeval(*(api.COCO(str(path)) for path in paths), "bbox")))
+
+
 def test_results_as_an_array():
     truth, found = scene()
     rows = np.array([[d["image_id"], *d["bbox"], d["score"], d["category_id"]] for d in found])
