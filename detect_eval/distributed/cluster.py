@@ -111,6 +111,7 @@ def _connected(client: Any) -> Iterator[Any]:
     """The client as it is, or one for an address, which is closed afterwards."""
     try:
         from distributed import Client
+        from distributed.comm import resolve_address
     except ImportError:
         raise UsageError("A cluster needs Dask. Install it with: pip install 'detect-eval[dask]'") from None
     if isinstance(client, Client):
@@ -120,8 +121,9 @@ def _connected(client: Any) -> Iterator[Any]:
     if not isinstance(address, str) or not address.strip():
         raise UsageError(f"{quoted(client)} is not a Dask client or a scheduler's address, such as tcp://host:8786.")
     try:
+        resolve_address(address)  # a client that fails on this later cannot even be closed
         connection = Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
         raise UsageError(
             f"No Dask scheduler answers at {quoted(address)} ({error}). Check the address that 'dask scheduler' "
             "printed, such as tcp://host:8786."

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detect_eval import InputError, UsageError, evaluate
+from detect_eval import InputError, UsageError, compare, evaluate, explain
 from detect_eval.analysis.confusion import confusion_matrix
 from detect_eval.distributed import cluster, evaluate_on_cluster, tallies
 from detect_eval.plots.folder import write_plots
@@ -82,6 +82,7 @@ def test_options(client, options, tmp_path):
     assert_as_local(client, truth, cut(tmp_path, found, count=6), **options)
 
 
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # Dask does, on its own threads
 @settings(max_examples=12)
 @given(awkward(), st.sampled_from(["coco", "voc12"]), st.sampled_from([None, 2]), st.booleans())
 def test_awkward_scenes(client, tmp_path, data, protocol, cap, pooled):
@@ -129,6 +130,8 @@ def test_what_needs_every_detection_is_refused_and_the_rest_works(client, tmp_pa
         result.missed_objects,
         lambda: result.pr_curve(1),
         lambda: confusion_matrix(result),
+        lambda: repr(explain(result)),
+        lambda: compare(result, result),
     ):
         with pytest.raises(UsageError, match="without a scheduler"):
             ask()
@@ -184,6 +187,18 @@ def test_no_scheduler_at_the_address(monkeypatch):
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(UsageError, match="No Dask scheduler answers"):
             evaluate_on_cluster(f"tcp://127.0.0.1:{ours.getsockname()[1]}", "gt.json", ["dt.json"])
+
+
+@pytest.mark.parametrize("address", ["", "nonsense://127.0.0.1:1", "tcp://127.0.0.1:port", 8786])
+def test_what_is_no_address(address):
+    with pytest.raises(UsageError, match="such as tcp://host:8786"):
+        evaluate_on_cluster(address, "gt.json", ["dt.json"])
+
+
+def test_the_command_prints_the_local_report(client, cli, tmp_path):
+    truth, found = scene()
+    words = ["evaluate", *saved(tmp_path, gt=truth), *cut(tmp_path, found), "--format", "csv"]
+    assert cli(*words, "--scheduler", client.scheduler.address).stdout == cli(*words).stdout != ""
 
 
 def test_without_dask(monkeypatch):
