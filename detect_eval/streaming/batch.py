@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,10 +100,11 @@ class _Side:
 
     def __init__(self, name: str, images: Sequence[Mapping[str, Any]], label_key: str = "labels") -> None:
         self.name, self.images, self.label_key = name, images, label_key
+        self.values: dict[str, list[Any]] = {}  # of each image, by key
         self.counts = self._lengths(label_key)
 
     def labels(self) -> Rows:
-        starts = offsets(np.array(self.counts, np.int64))
+        starts = np.array([0, *accumulate(self.counts)])
         if not any(self.counts):
             return Rows(starts, {})
         labels = self._column(self.label_key, ())
@@ -131,10 +133,12 @@ class _Side:
         return rows
 
     def _lengths(self, key: str) -> list[int]:
-        values: list[Any] = [image.get(key) for image in self.images]
+        self.values[key] = [image.get(key) for image in self.images]
+        values = self.values[key]
         try:
-            with suppress(AttributeError):  # len() of a tensor is several times slower than its shape
-                return [value.shape[0] for value in values]
+            if values and is_tensor(values[0]):  # whose len() is several times slower than its shape
+                with suppress(AttributeError):
+                    return [value.shape[0] for value in values]
             return [0 if value is None else len(value) for value in values]
         except (TypeError, IndexError):
             raise InputError(f"{self.name}: {key!r} must be an array with one row for each object.") from None
@@ -143,7 +147,10 @@ class _Side:
         if (lengths := self._lengths(key)) == self.counts:
             return
         for index, (image, length, count) in enumerate(zip(self.images, lengths, self.counts, strict=True)):
-            if length == count or (image.get(key) is None and not required):
+            if length == count:
+                continue
+            if image.get(key) is None and not required:
+                self.values[key][index] = np.full((count, 4) if key == "boxes" else count, ABSENT.get(key, False))
                 continue
             where = f"{self.name}[{index}]"
             if missing := [name for name in (key, "labels") if image.get(name) is None]:
@@ -153,11 +160,7 @@ class _Side:
 
     def _column(self, key: str, row: tuple[int, ...] | None, kind: str | None = None) -> Anything:
         """(N, *row) values of a key; with no ``row``, in the shape that they have."""
-        values = [
-            np.full((count, *(row or ())), ABSENT.get(key, False)) if (value := image.get(key)) is None else value
-            for image, count in zip(self.images, self.counts, strict=True)
-            if count
-        ]
+        values = list(compress(self.values[key], self.counts))
         try:
             column = joined(values)
             if column.dtype.kind not in ("biufU" if key == self.label_key else "biuf"):
@@ -220,7 +223,7 @@ class _Side:
         return corners_of(boxes, angle)
 
     def _masks(self) -> Anything:
-        filled = [image["masks"] for image, count in zip(self.images, self.counts, strict=True) if count]
+        filled = compress(self.values["masks"], self.counts)
         try:
             return object_array([mask for masks in filled for mask in encoded_masks(masks)])
         except (ValueError, TypeError, KeyError) as error:
@@ -241,6 +244,7 @@ def _require_one_mask_size(*sides: Rows) -> None:
 
 def _keys(predictions: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[str, Any]]) -> list[Key]:
     keys: list[Key] = []
+    token = os.urandom(12)  # unique on every rank, so that merging twice is harmless without ids too
     for index, (predicted, labelled) in enumerate(zip(_ids(predictions), _ids(targets), strict=True)):
         if predicted is not None and labelled is not None and predicted != labelled:
             raise InputError(
@@ -248,7 +252,7 @@ def _keys(predictions: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[st
                 f"{quoted(labelled)}. Give both lists in the same order."
             )
         key = predicted if labelled is None else labelled
-        keys.append(os.urandom(12) if key is None else key)  # unique on every rank, so merging twice is harmless
+        keys.append(b"%b%d" % (token, index) if key is None else key)
     return keys
 
 

@@ -43,8 +43,8 @@ class _Column:
 
     def __init__(self, batches: Sequence[Batch], name: str, order: Ints) -> None:
         self.parts = [batch.tables[name] for batch in batches if name in batch.tables]
-        counts = [np.diff(b.tables[name].starts) if name in b.tables else np.zeros(len(b.keys), int) for b in batches]
-        arrived = np.concatenate([np.zeros(0, np.int64), *counts])
+        starts = [b.tables[name].starts if name in b.tables else np.zeros(len(b.keys) + 1, int) for b in batches]
+        arrived = np.concatenate([np.zeros(0, int), *(each[1:] - each[:-1] for each in starts)])
         sizes = arrived.take(order)
         self.image = np.repeat(np.arange(len(order), dtype=np.int32), sizes)
         self.rows = None if (np.diff(order) > 0).all() else spans(offsets(arrived).take(order), sizes)
@@ -93,11 +93,9 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
     targets = _Column(batches, "targets", order)
     labelled = targets.records("targets", ids)
     found = _Column(batches, "predictions", order).records("predictions", ids)
-    verified = {
-        field: (column.image, column.labels())
-        for key, field in IMAGE_LABELS.items()
-        if (column := _Column(batches, key, order)).parts
-    }
+    given = set().union(*(batch.tables for batch in batches))
+    lists = {field: _Column(batches, key, order) for key, field in IMAGE_LABELS.items() if key in given}
+    verified = {field: (column.image, column.labels()) for field, column in lists.items()}
     seen = {*settings.class_names, *labelled.category.values, *found.category.values}
     class_ids = sorted(seen.union(*(labels.values for _, labels in verified.values())), key=label_order)
     index = dict(zip(class_ids, range(len(class_ids)), strict=True))
@@ -138,7 +136,8 @@ def _detections(found: Records, truth: GroundTruth, settings: Settings) -> Detec
     """The boxes are converted a block at a time: whole copies would be most of an evaluator's memory."""
     layout, box = settings.dt_box_format, np.empty(found.box.shape)
     for start in range(0, len(box), _ROWS_AT_ONCE):
-        box[start : start + _ROWS_AT_ONCE] = convert(found.box[start : start + _ROWS_AT_ONCE], layout, "xywh")
+        block = found.box[start : start + _ROWS_AT_ONCE]
+        box[start : start + _ROWS_AT_ONCE] = block if layout == "xywh" else convert(block, layout, "xywh")
     detections = to_detections(replace(found, box=box), truth, _stated("xywh"))
     if layout in ("xyxy", "yxyx") and settings.protocol.box_arithmetic != "xywh":
         detections = replace(detections, far_corner=convert(found.box, layout, "xyxy")[:, 2:].copy())
@@ -154,8 +153,9 @@ def _other_readings(found: Records, truth: GroundTruth, settings: Settings) -> l
     """What the check for misread files says. It looks at some of the images first, and at all only if in doubt."""
 
     def warnings(step: int) -> list[str]:
-        objects = truth.objects.take(np.flatnonzero(truth.objects.image % step == 0))
-        some = _widened(found.take(np.flatnonzero(found.image.codes % step == 0)))
+        chosen = np.arange(len(truth.images)) % step == 0
+        objects = truth.objects.take(np.flatnonzero(chosen.take(truth.objects.image)))
+        some = _widened(found.take(np.flatnonzero(chosen.take(found.image.codes))))
         reading = _stated(settings.dt_box_format)
         return [*checked_detections(some, replace(truth, objects=objects), reading, settings.protocol).warnings]
 
@@ -172,7 +172,8 @@ def _image_order(batches: Sequence[Batch], order_without_ids: str) -> tuple[list
         unnamed = [at for _, at in sorted(zip(digests, unnamed, strict=True))]
     for number, at in enumerate(unnamed, max((key for key in keys if isinstance(key, int)), default=-1) + 1):
         keys[at] = number
-    order = sorted(range(len(keys)), key=list(map(label_order, keys)).__getitem__)
+    ranks = list(map(label_order, keys)) if len(set(map(type, keys))) > 1 else keys
+    order = sorted(range(len(keys)), key=ranks.__getitem__)
     return [keys[at] for at in order], np.array(order, np.intp)
 
 

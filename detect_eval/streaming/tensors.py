@@ -5,15 +5,13 @@ PyTorch is never imported: whoever holds a tensor has imported it already.
 
 import sys
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from detect_eval.arrays import Anything
 from detect_eval.io.coco_pieces import plain
-
-_KIND = attrgetter("dtype", "device")
 
 
 def is_tensor(value: Any) -> bool:
@@ -23,8 +21,8 @@ def is_tensor(value: Any) -> bool:
 def as_array(value: Any) -> Anything:
     """The same numbers in NumPy, which may share the caller's memory. Short floats widen to float32, exactly."""
     if is_tensor(value):
-        value = value.detach()
-        value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).cpu().numpy()
+        is_short = value.element_size() < 4 and value.is_floating_point()
+        value = (value.float() if is_short else value).numpy(force=True)  # which detaches it and leaves the device
     elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float | str | np.ndarray):
         value = plain(value)  # rows may be tensors
     elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy copies only when told to
@@ -35,9 +33,10 @@ def as_array(value: Any) -> Anything:
 
 def joined(values: Sequence[Any]) -> Anything:
     """A new array of all the values' rows. Tensors are joined on their device, which is then waited for once."""
-    # PyTorch would join mixed types by rounding, as integers to float16.
-    if is_tensor(values[0]) and len({*map(type, values)}) == 1 and len({*map(_KIND, values)}) == 1:
-        return as_array(sys.modules["torch"].cat(values))
+    if is_tensor(values[0]):
+        with suppress(AttributeError, RuntimeError):  # not all are tensors of one device and shape; go one by one
+            if len({value.dtype for value in values}) == 1:  # PyTorch would join mixed types by rounding them
+                return as_array(sys.modules["torch"].cat(values))
     return np.concatenate([value if type(value) is np.ndarray else as_array(value) for value in values])
 
 

@@ -165,6 +165,19 @@ def test_a_missing_reset_is_noticed():
     assert_same(evaluator.compute(), evaluate(*scene(seed=1)))
 
 
+def test_optional_keys_may_come_with_only_some_images():
+    predictions, targets = per_image(*scene())
+    for target in targets[1:8]:
+        del target["area"]
+        if not target["iscrowd"].any():
+            del target["iscrowd"]
+    assert_same(
+        fed(predictions, targets, size=3).compute(score_threshold=0.5),
+        fed(predictions, targets, size=12).compute(score_threshold=0.5),
+    )
+    assert fed(predictions, targets, size=3).compute().metrics["AP"] == evaluate(*scene()).metrics["AP"]
+
+
 def test_what_is_kept_is_a_copy():
     predictions, targets = per_image(*scene())
     evaluator = fed(predictions, targets, size=1)
