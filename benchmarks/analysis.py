@@ -61,13 +61,14 @@ def bootstrap(name, ours, theirs, rounds):
     timings = paired(
         {
             OURS: lambda: [of.difference for of in compare(*ours, resamples=RESAMPLES).metrics.values()],
-            "none": lambda: [hotcoco.compare(*theirs, n_bootstrap=0)["deltas"][name] for name in ours[0].metrics],
+            "none": lambda: hotcoco.compare(*theirs, n_bootstrap=0)["deltas"],
             "few": lambda: hotcoco.compare(*theirs, n_bootstrap=PEER_RESAMPLES),
         },
         rounds,
     )
     fixed, few = timings["none"], timings["few"]
-    scaled = Timing(fixed.seconds + (few.seconds - fixed.seconds) * RESAMPLES / PEER_RESAMPLES, fixed.result)
+    seconds = fixed.seconds + (few.seconds - fixed.seconds) * RESAMPLES / PEER_RESAMPLES
+    scaled = Timing(seconds, [fixed.result[metric] for metric in ours[0].metrics])
     timings = {OURS: timings[OURS], "hotcoco": scaled}
     require_equal(timings)
     print_race(name, timings, NAMES)

@@ -38,6 +38,7 @@ TOTALS = ("false_positives", "false_negatives")
 CLASS, LOCATION, BOTH, DUPLICATE, BACKGROUND, MISSED = range(6)
 NO_ERROR = -1
 BACKGROUND_OVERLAP = 0.1
+_HITS_WORTH_THREADS = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,22 +193,23 @@ class _Fixes(NamedTuple):
     def fixed_ap(self) -> list[Floats]:
         """(K,) AP with each of TYPES and TOTALS fixed in turn."""
         matches, is_false = self.result.matches, self.kind != NO_ERROR
-        positives, false = matches.positives[0], np.flatnonzero(is_false)
+        positives = matches.positives[0]
 
-        def without(objects: Bools) -> Ints:
-            left: Ints = positives - np.bincount(matches.object_cls.compress(objects), minlength=len(positives))
-            return left
+        def fix(name: str) -> Floats:
+            if name == "false_positives":
+                return self._ap(np.zeros(0, np.intp), positives)
+            if name in ("missed", "false_negatives"):
+                gone = self.object_kind == MISSED if name == "missed" else self.object_kind != NO_ERROR
+                removed = np.bincount(matches.object_cls.compress(gone), minlength=len(positives))
+                return self._ap(np.flatnonzero(is_false), positives - removed)
+            kind = TYPES.index(name)
+            return self._ap(
+                np.flatnonzero(is_false & (self.kind != kind)), positives, np.flatnonzero(self.object_kind == kind)
+            )
 
-        def fix(name: int) -> Floats:
-            found = np.flatnonzero(self.object_kind == name)
-            return self._ap(np.flatnonzero(is_false & (self.kind != name)), positives, found)
-
-        return [
-            *thread_map(fix, range(MISSED)),
-            self._ap(false, without(self.object_kind == MISSED)),
-            self._ap(false[:0], positives),
-            self._ap(false, without(self.object_kind != NO_ERROR)),
-        ]
+        return (
+            thread_map(fix, TYPES + TOTALS) if len(self.hits) > _HITS_WORTH_THREADS else list(map(fix, TYPES + TOTALS))
+        )
 
     def _ap(self, false: Ints, positives: Ints, found: Ints | None = None) -> Floats:
         """With the false positives at these places, and with some more objects found by their nearest detections."""

@@ -27,11 +27,12 @@ from detect_eval.arrays import (
 )
 from detect_eval.curves import area_under, hits_needed, recall_levels
 from detect_eval.matching.matches import Pairs, lane
+from detect_eval.parallel import thread_map
 from detect_eval.results import Result
 
-_PEAKS_PER_BUNDLE = 1536  # so that a bundle's arrays stay in the cache
+_PEAKS_PER_BUNDLE = 768  # so that a bundle's arrays stay in the cache
 _CELLS_PER_BATCH = 1 << 23
-_WIDEST_BATCH = 64
+_WIDEST_BATCH = 128
 
 
 class _Ranking(NamedTuple):
@@ -72,7 +73,7 @@ class Reweighting:
     def __init__(self, result: Result, unit: Ints, most_copies: Ints) -> None:
         self._result = result
         self._ranking = ranking = _with_copies(result, unit, most_copies)
-        self._areas = [_plan(result, unit, ranking, area) for area in range(len(ranking.countable))]
+        self._areas = thread_map(lambda area: _plan(result, unit, ranking, area), range(len(ranking.countable)))
         self._metrics = metric_cells(result)
         self._found = [_found(result, unit, cells) if cells.is_recall else None for cells in self._metrics]
         curves = (len(result.protocol.iou_thresholds) + len(self._metrics)) * len(result.catalogue)
@@ -193,8 +194,11 @@ def _with_copies(result: Result, unit: Ints, most_copies: Ints) -> _Ranking:
 
 
 def _matrix(row: Ints, column: Ints, shape: tuple[int, int], values: Anything | None = None) -> Any:
-    values = np.ones(len(row), np.int32) if values is None else values.astype(np.int32)
-    return csr_array((values, (row.astype(np.int32), column.astype(np.int32))), shape=shape)
+    """Entries for one cell are left apart: products add them up anyway, and merging takes a sort."""
+    order = stable_order(row)
+    values = np.ones(len(row), np.int32) if values is None else values.take(order).astype(np.int32)
+    starts = offsets(np.bincount(row, minlength=shape[0]))
+    return csr_array((values, column.take(order).astype(np.int32), starts.astype(np.int32)), shape=shape)
 
 
 def _plan(result: Result, unit: Ints, ranking: _Ranking, area: int) -> _Area:
@@ -238,6 +242,7 @@ def _plan(result: Result, unit: Ints, ranking: _Ranking, area: int) -> _Area:
     object_unit = unit.take(result.truth.objects.image)
     rows = np.flatnonzero(matches.roles.counted[area] & (object_unit >= 0))
     objects = _matrix(matches.object_cls.take(rows), object_unit.take(rows), (classes, units))
+    objects.sum_duplicates()
     return _Area(stretches, bundles, objects)
 
 
