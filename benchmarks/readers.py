@@ -19,9 +19,10 @@ IMAGES, ROWS_PER_IMAGE, CLASSES, SIDE = 5_000, 100, 80, 640
 
 MEASURE = """
 import importlib, json, resource, sys, time
-from detect_eval.io.formats import ReadOptions, read_records
-for module in ("coco", "companions", "cvat", "datasets", "delimited", "labelme", "labelstudio", "openimages", "voc"):
-    importlib.import_module(f"detect_eval.io.{module}")
+from detect_eval.io.formats.dispatch import ReadOptions, read_records
+for module in ("companions", "cvat", "datasets", "labelme", "labelstudio", "openimages", "voc"):
+    importlib.import_module(f"detect_eval.io.formats.{module}")
+import detect_eval.io.coco.reader, detect_eval.io.tables.delimited
 if sys.argv[1].endswith(".parquet"):
     import pyarrow.parquet
 def peak():

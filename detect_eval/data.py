@@ -25,7 +25,7 @@ class Reading(NamedTuple):
 
     box_format: str | None = None
     scale: str | None = None  # see geometry/frames.py
-    class_map: str | Mapping[Label, Label] | None = None  # see io/class_join.py
+    class_map: str | Mapping[Label, Label] | None = None  # see io/join/classes.py
     image_key: str | None = None  # "id" or "name"
 
 

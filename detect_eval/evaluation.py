@@ -13,8 +13,8 @@ from detect_eval.curves import accumulate, tally
 from detect_eval.data import Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.run_warnings import run_warnings
 from detect_eval.errors import UsageError, listed, suggestion
-from detect_eval.io.class_join import find_classes
-from detect_eval.io.image_join import find_images
+from detect_eval.io.join.classes import find_classes
+from detect_eval.io.join.images import find_images
 from detect_eval.io.source import PathLike
 from detect_eval.loading import INPUT_OPTIONS, load_inputs
 from detect_eval.matching import match_tables

@@ -14,8 +14,8 @@ from detect_eval.diagnosis.verdict import checked_detections
 from detect_eval.errors import UsageError, suggestion
 from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.frames import checked_scale
-from detect_eval.io.formats import read_records
-from detect_eval.io.join import to_ground_truth
+from detect_eval.io.formats.dispatch import read_records
+from detect_eval.io.join.tables import to_ground_truth
 from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import PathLike
 from detect_eval.parallel import thread_count

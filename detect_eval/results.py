@@ -14,7 +14,7 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, run_
 from detect_eval.curves import Curves, PrCurve, pr_curve
 from detect_eval.data import Classes, Detections, GroundTruth, Label
 from detect_eval.errors import UsageError, listed, quoted, suggestion
-from detect_eval.io.class_join import find_classes
+from detect_eval.io.join.classes import find_classes
 from detect_eval.matching import IGNORED, TP, Matches
 from detect_eval.matching.overlap import Geometry
 from detect_eval.operating import Counts, best_cut, candidate_cuts, counts_at

@@ -54,7 +54,7 @@ def test_imports_point_only_to_earlier_layers():
     [
         ("import detect_eval", set()),
         ("from detect_eval.cli import main; main(['--help'], standalone_mode=False)", {"click"}),
-        ("import detect_eval.io.coco_workers", {"msgspec"}),
+        ("import detect_eval.io.coco.workers", {"msgspec"}),
         ("from detect_eval import Evaluator, compare, evaluate", {"numpy", "msgspec"}),
     ],
 )

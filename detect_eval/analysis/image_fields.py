@@ -7,10 +7,10 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
-from detect_eval.io.cells import is_missing
-from detect_eval.io.image_join import AMBIGUOUS, find_images
+from detect_eval.io.join.images import AMBIGUOUS, find_images
 from detect_eval.io.records import Labels
-from detect_eval.io.tables import Table, read_table
+from detect_eval.io.tables.cells import is_missing
+from detect_eval.io.tables.table import Table, read_table
 from detect_eval.results import Result
 
 _MOST_KINDS = 50

@@ -74,8 +74,8 @@ def _joined(source: str, ground_truth: str, options: dict[str, Any]) -> "Records
 
 def _alone(path: str, side: str | None, options: dict[str, Any]) -> "Records":
     from detect_eval.io.export import of_ground_truth, of_lone_detections
-    from detect_eval.io.join import to_ground_truth
-    from detect_eval.io.shape_join import first_reading
+    from detect_eval.io.join.shapes import first_reading
+    from detect_eval.io.join.tables import to_ground_truth
     from detect_eval.loading import InputOptions
 
     settings = InputOptions(**options)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from detect_eval.io.format_names import FORMATS
+from detect_eval.io.formats.names import FORMATS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from detect_eval.errors import DetectEvalError
-from detect_eval.io.coco import read_coco
+from detect_eval.io.coco.reader import read_coco
 from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import PathLike, Source, open_source
 

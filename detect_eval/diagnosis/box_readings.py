@@ -11,7 +11,7 @@ from detect_eval.data import Detections, GroundTruth, Reading
 from detect_eval.diagnosis.sample import HIT_IOU, Evidence, Sample
 from detect_eval.geometry.boxes import BOX_FORMATS, convert
 from detect_eval.geometry.frames import to_pixels
-from detect_eval.io.shape_join import looks_like_corners, looks_like_fractions
+from detect_eval.io.join.shapes import looks_like_corners, looks_like_fractions
 
 _NETWORK_SIDES = (300, *range(128, 2049, 32))
 _STRIDE = 32

@@ -7,7 +7,7 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data import Classes, Label
 from detect_eval.diagnosis.sample import Evidence
-from detect_eval.io.class_join import join_classes
+from detect_eval.io.join.classes import join_classes
 from detect_eval.io.records import Records
 
 NAMED_MAPS = ("id", "+1", "-1", "coco80to91", "coco91to80", "index", "+2", "-2")

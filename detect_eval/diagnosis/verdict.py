@@ -13,11 +13,11 @@ from detect_eval.diagnosis.box_readings import Side, better_box_reading, misread
 from detect_eval.diagnosis.class_readings import Votes, better_class_reading
 from detect_eval.diagnosis.sample import Sample, draw_sample
 from detect_eval.errors import InputError, listed
-from detect_eval.io.class_join import class_names, join_classes
-from detect_eval.io.image_join import as_number
-from detect_eval.io.join import to_detections
+from detect_eval.io.join.classes import class_names, join_classes
+from detect_eval.io.join.images import as_number
+from detect_eval.io.join.shapes import first_reading, looks_like_corners, looks_like_fractions
+from detect_eval.io.join.tables import to_detections
 from detect_eval.io.records import Records
-from detect_eval.io.shape_join import first_reading, looks_like_corners, looks_like_fractions
 from detect_eval.matching import match_tables
 from detect_eval.protocols import Protocol
 

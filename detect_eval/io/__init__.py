@@ -1,1 +1,1 @@
-"""Bytes to checked columns: a module for each file format."""
+"""Bytes to checked columns, once; and the files that detect-eval writes."""

@@ -7,10 +7,10 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data import Detections, GroundTruth, Images, Label, Reading, Shapes
 from detect_eval.errors import InputError
-from detect_eval.io.folders import image_catalogue
-from detect_eval.io.image_join import as_number, best_look_up, by_id
+from detect_eval.io.formats.folders import image_catalogue
+from detect_eval.io.join.images import as_number, best_look_up, by_id
+from detect_eval.io.join.shapes import first_reading, refuse_rows, shape_columns
 from detect_eval.io.records import ImageLabels, Labels, Records
-from detect_eval.io.shape_join import first_reading, refuse_rows, shape_columns
 
 
 def of_ground_truth(truth: GroundTruth) -> Records:

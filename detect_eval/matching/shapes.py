@@ -15,8 +15,8 @@ from detect_eval.geometry import keypoints, masks, rotated
 from detect_eval.geometry.mask_values import ABSENT, among
 from detect_eval.geometry.pairing import Pairing, everywhere
 from detect_eval.geometry.runs import refuse
-from detect_eval.io.segmentation import faults_placed, parsed, quadrilaterals
-from detect_eval.io.shape_join import LARGEST_COORDINATE
+from detect_eval.io.join.masks import faults_placed, parsed, quadrilaterals
+from detect_eval.io.join.shapes import LARGEST_COORDINATE
 from detect_eval.matching.overlap import Geometry, require_pixels
 from detect_eval.protocols import Protocol
 

@@ -11,9 +11,9 @@ from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Ob
 from detect_eval.diagnosis.input_warnings import detection_warnings, truth_warnings
 from detect_eval.diagnosis.verdict import checked_detections
 from detect_eval.geometry.boxes import convert
-from detect_eval.io.join import to_detections
+from detect_eval.io.join.shapes import looks_like_corners, looks_like_fractions, shape_columns
+from detect_eval.io.join.tables import to_detections
 from detect_eval.io.records import Labels, Records
-from detect_eval.io.shape_join import looks_like_corners, looks_like_fractions, shape_columns
 from detect_eval.protocols import Protocol
 from detect_eval.streaming.batch import ABSENT, FLAGS, IMAGE_LABELS, Batch
 

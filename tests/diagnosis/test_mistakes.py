@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 from detect_eval import InputError, evaluate
-from detect_eval.io.class_join import COCO_IDS
+from detect_eval.io.join.classes import COCO_IDS
 from tests.scenes import detection, realistic, truth_of
 
 SIZE = (1280, 720)

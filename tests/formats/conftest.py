@@ -1,6 +1,6 @@
 import pytest
 
-from detect_eval.io.formats import read_records
+from detect_eval.io.formats.dispatch import read_records
 from detect_eval.io.records import ReadOptions
 from tests.formats.layouts import place
 

@@ -12,7 +12,7 @@ from PIL import Image
 from pycocotools import mask as codec
 
 from detect_eval.errors import InputError, UsageError
-from detect_eval.io.drawn import placed_mask
+from detect_eval.io.formats.drawn import placed_mask
 from tests.formats.layouts import labels_of, labelstudio, voc_xml
 
 ONE = [(0, (1, 2, 3, 4))]

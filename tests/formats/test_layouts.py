@@ -6,7 +6,7 @@ import json
 import pytest
 
 import detect_eval
-from detect_eval.io.formats import read_records
+from detect_eval.io.formats.dispatch import read_records
 from detect_eval.io.records import ReadOptions
 from tests.formats.layouts import RESULTS, TRUTHS, coco, metrics, place, results, write
 

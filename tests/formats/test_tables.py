@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from detect_eval.errors import InputError
-from detect_eval.io.tables import read_table
+from detect_eval.io.tables.table import read_table
 from tests.formats.layouts import coco, labels_of, metrics, results, write
 
 
@@ -118,7 +118,7 @@ def test_data_frames_and_their_files(tmp_path, kind):
 def test_parquet_loads_neither_pandas_nor_arrows_engine(tmp_path):
     pd.DataFrame(results()).to_parquet(path := tmp_path / "t.parquet")
     code = (
-        "import sys; from detect_eval.io.formats import read_records, ReadOptions\n"
+        "import sys; from detect_eval.io.formats.dispatch import read_records, ReadOptions\n"
         "assert len(read_records(sys.argv[1], ReadOptions(role='detections'))) == 7\n"
         "print({'pandas', 'pyarrow.dataset', 'pyarrow.compute'} & set(sys.modules))"
     )

@@ -1,0 +1,1 @@
+"""COCO and LVIS JSON, read in pieces and on several processes."""

@@ -1,0 +1,128 @@
+"""The image and category lists of a COCO object, with LVIS's image-level labels."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.data import Classes, Images
+from detect_eval.errors import InputError
+from detect_eval.io.coco.pieces import Id, plain
+from detect_eval.io.records import ImageLabels, Labels, Records
+
+# The section in which ``convert`` keeps what COCO has no place for.
+OWN_SECTION = "detect_eval"
+FORMAT_VERSION = 1
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: Any = None
+    coco_url: Any = None  # all that LVIS v1 has for a name
+    width: Any = None
+    height: Any = None
+    pos_category_ids: Any = None
+    neg_category_ids: Any = None
+    not_exhaustive_category_ids: Any = None
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: Any = None
+
+
+class _Own(msgspec.Struct):
+    version: int
+    protocol: str | None = None
+    normalised: bool = False
+
+
+class _Fields(Mapping[str, Sequence[Any]]):
+    """Every field of some records as a column. They are parsed on first use, since few runs look at them."""
+
+    def __init__(self, records: bytes | list[Any]) -> None:
+        self._records = records
+
+    @cached_property
+    def _columns(self) -> dict[str, list[Any]]:
+        records = msgspec.json.decode(self._records) if isinstance(self._records, bytes) else plain(self._records)
+        names = dict.fromkeys(name for record in records for name in record)
+        return {name: [record.get(name) for record in records] for name in names}
+
+    def __getitem__(self, name: str) -> Sequence[Any]:
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+def add_catalogue(records: Records, sections: Mapping[str, Any]) -> Records:
+    """Fill in the catalogue from the object's sections, which are Python values or unparsed JSON."""
+    if images := _section(sections, "images", list[_Image] | None, records.source):
+        names = [image.file_name or image.coco_url or "" for image in images]
+        size = _sizes([[image.width for image in images], [image.height for image in images]])
+        records.images = Images(
+            [image.id for image in images], list(map(str, names)), size, _fields(sections["images"])
+        )
+        records.present = _image_labels(images, "pos_category_ids", records.source)
+        records.absent = _image_labels(images, "neg_category_ids", records.source)
+        records.not_exhaustive = _image_labels(images, "not_exhaustive_category_ids", records.source)
+        if records.absent is not None and records.not_exhaustive is not None:
+            records.benchmark = "lvis"
+    if classes := _section(sections, "categories", list[_Category] | None, records.source):
+        names = [str(category.id if category.name in (None, "") else category.name) for category in classes]
+        records.classes = Classes([category.id for category in classes], names, _fields(sections["categories"]))
+    if own := _section(sections, OWN_SECTION, _Own | None, records.source):
+        if own.version > FORMAT_VERSION:
+            raise InputError(f"{records.source}: was written by a newer detect-eval (format {own.version}). Upgrade.")
+        records.benchmark, records.normalised = own.protocol, own.normalised
+    return records
+
+
+def _section(sections: Mapping[str, Any], key: str, kind: Any, name: str) -> Any:
+    value = sections.get(key)
+    try:
+        if isinstance(value, msgspec.Raw):
+            return msgspec.json.decode(value, type=kind, strict=False)
+        return msgspec.convert(plain(value), kind, strict=False)
+    except msgspec.DecodeError as error:
+        found = re.search(r"\$\[(\d+)\]", str(error))
+        where = f'"{key}"' + (f", record {int(found[1]) + 1}" if found else "")
+        fix = "" if key == OWN_SECTION else " It must be a list of records, each with an id."
+        raise InputError(f"{name}, {where}: {str(error).partition(' - at ')[0]}.{fix}") from None
+
+
+def _fields(section: Any) -> _Fields:
+    return _Fields(bytes(section) if isinstance(section, msgspec.Raw) else list(section))
+
+
+def _sizes(columns: list[list[Any]]) -> Floats:
+    """(I, 2), NaN for whatever is not a size: most runs need none."""
+
+    def number(value: Any) -> float:
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            return np.nan
+
+    numbers = [[number(value) if value else np.nan for value in column] for column in columns]
+    size = np.array(numbers, np.float64).T
+    return np.ascontiguousarray(np.where((size > 0) & (size < 1e9), size, np.nan))
+
+
+def _image_labels(images: list[_Image], field: str, name: str) -> ImageLabels | None:
+    lists = list(map(attrgetter(field), images))
+    if lists.count(None) == len(lists):
+        return None
+    lists = [ids or () for ids in _section({field: lists}, field, list[list[Id] | None], name)]
+    image_ids: list[Any] = [image.id for image in images]
+    image = Labels(image_ids, np.repeat(np.arange(len(lists)), list(map(len, lists))))
+    return ImageLabels(image, Labels.of(category for ids in lists for category in ids))

@@ -1,0 +1,151 @@
+"""The packed pieces of a COCO file, joined into arrays."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Bools, Floats, object_array, offsets
+from detect_eval.data import Images
+from detect_eval.errors import InputError
+from detect_eval.geometry.rotated import corners_of
+from detect_eval.io.coco.pieces import BadRecord, Piece
+from detect_eval.io.records import Labels, ReadOptions, Records
+
+_FLOAT_BYTES = 9  # a type byte and a big-endian float64
+
+
+def records_of(pieces: list[Piece], name: str, options: ReadOptions) -> Records:
+    """The pieces are emptied on the way, so that the file is never held twice."""
+    names = _file_names(pieces)
+    records = Records(
+        source=name,
+        format="coco",
+        image=_labels(pieces, "image_id"),
+        category=_labels(pieces, "category_id"),
+        box=np.zeros((0, 4)),
+    )
+    if names:
+        records.images = Images(list(names), list(names.values()), np.full((len(names), 2), np.nan))
+    _add_shapes(records, pieces, options)
+    if options.role == "detections":
+        records.score = _numbers(pieces, "score")
+        return records
+    records.area = _numbers(pieces, "area")
+    no_area = _flags(pieces, "no_area")
+    if len(bad := np.flatnonzero(np.isnan(records.area) & (no_area is None or ~no_area))):
+        raise InputError(f"{records.where(int(bad[0]))}: area is NaN. Correct it, or leave the area out.")
+    records.ids = _values(pieces, "id")
+    if records.ids is not None and set(map(type, records.ids)) == {int}:
+        with suppress(OverflowError):
+            records.ids = records.ids.astype(np.int64)
+    records.crowd, records.difficult = _flags(pieces, "iscrowd"), _flags(pieces, "difficult")
+    records.group_of, records.ignore = _flags(pieces, "group_of"), _flags(pieces, "ignore")
+    records.no_keypoints = _flags(pieces, "no_keypoints")
+    return records
+
+
+def _add_shapes(records: Records, pieces: list[Piece], options: ReadOptions) -> None:
+    def rows(field: str, fits: Any, meaning: str, used: bool) -> Floats | None:
+        try:
+            return _rows(pieces, field, fits, meaning)
+        except BadRecord as fault:
+            if used:
+                raise InputError(f"{records.where(fault.args[0])}: {fault.args[1]}.") from None
+            return None
+
+    rotated = options.iou_type == "obb"
+    box = rows("bbox", lambda width: width == 4 or (width == 5 and rotated), "[x, y, width, height]", True)
+    records.segmentation = _values(pieces, "segmentation")
+    points = rows("keypoints", lambda width: width % 3 == 0, "x, y, v for each point", options.iou_type == "keypoints")
+    records.keypoints = None if points is None else points.reshape(len(points), -1, 3)
+
+    turned = "[centre x, centre y, width, height, angle]"
+    if (poly := rows("poly", lambda width: width == 8, "x and y of four corners", rotated)) is not None:
+        records.corners = poly.reshape(-1, 4, 2)
+    for field in ("rbox", "obb"):
+        if records.corners is None and (rbox := rows(field, lambda width: width == 5, turned, rotated)) is not None:
+            records.corners = corners_of(rbox, options.angle or "radians-cw")
+    if box is not None and box.shape[1] == 5:
+        if options.angle is None:
+            raise InputError(
+                f"{records.source}: bbox has 5 numbers, read as {turned}, and libraries differ on that angle. "
+                "State it: --angle degrees-ccw for Detectron2, or --angle radians-cw for MMRotate."
+            )
+        records.corners, box = corners_of(box, options.angle), None
+    records.box = np.full((len(records.image.codes), 4), np.nan) if box is None else box
+
+
+def _stretches(pieces: list[Piece]) -> Iterator[tuple[Piece, slice]]:
+    starts = offsets(np.array([piece["count"] for piece in pieces], np.int64)).tolist()
+    return zip(pieces, map(slice, starts, starts[1:]), strict=False)
+
+
+def _total(pieces: list[Piece]) -> int:
+    return sum(piece["count"] for piece in pieces)
+
+
+def _labels(pieces: list[Piece], field: str) -> Labels:
+    index: defaultdict[Any, int] = defaultdict(count().__next__)
+    codes = np.empty(_total(pieces), np.int32)
+    for piece, rows in _stretches(pieces):
+        values, own_codes = piece.pop(field)
+        shared = np.fromiter(map(index.__getitem__, values), np.int32, len(values))
+        shared.take(np.frombuffer(own_codes, np.int32), out=codes[rows], mode="clip")
+    return Labels(list(index), codes)
+
+
+def _file_names(pieces: list[Piece]) -> dict[Any, str]:
+    named = (zip(piece["image_id"][0], piece["file_name"], strict=True) for piece in pieces if "file_name" in piece)
+    return {image: name for image, name in chain.from_iterable(named) if isinstance(name, str)}
+
+
+def _numbers(pieces: list[Piece], field: str) -> Floats:
+    numbers = np.empty(_total(pieces))
+    for piece, rows in _stretches(pieces):
+        if size := piece["count"]:
+            packed = piece.pop(field)
+            numbers[rows] = np.ndarray(size, ">f8", packed, len(packed) - size * _FLOAT_BYTES + 1, _FLOAT_BYTES)
+    return numbers
+
+
+def _rows(pieces: list[Piece], field: str, fits: Any, meaning: str) -> Floats | None:
+    """(N, width) numbers with rows of NaN where the field is absent; None when it always is."""
+    table = None
+    for piece, rows in _stretches(pieces):
+        column = piece.pop(field, (0, b""))
+        if isinstance(column, BadRecord):
+            raise BadRecord(rows.start + column.args[0], column.args[1])
+        width, packed = column
+        if not width:
+            if table is not None:
+                table[rows] = np.nan
+            continue
+        header = 1 if width < 16 else 3 if width < 1 << 16 else 5
+        stride = header + width * _FLOAT_BYTES
+        start = len(packed) - piece["count"] * stride + header + 1
+        numbers = np.ndarray((piece["count"], width), ">f8", packed, start, (stride, _FLOAT_BYTES))
+        if not fits(width) or (table is not None and width != table.shape[1]):
+            first = rows.start + int(np.isnan(numbers[:, 0]).argmin())
+            raise BadRecord(first, f"{field} has {width} numbers. It should be {meaning}, alike in every record")
+        if table is None:
+            table = np.empty((_total(pieces), width))
+            table[: rows.start] = np.nan
+        table[rows] = numbers
+    return table
+
+
+def _flags(pieces: list[Piece], field: str) -> Bools | None:
+    flags = np.frombuffer(b"".join(piece.pop(field, None) or bytes(piece["count"]) for piece in pieces), np.bool_)
+    return flags if flags.any() else None
+
+
+def _values(pieces: list[Piece], field: str) -> Anything | None:
+    if not any(field in piece for piece in pieces):
+        return None
+    return object_array(
+        list(chain.from_iterable(piece.pop(field, None) or [None] * piece["count"] for piece in pieces))
+    )

@@ -1,0 +1,245 @@
+"""Tables of any kind as named columns: CSV, TSV, Parquet, JSON records and data frames."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Floats, object_array
+from detect_eval.errors import InputError, UsageError, quoted, suggestion
+from detect_eval.io.records import Labels
+from detect_eval.io.source import Source, open_source
+from detect_eval.io.tables.cells import Locate, cleaned, is_missing, parse_numbers
+
+Column = Anything | Labels
+
+_NOT_OF_A_NAME = re.compile(r"[\s_./#-]+")
+_LIST_PUNCTUATION = str.maketrans("[](),;", "      ")
+_JSON_OPENING = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\[\]])')
+_BLOCK_ROWS = 1 << 14
+_DENSE_IDS = 1 << 22
+
+
+def name_key(name: str) -> str:
+    """A column name without its letter case and its separators, so that "Image ID" is "image_id"."""
+    return _NOT_OF_A_NAME.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns that are converted when they are asked for. Methods take a name exactly as ``names`` has it."""
+
+    source: str
+    names: list[str]
+    column: Callable[[int], Column]
+    rows: int
+    where: Locate  # the opening of a message about one row, such as "a.csv, line 3"
+    decimal_mark: str | None = None
+    metadata: Mapping[bytes, bytes] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {name_key(name): name for name in reversed(self.names)}
+
+    def find(self, *aliases: str) -> str | None:
+        """The column that has the first of these names to be present, whatever its letter case and separators."""
+        for alias in aliases:
+            if name := (alias if alias in self.names else self._by_key.get(name_key(alias))):
+                return name
+        return None
+
+    def values(self, name: str) -> Anything:
+        """The cells as they were given: text from a CSV file, else numbers or Python objects."""
+        column = self._stored(name)
+        if isinstance(column, Labels):
+            return object_array(column.values).take(column.codes)
+        return column.astype(object) if column.dtype.kind == "T" else column
+
+    def numbers(self, name: str) -> Floats:
+        """(N,) numbers, NaN where a cell is blank. True and false are 1 and 0. Any other word is an error."""
+        cells = self._stored(name)
+        cells = self.values(name) if isinstance(cells, Labels) else cells
+        if cells.ndim == 1 and cells.dtype.kind in "biuf":
+            return cells.astype(np.float64, copy=not cells.flags.writeable)
+        numbers = np.empty(len(cells))
+        for start, block in _blocks(cells):
+            where = partial(self._where_from, start)
+            numbers[start : start + len(block)] = parse_numbers(block, where, name, self.decimal_mark)
+        return numbers
+
+    def _where_from(self, start: int, row: int) -> str:
+        return self.where(start + row)
+
+    def labels(self, name: str) -> Labels:
+        """Ids or names. Stored whole numbers are ints, text stays text but is trimmed, and a blank cell is ""."""
+        column = self._stored(name)
+        if isinstance(column, Labels):
+            return cleaned(column)
+        if column.ndim == 1 and column.dtype.kind in "iu" and len(column):
+            return _integer_labels(column)
+        try:
+            return cleaned(Labels.of(chain.from_iterable(block for _, block in _blocks(column))))
+        except TypeError:
+            raise InputError(f"{self.source}: column {quoted(name)} must hold one id or name in each row.") from None
+
+    def vectors(self, name: str) -> Floats:
+        """(N, K) from a column of lists of K numbers, or of text such as "[1, 2, 3]". NaN where a cell is blank."""
+        cells = self.values(name)
+        if cells.ndim > 1 and cells.dtype.kind in "iuf":
+            return cells.reshape(len(cells), -1).astype(np.float64)
+        flat: list[Any] = []
+        sizes = np.zeros(len(cells), np.int64)
+        for row, cell in enumerate(cells):
+            items = _items(cell)
+            flat += items
+            sizes[row] = len(items)
+        given = np.flatnonzero(sizes)
+        width = int(sizes[given[0]]) if len(given) else 0
+        if len(odd := given[sizes[given] != width]):
+            raise InputError(
+                f"{self.where(odd[0])}: {name} has {sizes[odd[0]]} numbers, but earlier rows have {width}. "
+                "Give every row the same count."
+            )
+        vectors = np.full((len(cells), width), np.nan)
+        numbers = parse_numbers(flat, lambda at: self.where(given[at // width]), name)
+        vectors[given] = numbers.reshape(len(given), width)
+        return vectors
+
+    def _stored(self, name: str) -> Column:
+        if name not in self.names:
+            raise InputError(f"{self.source}: has no column {quoted(name)}. {suggestion(name, self.names)}")
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.source}: has several columns called {quoted(name)}. Rename all but one.")
+        return self.column(self.names.index(name))
+
+
+def _blocks(cells: Anything) -> Iterator[tuple[int, list[Any]]]:
+    """Python objects for a few rows at a time, as they take several times the memory of the column."""
+    return ((start, cells[start : start + _BLOCK_ROWS].tolist()) for start in range(0, len(cells), _BLOCK_ROWS))
+
+
+def _items(cell: Any) -> list[Any]:
+    if isinstance(cell, str):
+        return list(cell.translate(_LIST_PUNCTUATION).split())
+    if isinstance(cell, np.ndarray):
+        cell = cell.tolist()
+    if isinstance(cell, list | tuple):
+        return [number for item in cell for number in (item if isinstance(item, list | np.ndarray) else [item])]
+    return [] if is_missing(cell) else [cell]
+
+
+def _integer_labels(column: Anything) -> Labels:
+    if column.min() >= 0 and column.max() < _DENSE_IDS:  # counting is much quicker than sorting
+        ids = column.astype(np.intp, copy=False)
+        used = np.bincount(ids) > 0
+        return Labels([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(ids))
+    values = np.unique(column)
+    return Labels(values.tolist(), np.searchsorted(values, column))
+
+
+def read_table(source: Any, wanted: Iterable[str] = (), *, header: bool = True) -> Table:
+    """Read a path, "-", a ``Source``, a pandas, Polars or Arrow frame, a list of records or a dict of columns.
+
+    Args:
+        wanted: Column names that may be present. They help to tell a CSV file's header from titles above it.
+        header: False for a CSV file that has none. Its columns are then called "1", "2" and so on.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = open_source(source)
+    if not isinstance(source, Source):
+        return _frame_table(source) if is_frame(source) else plain_table(source, "the table")
+    head = source.read(0, 4096)
+    if head.startswith(b"PAR1"):
+        from detect_eval.io.tables.arrow import open_parquet
+
+        parquet = open_parquet(source)
+        return Table(source.name, *parquet[:3], _numbered(source.name, "row"), metadata=parquet.metadata)
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(
+            f"{source.name}: is a workbook or a zip archive. Save the sheet as CSV, or unpack the archive."
+        )
+    if _JSON_OPENING.match(head):
+        from detect_eval.io.documents import json_value
+
+        return plain_table(json_value(source), source.name)
+    from detect_eval.io.tables.delimited import read_delimited
+
+    keys = set(map(name_key, wanted))
+    parts = read_delimited(source, lambda cell: len(cell) < 200 and name_key(cell) in keys, header)
+    return Table(source.name, [name.strip() for name in parts.names], *parts[1:])
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "shape")
+
+
+def _frame_table(frame: Any) -> Table:
+    name = "the data frame"
+    if hasattr(frame, "column_names"):
+        from detect_eval.io.tables.arrow import arrow_column
+
+        return Table(
+            name,
+            list(frame.column_names),
+            lambda place: arrow_column(frame.column(place)),
+            frame.num_rows,
+            _numbered(name, "row"),
+            metadata=frame.schema.metadata or {},
+        )
+    if hasattr(frame, "reset_index") and all(level and level not in frame.columns for level in frame.index.names):
+        frame = frame.reset_index()
+    keys = list(frame.columns)
+
+    def column(place: int) -> Anything:
+        series = frame[keys[place]]
+        cells: Anything = series.to_numpy()
+        # Whole numbers with gaps come as floats, which would round long ids.
+        return object_array(series.to_list()) if cells.dtype.kind == "f" and "Int" in str(series.dtype) else cells
+
+    return Table(name, [str(key).strip() for key in keys], column, len(frame), _numbered(name, "row"))
+
+
+def plain_table(value: Any, name: str) -> Table:
+    """A list of records, or a dict of columns in any of the ways in which pandas writes one."""
+    if isinstance(value, Mapping) and isinstance(data := value.get("data"), list) and len(value) <= 3:
+        keys = value.get("columns")
+        if isinstance(keys, list) and all(isinstance(row, list) and len(row) == len(keys) for row in data):
+            value = {str(key): [row[place] for row in data] for place, key in enumerate(keys)}
+        elif data and isinstance(data[0], Mapping):
+            value = data
+    if isinstance(value, Mapping):
+        if not all(isinstance(cells, Mapping | list | tuple) or np.ndim(cells) for cells in value.values()):
+            return plain_table([value], name)
+        given = [list(cells.values()) if isinstance(cells, Mapping) else cells for cells in value.values()]
+        columns = [object_array(list(cells)) if isinstance(cells, Sequence) else np.asarray(cells) for cells in given]
+        if len(set(map(len, columns))) > 1:
+            raise InputError(f"{name}: is not a table, as its columns differ in length.")
+        rows = len(columns[0]) if columns else 0
+        return Table(name, list(map(str, value)), columns.__getitem__, rows, _numbered(name, "row"))
+    if not isinstance(value, list | tuple):
+        raise UsageError(f"{name}: a {type(value).__name__} is not a table. Give a path, a data frame or records.")
+    where = _numbered(name, "record")
+    for row, record in enumerate(value):
+        if not isinstance(record, Mapping):
+            raise InputError(f"{where(row)}: is not a record of named fields. Write each row as a JSON object.")
+    keys = list(dict.fromkeys(key for record in value for key in record))
+    return Table(
+        name,
+        list(map(str, keys)),
+        lambda place: object_array([record.get(keys[place]) for record in value]),
+        len(value),
+        where,
+    )
+
+
+def _numbered(name: str, noun: str) -> Locate:
+    return lambda row: f"{name}, {noun} {row + 1}"

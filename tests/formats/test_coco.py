@@ -1,0 +1,164 @@
+"""COCO files as people save them give their clean twin's result, or an error that says where and why."""
+
+import gzip
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+from detect_eval import InputError, evaluate
+from detect_eval.io import source
+from detect_eval.io.coco import pieces, reader, workers
+from tests.scenes import realistic, saved
+
+TRUTH, FOUND = realistic(images=12)
+CLEAN = evaluate(TRUTH, FOUND).flat()
+
+
+def changed(records, **changes):
+    return [{**record, **{key: change(record) for key, change in changes.items()}} for record in records]
+
+
+def without(records, *keys):
+    return [{key: value for key, value in record.items() if key not in keys} for record in records]
+
+
+@pytest.fixture(params=["whole", "pieces", "workers"])
+def reading(request, monkeypatch):
+    """Small files take the routes of large ones too."""
+    if request.param != "whole":
+        monkeypatch.setattr(pieces, "PIECE_BYTES", 300)
+    if request.param == "workers":
+        monkeypatch.setenv("DETECT_EVAL_THREADS", "2")
+        monkeypatch.setattr(source, "_CHUNK", 64)
+        monkeypatch.setattr(reader, "BYTES_PER_PROCESS", 100)
+        monkeypatch.setattr(workers, "_SEGMENT_BYTES", 1000)
+
+
+TWINS = {
+    "indented": json.dumps(FOUND, indent=2),
+    "lines": "\r\n".join(map(json.dumps, FOUND)) + "\r\n\r\n",
+    "in an object": json.dumps({**TRUTH, "annotations": FOUND}),
+    "float ids": json.dumps(
+        changed(FOUND, image_id=lambda r: r["image_id"] + 0.0, category_id=lambda r: r["category_id"] + 0.0)
+    ),
+    "text": json.dumps(
+        changed(
+            FOUND,
+            image_id=lambda r: str(r["image_id"]),
+            score=lambda r: str(r["score"]),
+            bbox=lambda r: list(map(str, r["bbox"])),
+        )
+    ),
+    "stems": json.dumps(changed(FOUND, image_id=lambda r: f"img{r['image_id']}")),
+    "windows paths": json.dumps(changed(FOUND, image_id=lambda r: f"C:\\val\\IMG{r['image_id']}.JPG")),
+    "file names beside other ids": json.dumps(
+        changed(FOUND, file_name=lambda r: f"img{r['image_id']}.jpg", image_id=lambda r: 13 - r["image_id"])
+    ),
+    "class names": json.dumps(changed(FOUND, category_id=lambda r: f"Class_{r['category_id']}")),
+    "fields that look like cuts": json.dumps(
+        changed(FOUND, note=lambda r: "}, {" * 20, parts=lambda r: [{"a": 1}] * 9)
+    ),
+    "unused fields of any kind": json.dumps(
+        changed(FOUND, area=lambda r: float("nan"), keypoints=lambda r: "none", rbox=lambda r: {})
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_results_saved_another_way(name, reading, tmp_path):
+    (tmp_path / "dt.json").write_text(TWINS[name])
+    assert evaluate(TRUTH, tmp_path / "dt.json").flat() == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_encodings_and_gzip(encoding, pack, tmp_path):
+    for name, content in (("gt", TRUTH), ("dt", FOUND)):
+        (tmp_path / name).write_bytes(pack(json.dumps(content).encode(encoding)))
+    assert evaluate(tmp_path / "gt", tmp_path / "dt").flat() == CLEAN
+
+
+def test_ground_truth_without_optional_fields_or_with_odd_ones(reading, tmp_path):
+    bare = {**TRUTH, "annotations": without(TRUTH["annotations"], "area", "iscrowd", "id")}
+    odd = {**TRUTH, "info": float("nan"), "annotations": changed(TRUTH["annotations"], iscrowd=lambda r: "false")}
+    for path in saved(tmp_path, bare=bare, odd=odd):
+        assert evaluate(path, FOUND).flat() == CLEAN
+
+
+def test_numpy_values_in_memory():
+    found = changed(FOUND, bbox=lambda r: np.array(r["bbox"]), image_id=lambda r: np.int64(r["image_id"]))
+    assert evaluate(TRUTH, found).flat() == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"score": float("nan")}, "score is NaN"),
+        ({"score": "high"}, "score"),
+        ({"bbox": [1, 2, float("inf"), 4]}, "infinite"),
+        ({"bbox": [1, 2, 3]}, "3 numbers"),
+        ({"bbox": None}, "missing"),
+        ({"image_id": 4711}, "4711 is not among the images"),
+        ({"category_id": None}, "category_id"),
+    ],
+)
+def test_a_bad_record_is_named(fault, words, reading, tmp_path):
+    (path,) = saved(tmp_path, dt=[*FOUND[:99], {**FOUND[99], **fault}, *FOUND[100:]])
+    with pytest.raises(InputError, match=rf"dt\.json, record 100\b.*{words}"):
+        evaluate(TRUTH, path)
+
+
+@pytest.mark.parametrize("damage", [lambda line: line + "}", lambda line: line.replace(":", ""), lambda line: "oops,"])
+def test_broken_json_is_named_by_line(damage, reading, tmp_path):
+    lines = json.dumps(FOUND, indent=1).split("\n")
+    at = next(number for number in range(900, 999) if "image_id" in lines[number])
+    (tmp_path / "dt.json").write_text("\n".join([*lines[:at], damage(lines[at]), *lines[at + 1 :]]))
+    with pytest.raises(InputError, match=rf"dt\.json, line {at + 1}, .*not valid JSON"):
+        evaluate(TRUTH, tmp_path / "dt.json")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"annotations": []}, "no annotations"),
+        ({"images": TRUTH["images"][1:]}, "image 1 is not among"),
+        ({"images": [*TRUTH["images"], {"id": 3, "file_name": "other.jpg"}]}, "two images.*id 3"),
+        ({"categories": TRUTH["categories"][1:]}, "category 1 is not among"),
+        ({"annotations": changed(TRUTH["annotations"], bbox=lambda r: [9, 9, -5, 5])}, "negative"),
+        ({"annotations": changed(TRUTH["annotations"], area=lambda r: float("nan"))}, "area is NaN"),
+    ],
+)
+def test_corrupt_ground_truth_is_refused(change, words):
+    with pytest.raises(InputError, match=words):
+        evaluate({**TRUTH, **change}, FOUND)
+
+
+def test_swapped_arguments_are_named():
+    with pytest.raises(InputError, match="swapped"):
+        evaluate(FOUND, TRUTH)
+    with pytest.raises(InputError, match="If this file is the ground truth"):
+        evaluate({**TRUTH, "annotations": FOUND}, TRUTH)
+
+
+@pytest.mark.parametrize("fate", ["does all the work", "is killed"])
+def test_a_worker_process(fate, tmp_path, monkeypatch):
+    (path,) = saved(tmp_path, dt=FOUND)
+    layout, end = pieces.Layout(True, "bbox"), path.stat().st_size - 1
+    monkeypatch.setattr(workers, "_SEGMENT_BYTES", 1000)
+    start, processes = subprocess.Popen, []
+
+    def started(*args, **options):
+        processes.append(worker := start(*args, **options))
+        if fate == "is killed":
+            worker.kill()
+        worker.wait()
+        return worker
+
+    monkeypatch.setattr(subprocess, "Popen", started)
+    if fate == "does all the work":
+        monkeypatch.setattr(workers, "pieces", None)
+    parsed = list(workers.pieces_in_parallel(str(path), 1, end, layout, 2))
+    assert len(processes) == 1
+    assert sum(piece["count"] for piece in parsed) == len(FOUND)
