@@ -33,7 +33,7 @@ def scattered(rng, objects, detections, images=1):
 
 
 def piled(rng, objects):
-    boxes = [300, 200, 100, 100] + rng.normal(0, 0.5, (objects + 1000, 4))
+    boxes = rng.normal([300, 200, 100, 100], 0.5, (objects + 1000, 4))
     return as_coco(boxes[:objects], boxes[objects:], rng.random(1000))
 
 

@@ -89,7 +89,8 @@ def lvis(seed):
 
 
 def ours(truth, found, iou_type):
-    return list(detect_eval.evaluate(truth, found, iou_type=iou_type).metrics.values())
+    metrics = detect_eval.evaluate(truth, found, iou_type=iou_type).metrics
+    return [value for name, value in metrics.items() if name != "AR20"]  # a second name for the keypoints' AR
 
 
 def our_lvis(truth, found):

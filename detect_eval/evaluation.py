@@ -11,7 +11,7 @@ import numpy as np
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.curves import accumulate, tally
 from detect_eval.data import Classes, Detections, GroundTruth, Label
-from detect_eval.diagnosis.run_warnings import run_warnings
+from detect_eval.diagnosis.run_warnings import cut_warnings, run_warnings
 from detect_eval.errors import UsageError, listed, suggestion
 from detect_eval.io.join.classes import find_classes
 from detect_eval.io.join.images import find_images
@@ -127,6 +127,8 @@ def resolve_protocol(protocol: ProtocolLike, iou_type: str | None, rules: Mappin
         base = read_protocol(os.fspath(protocol or ""), iou_type)
     else:
         base = preset(os.fspath(protocol or "coco"), iou_type)
+    if "max_dets" in rules:  # whoever states the caps means those alone
+        rules = {"max_dets_per_image": None, "max_dets_per_class": None, **rules}
     changed = base.changed(**rules) if rules else base
     if changed == base or "name" in rules or base.name.endswith("(modified)"):
         return changed
@@ -172,7 +174,12 @@ def score_tables(
     return Result(
         metrics=summarise(curves, protocol, catalogue),
         protocol=protocol,
-        warnings=[*truth.warnings, *detections.warnings, *run_warnings(truth, protocol, matches)],
+        warnings=[
+            *truth.warnings,
+            *detections.warnings,
+            *run_warnings(truth, protocol, matches),
+            *cut_warnings(cut, catalogue),
+        ],
         truth=truth,
         detections=detections,
         geometry=geometry,

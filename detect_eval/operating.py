@@ -1,38 +1,12 @@
 """True and false positives at score cuts. A detection is kept when its score is at least the cut."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.arrays import Floats, Ints
+from detect_eval.counts import Counts
 from detect_eval.matching import FP, TP, Matches
 
 _CANDIDATE_CUTS = 200
-
-
-class Counts(NamedTuple):
-    """Arrays of one shape, usually (K, C) for K classes and C cuts."""
-
-    tp: Ints
-    fp: Ints
-    fn: Ints
-
-    @property
-    def precision(self) -> Floats:
-        return ratio(self.tp, self.tp + self.fp)
-
-    @property
-    def recall(self) -> Floats:
-        return ratio(self.tp, self.tp + self.fn)
-
-    def f_beta(self, beta: float = 1) -> Floats:
-        """Beta above 1 favours recall."""
-        weighted = (1 + beta**2) * self.tp
-        return ratio(weighted, weighted + beta**2 * self.fn + self.fp)
-
-    def pooled(self) -> "Counts":
-        """Summed over the classes."""
-        return Counts._make(count.sum(0) for count in self)
 
 
 def counts_at(matches: Matches, scores: Floats, cuts: Floats, threshold: int) -> Counts:
@@ -68,4 +42,4 @@ def candidate_cuts(hit_scores: Floats, most: int = _CANDIDATE_CUTS) -> Floats:
 
 def best_cut(cuts: Floats, counts: Counts) -> float:
     """The cut with the highest F1 over all classes together, from (K, C) counts."""
-    return float(cuts[np.nan_to_num(counts.pooled().f_beta()).argmax()])
+    return float(cuts[np.nan_to_num(counts.pooled().f1).argmax()])

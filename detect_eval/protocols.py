@@ -89,6 +89,11 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         """The M caps per image and class at which recall is reported. The last one holds for everything else."""
         return self.max_dets or (None,)
 
+    @property
+    def measure(self) -> str:
+        """What the thresholds apply to."""
+        return "OKS" if self.iou_type == "keypoints" else "IoU"
+
     def threshold_index(self, iou: float) -> int | None:
         """Where a threshold stands among the T thresholds, allowing for the rounding of their grid."""
         distance = np.abs(np.subtract(self.iou_thresholds, iou))

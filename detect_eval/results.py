@@ -11,13 +11,14 @@ import numpy as np
 
 from detect_eval import __version__
 from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, run_starts
+from detect_eval.counts import Counts
 from detect_eval.curves import Curves, PrCurve, pr_curve
 from detect_eval.data import Classes, Detections, GroundTruth, Label
 from detect_eval.errors import UsageError, listed, quoted, suggestion
 from detect_eval.io.join.classes import find_classes
 from detect_eval.matching import IGNORED, TP, Matches
 from detect_eval.matching.overlap import Geometry
-from detect_eval.operating import Counts, best_cut, candidate_cuts, counts_at
+from detect_eval.operating import best_cut, candidate_cuts, counts_at
 from detect_eval.protocols import Protocol
 from detect_eval.summary import class_metrics
 
@@ -95,7 +96,7 @@ class Result:
     @cached_property
     def counts(self) -> Counts:
         """(K,) counts at ``score_threshold``."""
-        return Counts._make(count[:, 0] for count in self.counts_at(np.reshape(self.score_threshold, (-1, 1))))
+        return self.counts_at(np.reshape(self.score_threshold, (-1, 1))).at(np.s_[:, 0])
 
     @cached_property
     def classes(self) -> list[dict[str, Any]]:
@@ -117,7 +118,7 @@ class Result:
             "score_threshold": np.asarray(self.score_threshold).tolist(),
             "chosen": "best F1" if self.stated_cut is None else "stated",
             "iou_threshold": self.protocol.iou_thresholds[self.threshold_index()],
-            **{name: value.item() for name, value in _count_columns(self.counts.pooled()).items()},
+            **_count_columns(self.counts.pooled()),
         }
 
     def pr_curve(self, label: Label, iou: float | None = None) -> PrCurve:
@@ -228,5 +229,11 @@ def _provenance(table: GroundTruth | Detections) -> dict[str, Any]:
 
 
 def _count_columns(counts: Counts) -> dict[str, Anything]:
-    tp, fp, fn = counts
-    return {"TP": tp, "FP": fp, "FN": fn, "P": counts.precision, "R": counts.recall, "F1": counts.f_beta()}
+    return {
+        "TP": counts.tp,
+        "FP": counts.fp,
+        "FN": counts.fn,
+        "P": counts.precision,
+        "R": counts.recall,
+        "F1": counts.f1,
+    }

@@ -1,8 +1,10 @@
 """The named numbers of a protocol, overall and per class, from its curves."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, defined_mean
+from detect_eval.arrays import Bools, Floats, defined_mean
 from detect_eval.curves import Curves
 from detect_eval.data import Classes
 from detect_eval.parallel import thread_map
@@ -17,29 +19,70 @@ def size_suffixes(protocol: Protocol) -> dict[str, int]:
     return {_SIZE_LETTERS.get(name, f"_{name}"): area for area, name in enumerate(protocol.ranges) if area}
 
 
-def summarise(curves: Curves, protocol: Protocol, classes: Classes) -> dict[str, float]:
-    """AP, AP50, AP75, AP by size and by LVIS frequency, AR at each cap and AR by size. NaN where undefined."""
-    # pycocotools takes one mean over all cells, not a mean of class means; the last bit depends on it.
-    cells = curves.precision if protocol.interpolation == "101-point" else curves.ap
-    at_iou = {"50": protocol.threshold_index(0.5), "75": protocol.threshold_index(0.75)}
-    sizes = size_suffixes(protocol)
+class Cells(NamedTuple):
+    """What one metric is the mean over."""
 
-    parts: dict[str, Anything] = {"AP": cells[0]}
-    parts |= {f"AP{name}": np.zeros(0) if index is None else cells[0, index] for name, index in at_iou.items()}
-    parts |= {f"AP{suffix}": cells[area] for suffix, area in sizes.items()}
+    is_recall: bool
+    area: int
+    thresholds: slice  # one, or all
+    classes: Bools  # (K,) none where the metric's threshold was not evaluated
+    cap: int | None = None  # recall counts only so many detections of each image and class
+
+
+def recall_name(protocol: Protocol) -> str:
+    """The name of the recall at the largest cap, such as AR100."""
+    return f"AR{protocol.caps[-1] or protocol.max_dets_per_image or ''}"
+
+
+def metric_cells(protocol: Protocol, classes: Classes) -> dict[str, Cells]:
+    """AP, AP50, AP75, AP by size and by LVIS frequency, AR at each cap and AR by size."""
+    every, sizes = np.ones(len(classes), np.bool_), size_suffixes(protocol)
+    ap, ar = Cells(False, 0, slice(None), every), Cells(True, 0, slice(None), every)
+
+    def by_threshold(name: str, whole: Cells) -> dict[str, Cells]:
+        cells = {name: whole}
+        for suffix, at in (("50", protocol.threshold_index(0.5)), ("75", protocol.threshold_index(0.75))):
+            cells[name + suffix] = (
+                whole._replace(classes=~every) if at is None else whole._replace(thresholds=slice(at, at + 1))
+            )
+        return cells
+
+    cells = by_threshold("AP", ap) | {f"AP{suffix}": ap._replace(area=area) for suffix, area in sizes.items()}
     if protocol.verified_classes_only and "frequency" in classes.fields:
         frequency = np.array([str(value)[:1] for value in classes.fields["frequency"]])
-        parts |= {f"AP{group}": cells[0].compress(frequency == group, -1) for group in "rcf"}
-    if protocol.iou_type == "keypoints" and len(protocol.caps) == 1:  # the keypoint benchmark gives AR by threshold
-        recall = parts["AR"] = curves.recall[0, 0]
-        parts |= {f"AR{name}": np.zeros(0) if index is None else recall[index] for name, index in at_iou.items()}
-    else:
-        for index, cap in enumerate(protocol.caps):
-            parts[f"AR{cap or protocol.max_dets_per_image or ''}"] = curves.recall[0, index]
-    parts |= {f"AR{suffix}": curves.recall[area, -1] for suffix, area in sizes.items()}
-    values = list(parts.values())
-    means = thread_map(defined_mean, values) if cells.size > _CELLS_WORTH_THREADS else map(defined_mean, values)
-    return dict(zip(parts, means, strict=True))
+        cells |= {f"AP{group}": ap._replace(classes=frequency == group) for group in "rcf"}
+    by_size = {f"AR{suffix}": ar._replace(area=area) for suffix, area in sizes.items()}
+    if protocol.iou_type == "keypoints" and len(protocol.caps) == 1:
+        # The keypoint benchmark gives AR by threshold. The name after the cap follows, as every protocol has it.
+        cells |= by_threshold("AR", ar) | by_size
+        return cells if recall_name(protocol) in cells else cells | {recall_name(protocol): ar}
+    return (
+        cells | {f"AR{cap}": ar._replace(cap=cap) for cap in protocol.caps[:-1]} | {recall_name(protocol): ar} | by_size
+    )
+
+
+def summarise(curves: Curves, protocol: Protocol, classes: Classes) -> dict[str, float]:
+    """The value of each metric; NaN where it is undefined."""
+    # pycocotools takes one mean over all cells, not a mean of class means; the last bit depends on it.
+    ap = curves.precision if protocol.interpolation == "101-point" else curves.ap
+
+    def mean(cells: Cells) -> float:
+        cap = -1 if cells.cap is None else protocol.caps.index(cells.cap)
+        values = (curves.recall[cells.area, cap] if cells.is_recall else ap[cells.area])[cells.thresholds]
+        return defined_mean(values if cells.classes.all() else values.compress(cells.classes, -1))
+
+    metrics = metric_cells(protocol, classes)
+    parts = list(metrics.values())
+    return dict(
+        zip(metrics, thread_map(mean, parts) if ap.size > _CELLS_WORTH_THREADS else map(mean, parts), strict=True)
+    )
+
+
+def reported_metrics(protocol: Protocol, classes: Classes) -> list[str]:
+    """The names that a report shows: none whose threshold was not evaluated, and no second name for AR."""
+    cells = metric_cells(protocol, classes)
+    names = [name for name, own in cells.items() if own.classes.any() or not name[2:].isdecimal()]
+    return [name for name in names if name == "AR" or cells[name] is not cells.get("AR")]
 
 
 def class_metrics(curves: Curves, protocol: Protocol) -> dict[str, Floats]:

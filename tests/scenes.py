@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detect_eval.summary import reported_metrics
+
 # Stating the reading turns off the search for format mistakes, which random boxes could trip.
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}
 
@@ -107,7 +109,8 @@ def assert_same_arrays(result, run):
 
 def assert_same_as_pycocotools(result, run):
     assert_same_arrays(result, run)
-    assert np.nan_to_num(list(result.metrics.values()), nan=-1).tolist() == run.stats.tolist()
+    summary = [result.metrics[name] for name in reported_metrics(result.protocol, result.catalogue)]
+    assert np.nan_to_num(summary, nan=-1).tolist() == run.stats.tolist()
 
 
 def saved(folder, **contents):

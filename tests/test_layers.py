@@ -12,7 +12,7 @@ import detect_eval
 PACKAGE = Path(detect_eval.__file__).parent
 LAYERS = [
     {"errors", "arrays", "parallel"},
-    {"geometry"},
+    {"geometry", "counts"},
     {"data", "protocols"},
     {"io"},
     {"matching", "classification"},

@@ -78,7 +78,7 @@ def test_counts_agree_with_the_match_table():
     result = evaluate(*realistic(seed=4))
     table, cuts = result.match_table(), np.linspace(0, 1, 7)
     for index, name in enumerate(result.catalogue.names):
-        for outcome, counts in zip(("TP", "FP"), result.counts_at(cuts), strict=False):
+        for outcome, counts in (("TP", result.counts_at(cuts).tp), ("FP", result.counts_at(cuts).fp)):
             scores = table["score"][(table["class"] == name) & (table["outcome"] == outcome)]
             assert counts[index].tolist() == [(scores >= cut).sum() for cut in cuts]
 

@@ -89,6 +89,9 @@ def confusion_matrix(
 def _pair_across_classes(result: Result, rows: Ints, object_rows: Ints, iou: float) -> tuple[Ints, Ints]:
     """Match some detections to some objects as one class. The pairs index ``rows`` and ``object_rows``."""
     found, objects = result.detections, result.truth.objects
+    has_object = np.bincount(objects.image.take(object_rows), minlength=len(result.truth.images)) > 0
+    near = np.flatnonzero(has_object.take(found.image.take(rows)))
+    rows = rows.take(near)
     # Overlaps come from the result's own geometry, so these tables need no shapes but boxes, and no flags.
     detections = Detections(**{name: getattr(found, name).take(rows, 0) for name in ("image", "cls", "box", "score")})
     plain = Objects(**{name: getattr(objects, name).take(object_rows, 0) for name in ("image", "cls", "box", "area")})
@@ -104,4 +107,4 @@ def _pair_across_classes(result: Result, rows: Ints, object_rows: Ints, iou: flo
     )
     matches = match_tables(replace(result.truth, objects=plain), detections, rules, geometry)
     pairs = matches.hits(0)
-    return matches.rows.take(pairs.position), pairs.object
+    return near.take(matches.rows.take(pairs.position)), pairs.object

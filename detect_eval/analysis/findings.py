@@ -10,7 +10,6 @@ import numpy as np
 from detect_eval.analysis.error_types import TYPES
 from detect_eval.analysis.slices import NO_VALUE
 from detect_eval.errors import counted, quoted
-from detect_eval.protocols import Protocol
 from detect_eval.summary import size_suffixes
 
 if TYPE_CHECKING:
@@ -37,10 +36,6 @@ MOST_FINDINGS = 6
 _NOTABLE_COST, _NOTABLE_GAP, _ENOUGH_OBJECTS = 0.005, 0.1, 10
 
 
-def measure(protocol: Protocol) -> str:
-    return "OKS" if protocol.iou_type == "keypoints" else "IoU"
-
-
 def findings(explanation: "Explanation") -> list[str]:
     if math.isnan(explanation.errors.ap):
         return ["No object counts under this protocol, so there is no AP to explain."]
@@ -65,7 +60,7 @@ def _focus(explanation: "Explanation") -> Iterator[str]:
 
 def _costs(explanation: "Explanation") -> Iterator[str]:
     errors = explanation.errors
-    at = f"AP at {measure(explanation.result.protocol)} {errors.iou_threshold:.4g}"
+    at = f"AP at {explanation.result.protocol.measure} {errors.iou_threshold:.4g}"
     first, second, *_ = sorted(TYPES, key=lambda name: -errors.cost[name])
     if errors.cost[first] < _NOTABLE_COST:
         yield f"{at} is {errors.ap:.3f}, and no single type of error costs as much as {_NOTABLE_COST}."
@@ -135,7 +130,7 @@ def _sizes(explanation: "Explanation") -> Iterator[str]:
 def _tightness(explanation: "Explanation") -> Iterator[str]:
     loose, tight = (explanation.result.metrics[name] for name in ("AP50", "AP75"))
     if loose - tight >= 2 * _NOTABLE_GAP:
-        name = measure(explanation.result.protocol)
+        name = explanation.result.protocol.measure
         yield f"Detections fit loosely: AP falls from {loose:.3f} at {name} 0.5 to {tight:.3f} at {name} 0.75."
 
 

@@ -13,8 +13,8 @@ from detect_eval.io.tables.cells import is_missing
 from detect_eval.io.tables.table import Table, read_table
 from detect_eval.results import Result
 
-_MOST_KINDS = 50
-_NOT_KINDS = ("width", "height", "neg_category_ids", "not_exhaustive_category_ids")
+_MOST_KINDS, _IMAGES_PER_KIND = 12, 3
+_BOOKKEEPING = ("width", "height", "depth", "license", "date_captured")
 _IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
 
 
@@ -66,9 +66,16 @@ class ImageFields:
             return None
 
     def categorical(self) -> list[str]:
-        """The fields that sort the images into a few kinds, and so are worth slicing by."""
-        kinds = {name: set(self.values(name)) - {None} for name in self.names if name not in _NOT_KINDS}
-        return [name for name, values in kinds.items() if 1 < len(values) <= min(_MOST_KINDS, len(self.chosen) / 2)]
+        """The fields that sort most images into a few kinds, such as a camera, and so are worth slicing by."""
+        suitable, chosen = [], np.flatnonzero(self.chosen).tolist()
+        for name in self.names:
+            if name not in _BOOKKEEPING and not name.endswith(("_ids", "_url")):
+                values = self.values(name)
+                given = [values[image] for image in chosen if values[image] is not None]
+                most = min(_MOST_KINDS, len(given) / _IMAGES_PER_KIND)
+                if 2 * len(given) >= len(chosen) and 2 <= len(set(given)) <= most:
+                    suitable.append(name)
+        return suitable
 
     def units(self, group_by: str | None) -> Ints:
         """(I,) what is resampled together with each image, numbered from 0. -1 for an image that is not scored."""

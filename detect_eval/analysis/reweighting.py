@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from detect_eval.analysis.metric_cells import Cells, metric_cells
 from detect_eval.arrays import (
     Anything,
     Bools,
@@ -29,6 +28,7 @@ from detect_eval.curves import area_under, hits_needed, recall_levels
 from detect_eval.matching.matches import Pairs, lane
 from detect_eval.parallel import thread_map
 from detect_eval.results import Result
+from detect_eval.summary import Cells, metric_cells
 
 _PEAKS_PER_BUNDLE = 768  # so that a bundle's arrays stay in the cache
 _CELLS_PER_BATCH = 1 << 23
@@ -74,7 +74,7 @@ class Reweighting:
         self._result = result
         self._ranking = ranking = _with_copies(result, unit, most_copies)
         self._areas = thread_map(lambda area: _plan(result, unit, ranking, area), range(len(ranking.countable)))
-        self._metrics = metric_cells(result)
+        self._metrics = list(metric_cells(result.protocol, result.catalogue).values())
         self._found = [_found(result, unit, cells) if cells.is_recall else None for cells in self._metrics]
         curves = (len(result.protocol.iou_thresholds) + len(self._metrics)) * len(result.catalogue)
         rows = max(curves, *(area.stretches.shape[0] for area in self._areas))

@@ -12,9 +12,10 @@ import numpy as np
 
 from detect_eval.analysis.cut_bounds import Rate, Share
 from detect_eval.analysis.cut_rules import Goal, Ranked, choose_cut
+from detect_eval.analysis.printed import Printed
 from detect_eval.analysis.score_curves import Judged, class_titles
 from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio
-from detect_eval.classification.counts import Counts
+from detect_eval.counts import Counts
 from detect_eval.data import Label
 from detect_eval.errors import UsageError
 from detect_eval.io.cuts import FORMAT, FORMAT_VERSION, distinct_names
@@ -58,7 +59,7 @@ class OperatingPoint:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Thresholds:
+class Thresholds(Printed):
     """Prints as a table."""
 
     goal: Goal
@@ -94,18 +95,6 @@ class Thresholds:
     def save(self, path: PathLike) -> None:
         """Write the file that ``evaluate(..., score_threshold=path)`` reads."""
         write_text(path, json_text(self.to_dict()))
-
-    def __repr__(self) -> str:
-        from detect_eval.report.document import as_text
-        from detect_eval.report.operating import thresholds_document
-
-        return as_text(thresholds_document(self))
-
-    def _repr_html_(self) -> str:
-        from detect_eval.report.document import as_html
-        from detect_eval.report.operating import thresholds_document
-
-        return as_html(thresholds_document(self))
 
 
 class _Choice(NamedTuple):

@@ -9,7 +9,6 @@ from detect_eval.classification.auc import (
     compare_auc_unpaired,
 )
 from detect_eval.classification.confusion import ConfusionMatrix, confusion_matrix
-from detect_eval.classification.counts import Counts
 from detect_eval.classification.curves import (
     Cut,
     ScoreCurve,
@@ -36,6 +35,7 @@ from detect_eval.classification.metrics import (
     specificity,
 )
 from detect_eval.classification.summary import Summary, summarize
+from detect_eval.counts import Counts
 
 __all__ = [
     "AucComparison",

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Ints, ratio
-from detect_eval.classification.counts import AVERAGES, Counts, class_mean, share
 from detect_eval.classification.labels import encode, positive_index
+from detect_eval.counts import AVERAGES, Counts, class_mean, share
 from detect_eval.data import Label
 from detect_eval.errors import InputError
 

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from detect_eval.classification.confusion import confusion_matrix
-from detect_eval.classification.counts import Average, Counts, class_mean
+from detect_eval.counts import Average, Counts, class_mean
 from detect_eval.data import Label
 from detect_eval.errors import UsageError
 

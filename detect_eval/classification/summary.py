@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from detect_eval.arrays import Floats
 from detect_eval.classification.auc import AucComparison, AucEstimate, Method, auc_in_words, compare_auc, estimate_auc
 from detect_eval.classification.confusion import ConfusionMatrix, confusion_matrix
-from detect_eval.classification.counts import Counts, checked_beta, class_mean
 from detect_eval.classification.curves import ScoreCurve, class_columns, count_by_score, pooled_curve
 from detect_eval.classification.labels import encode, plain_positive, positive_index, same_length, score_array
+from detect_eval.counts import Counts, checked_beta, class_mean
 from detect_eval.data import Label
 from detect_eval.errors import UsageError, listed, quoted
 

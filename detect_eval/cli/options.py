@@ -169,8 +169,6 @@ def evaluation_options(given: dict[str, Any]) -> dict[str, Any]:
     options = {name: value for name, value in given.items() if value is not None}
     if "area_ranges" in options:
         options["area_ranges"] = dict(options["area_ranges"])
-    if "max_dets" in options:
-        options |= {"max_dets_per_image": None, "max_dets_per_class": None}
     for flag, keyword in (("classes", "classes"), ("only_images", "images")):
         if flag in options:
             options[keyword] = _names(options.pop(flag))

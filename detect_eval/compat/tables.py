@@ -138,8 +138,6 @@ def _of_records(records: Records, scored: bool, index: list[dict[Any, int]], iou
         if (shapes := getattr(records, name)) is None:
             raise ValueError(f"There is no {name}.")
         columns[name] = shapes
-        if name == "keypoints" and columns.get("ignore", 0) is None and not (shapes[..., 2] > 0).any(1).all():
-            raise ValueError("Only the dicts can tell a num_keypoints that is missing from one that is wrong.")
     outside = (columns["image"] | columns["cls"]) < 0
     if outside.any():
         rows = np.flatnonzero(~outside)

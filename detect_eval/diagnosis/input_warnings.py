@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detect_eval.arrays import Ints, run_starts
+from detect_eval.arrays import Floats, Ints, run_starts
 from detect_eval.data import Detections, GroundTruth
 from detect_eval.errors import counted, listed
 
@@ -28,7 +28,7 @@ def truth_warnings(truth: GroundTruth) -> list[str]:
         warnings.append(f"{truth.source}: {counted(count, 'object')} with no width or height can never be found.")
     if count := _repeats(objects.image, objects.cls, objects.box):
         warnings.append(
-            f"{truth.source}: {counted(count, 'annotation')} duplicate another (same image, class and box). "
+            f"{truth.source}: has {counted(count, 'duplicate annotation')} (same image, class and box as another). "
             "Each copy counts as an object to be found, which lowers recall."
         )
     return warnings
@@ -37,31 +37,36 @@ def truth_warnings(truth: GroundTruth) -> list[str]:
 def detection_warnings(found: Detections, truth: GroundTruth) -> list[str]:
     if not len(found):
         return [f"{found.source}: holds no detections, so every class that has objects scores 0."]
-    warnings = [_negative_sizes(found), _duplicates(found), _few_images(found, truth), _odd_scores(found)]
+    warnings: list[str | None] = []
+    if min(found.box[:, 2].min(), found.box[:, 3].min()) < 0:
+        negative = (found.box[:, 2:] < 0).any(1)
+        warnings.append(negative_sizes(int(negative.sum()), f"record {negative.argmax() + 1}"))
+    covered = found.image.take(run_starts(found.image))
+    warnings += [duplicates(duplicate_count(found)), few_images(covered, len(found), truth), odd_scores(found.score)]
     return [f"{found.source}: {warning}" for warning in warnings if warning]
 
 
-def _negative_sizes(found: Detections) -> str | None:
-    if min(found.box[:, 2].min(), found.box[:, 3].min()) >= 0:
+def negative_sizes(count: int, first: str) -> str:
+    return (
+        f"{counted(count, 'detection')} with a negative width or height (the first is {first}) can match nothing. "
+        "Check how the export computes sizes."
+    )
+
+
+def duplicate_count(found: Detections) -> int:
+    return _repeats(found.image, found.cls, found.box, found.score)
+
+
+def duplicates(count: int) -> str | None:
+    if not count:
         return None
-    negative = (found.box[:, 2:] < 0).any(1)
     return (
-        f"{counted(int(negative.sum()), 'detection')} with a negative width or height (the first is record "
-        f"{negative.argmax() + 1}) can match nothing. Check how the export computes sizes."
-    )
-
-
-def _duplicates(found: Detections) -> str | None:
-    count = _repeats(found.image, found.cls, found.box, found.score)
-    return (
-        f"{counted(count, 'detection')} duplicate another (same image, class, box and score) and count as false "
+        f"{counted(count, 'duplicate detection')} (same image, class, box and score as another) may count as false "
         "positives. A multi-GPU sampler that pads its last batch does this, and so does giving a shard twice."
-        if count
-        else None
     )
 
 
-def _repeats(image: Ints, cls: Ints, box: np.ndarray, score: np.ndarray | None = None) -> int:
+def _repeats(image: Ints, cls: Ints, box: Floats, score: Floats | None = None) -> int:
     """How many rows equal an earlier one. A large table is counted only if a share of it, chosen by value, has any."""
 
     def count(rows: Ints | slice) -> int:
@@ -73,21 +78,21 @@ def _repeats(image: Ints, cls: Ints, box: np.ndarray, score: np.ndarray | None =
         mixed = np.sort(mixed[cls[rows] >= 0])
         return len(mixed) - len(run_starts(mixed))
 
-    share = max(_ROWS_TO_LOOK_AT // 2 / len(image), 1 / 32)
     if len(image) > _ROWS_TO_LOOK_AT:
+        share = max(_ROWS_TO_LOOK_AT // 2 / len(image), 1 / 32)
         spread = (box[:, 0] if score is None else score).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         if not count(np.flatnonzero(spread <= np.uint64(share * 2**64))):
             return 0
     return count(slice(None))
 
 
-def _few_images(found: Detections, truth: GroundTruth) -> str | None:
+def few_images(with_detections: Ints, total: int, truth: GroundTruth) -> str | None:
     labelled, covered = np.zeros((2, len(truth.images)), np.bool_)
     labelled[truth.objects.image] = True
-    covered[found.image.take(run_starts(found.image))] = True
+    covered[with_detections] = True
     bare = np.flatnonzero(labelled & ~covered)
     # A detector that writes many boxes an image writes some for every image.
-    tolerated = 0.02 if len(found) >= 20 * covered.sum() else 0.15
+    tolerated = 0.02 if total >= 20 * covered.sum() else 0.15
     if len(bare) <= max(tolerated * labelled.sum(), 1 if covered.sum() > 2 else 0):
         return None
     return (
@@ -97,13 +102,13 @@ def _few_images(found: Detections, truth: GroundTruth) -> str | None:
     )
 
 
-def _odd_scores(found: Detections) -> str | None:
-    low, high = found.score.min(), found.score.max()
-    if low == high and len(found) > 1:
+def odd_scores(score: Floats) -> str | None:
+    low, high = score.min(), score.max()
+    if low == high and len(score) > 1:
         return f"every score is equal ({low:g}), so AP depends on the order of the detections. Export real scores."
-    if len(found) < 50:
+    if len(score) < 50:
         return None
-    sample = found.score[:: len(found) // 512 + 1]
+    sample = score[:: len(score) // 512 + 1]
     if (sample == high).mean() > 0.5:
         return f"most scores are equal ({high:g}), so AP depends on the order of the detections. Export more digits."
     if low >= _HIGH_CUT * (100 if 10 < high <= 100 else 1) and (high <= 1 or 10 < high <= 100):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from detect_eval.arrays import Anything, run_starts
-from detect_eval.data import GroundTruth
-from detect_eval.errors import counted
+from detect_eval.arrays import Anything, Floats, run_starts
+from detect_eval.data import Classes, GroundTruth
+from detect_eval.errors import counted, listed
 from detect_eval.matching import Matches
 from detect_eval.protocols import Protocol
 
@@ -31,6 +31,17 @@ def run_warnings(truth: GroundTruth, protocol: Protocol, matches: Matches) -> li
             "so detections of unchecked classes count as false positives."
         )
     return [warning for warning in warnings if warning]
+
+
+def cut_warnings(cut: float | Floats | None, classes: Classes) -> list[str]:
+    """A file of cuts may have none for a class, which then keeps all of its detections or none."""
+    cuts = np.asarray(0.0 if cut is None else cut)
+    return [
+        f"There is no score cut for {listed(classes.names[at] for at in np.flatnonzero(cuts == side).tolist())}, "
+        f"so P, R and F1 are with every detection {fate} there."
+        for side, fate in ((np.inf, "dropped"), (-np.inf, "kept"))
+        if cuts.ndim and (cuts == side).any()
+    ]
 
 
 def _flags(truth: GroundTruth, protocol: Protocol) -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 from detect_eval import __version__
 from detect_eval.arrays import Floats, Ints, offsets
 from detect_eval.data import Label
+from detect_eval.diagnosis.run_warnings import cut_warnings
 from detect_eval.distributed import shards, tallies
 from detect_eval.distributed.doubts import detection_warnings
 from detect_eval.distributed.result import ClusterResult, Header
@@ -71,7 +72,7 @@ def evaluate_on_cluster(
     return ClusterResult(
         metrics=summarise(totals.curves, used, catalogue),
         protocol=used,
-        warnings=[*truth.warnings, *header.warnings, *totals.warnings],
+        warnings=[*truth.warnings, *header.warnings, *totals.warnings, *cut_warnings(cut, catalogue)],
         truth=truth,
         detections=Header(header),
         curves=totals.curves,

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Anything, Floats, Ints, falling_order, offsets, stable_order
+from detect_eval.counts import Counts
 from detect_eval.curves import Curves, accumulate, tally
 from detect_eval.data import Detections, GroundTruth
+from detect_eval.diagnosis.input_warnings import duplicate_count
 from detect_eval.diagnosis.run_warnings import run_warnings
-from detect_eval.distributed.doubts import duplicates_in
 from detect_eval.distributed.shards import Job, Piece, Plan
 from detect_eval.matching import Matches, Pairs, match_tables
 from detect_eval.matching.roles import Roles
-from detect_eval.operating import Counts, best_cut, candidate_cuts, counts_at
+from detect_eval.operating import best_cut, candidate_cuts, counts_at
 from detect_eval.parallel import using_threads
 from detect_eval.results import class_sizes
 
@@ -64,7 +65,7 @@ def match_part(job: Job, plan: Plan, part: int, pieces: Sequence[Piece], limits:
     """Match one owner's images. The pieces are in the order of their shards, so rows keep the files' order."""
     found = Detections.concatenate([piece.detections for piece in pieces])
     rows = np.concatenate([piece.rows for piece in pieces])
-    duplicates, capped = duplicates_in(found), 0
+    duplicates, capped = duplicate_count(found), 0
     if limits is not None:
         score, row = (limit.take(found.cls + 1) for limit in limits)
         admitted = (found.score > score) | ((found.score == score) & (rows <= row))
@@ -165,7 +166,7 @@ def count_parts(job: Job, marks: Marks, parts: Sequence[Matched]) -> Sums:
         for counts, countable in zip(between, part.matches.countable, strict=True):
             np.add.at(counts, slot.compress(countable), 1)
     at_cuts = [counts_at(part.matches, part.score, marks.cuts, _threshold(job)) for part in parts]
-    return Sums(between, *np.sum(at_cuts, 0))
+    return Sums(between, *np.sum([(each.tp, each.fp, each.fn) for each in at_cuts], 0))
 
 
 def added(parts: Sequence[Sums]) -> Sums:
@@ -186,7 +187,7 @@ def totals_of(job: Job, ranked: Matched, marks: Marks, sums: Sums, stated_cut: f
     return Totals(
         curves,
         cut,
-        Counts._make(count[:, column] for count in counts),
+        counts.at(np.s_[:, column]),
         class_sizes(job.truth, matches) | {"detections": ranked.sizes},
         ranked.duplicates,
         run_warnings(job.truth, job.protocol, matches),

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from detect_eval.analysis.findings import measure
 from detect_eval.analysis.score_curves import class_titles
 from detect_eval.arrays import Floats
 from detect_eval.data import Label
@@ -38,7 +37,7 @@ def plot_pr_curves(result: Result, ax: Axes | None = None, *, classes: Labels = 
     ax, iou = axes(ax, _SIZE), result.protocol.iou_thresholds[threshold]
     _draw_classes(ax, curves.levels, curves.precision[0, threshold], curves.ap[0, threshold], names, f"AP{100 * iou:g}")
     ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
-    return finish(ax, f"Precision and recall at {measure(result.protocol)} {iou:.4g}", "Recall", "Precision")
+    return finish(ax, f"Precision and recall at {result.protocol.measure} {iou:.4g}", "Recall", "Precision")
 
 
 def plot_pr_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
@@ -50,7 +49,7 @@ def plot_pr_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = 
     for threshold, colour in zip(drawn, colormaps["viridis"](np.linspace(0, 0.9, len(drawn))), strict=True):
         handles += ax.plot(curves.levels, curves.precision[0, threshold][:, rows].mean(1), color=colour, linewidth=1.8)
         ap = float(curves.ap[0, threshold, rows].mean())
-        labels.append(f"{measure(result.protocol)} {thresholds[threshold]:.4g} (AP {shown(ap)})")
+        labels.append(f"{result.protocol.measure} {thresholds[threshold]:.4g} (AP {shown(ap)})")
     legend(ax, handles, labels, **_BESIDE)
     _say_if_empty(ax, names)
     ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
@@ -66,7 +65,7 @@ def plot_ap_by_iou(result: Result, ax: Axes | None = None, *, classes: Labels = 
     if len(thresholds) <= MOST_THRESHOLDS:
         ax.set_xticks(thresholds, [f"{threshold:.3g}" for threshold in thresholds])
     ax.set_ylim(0, 1.02)
-    name = f"{measure(result.protocol)} threshold"
+    name = f"{result.protocol.measure} threshold"
     return finish(ax, f"AP at each {name}", name, "AP")
 
 
@@ -82,12 +81,12 @@ def plot_ap_per_class(result: Result, ax: Axes | None = None, *, classes: Labels
     font = min(10.0, 0.75 * 72 * ax.bbox.height / ax.figure.dpi / max(len(ap), 1) + 1)
     bars = ax.barh(range(len(ap)), ap, height=0.72, color=PALETTE[0])
     backing = {"facecolor": "white", "linewidth": 0, "pad": 0.4}
-    ax.bar_label(bars, [shown(value) for value in ap], padding=3, fontsize=font, bbox=backing)
+    ax.bar_label(bars, [shown(value) for value in ap], padding=3, fontsize=font, bbox=backing, zorder=4)
     ax.set_yticks(range(len(ap)), [literal(name) for name in ranked], fontsize=font)
     ax.tick_params(axis="y", length=0)
     ax.set(xlim=(0, 1.1), xticks=np.linspace(0, 1, 6), ylim=(max(len(ap), 1) - 0.4, -0.6))
     if len(ap) > 1:
-        ax.axvline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2)
+        ax.axvline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2, zorder=1.5)
     _say_if_empty(ax, names)
     mean = f" (dashed: mean, {shown(ap.mean())})" if len(ap) > 1 else ""
     finish(ax, f"AP of each class{mean}", "AP").yaxis.grid(False)

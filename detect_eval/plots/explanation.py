@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from detect_eval.analysis.calibration import Calibration
 from detect_eval.analysis.error_types import TYPES
 from detect_eval.analysis.explanation import Explanation
-from detect_eval.analysis.findings import measure
 from detect_eval.classification.confusion import MAX_MATRIX_CLASSES
 from detect_eval.data import Label
 from detect_eval.io.source import PathLike
@@ -19,7 +18,7 @@ from detect_eval.report.intervals import percent
 
 
 def _gain(explanation: Explanation) -> str:
-    return f"AP gained at {measure(explanation.result.protocol)} {explanation.iou_threshold:.4g} by fixing each alone"
+    return f"AP gained at {explanation.result.protocol.measure} {explanation.iou_threshold:.4g} by fixing each alone"
 
 
 def plot_errors(explanation: Explanation, label: Label | None = None, ax: Axes | None = None) -> Axes:

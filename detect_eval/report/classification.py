@@ -9,8 +9,8 @@ import numpy as np
 
 from detect_eval.classification.auc import AucComparison, AucEstimate, auc_in_words
 from detect_eval.classification.confusion import ConfusionMatrix
-from detect_eval.classification.counts import AVERAGES
 from detect_eval.classification.summary import ModelSummary, Summary
+from detect_eval.counts import AVERAGES
 from detect_eval.errors import counted, quoted
 from detect_eval.report.document import Document, Heading, Table, shown
 from detect_eval.report.text import shortened

@@ -4,7 +4,6 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from detect_eval.analysis.comparison import BETTER, NOT_DISTINGUISHABLE, UNTESTED, WORSE
-from detect_eval.analysis.findings import measure
 from detect_eval.errors import counted
 from detect_eval.report.document import Document, Heading, Table
 from detect_eval.report.evaluation import describe_protocol
@@ -86,7 +85,7 @@ def comparison_document(comparison: "Comparison", top: int = 10, gate: Document 
         ]
     found, missed = comparison.newly_found, comparison.newly_missed
     scores = "any score" if comparison.a.stated_cut is None else "the stated score cut"
-    at = f"{measure(comparison.a.protocol)} {comparison.iou_threshold:.4g} and {scores}"
+    at = f"{comparison.a.protocol.measure} {comparison.iou_threshold:.4g} and {scores}"
     sources = [result.detections.source for result in (comparison.a, comparison.b)]
     return [
         *document,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from detect_eval.errors import UsageError, counted, suggestion
 from detect_eval.protocols import Protocol
 from detect_eval.report.document import Bullets, Document, Heading, Table, as_html, as_text
+from detect_eval.summary import reported_metrics
 
 if TYPE_CHECKING:
     from detect_eval.results import Result
@@ -65,9 +66,8 @@ def full_table(result: "Result", sort: str | None = None) -> Table:
 def describe_protocol(protocol: Protocol) -> str:
     thresholds = [f"{threshold:.4g}" for threshold in protocol.iou_thresholds]
     levels = ", ".join(thresholds) if len(thresholds) <= 3 else f"{thresholds[0]} to {thresholds[-1]}"
-    measure = "OKS" if protocol.iou_type == "keypoints" else "IoU"
     pooled = ", classes pooled" if protocol.class_agnostic else ""
-    return f"Protocol {protocol.name}: {protocol.iou_type}, {measure} {levels}, {protocol.interpolation} AP{pooled}"
+    return f"Protocol {protocol.name}: {protocol.iou_type}, {protocol.measure} {levels}, {protocol.interpolation} AP{pooled}"
 
 
 def describe_cut(result: "Result") -> str:
@@ -75,8 +75,7 @@ def describe_cut(result: "Result") -> str:
     cut = point["score_threshold"]
     at = "each class's own score cut" if isinstance(cut, list) else f"score >= {cut:.10g}"
     why = " (the cut with the best F1)" if point["chosen"] != "stated" else ""
-    measure = "OKS" if result.protocol.iou_type == "keypoints" else "IoU"
-    return f"P, R and F1 are at {measure} {point['iou_threshold']:.4g} and {at}{why}."
+    return f"P, R and F1 are at {result.protocol.measure} {point['iou_threshold']:.4g} and {at}{why}."
 
 
 def _averages(protocol: Protocol) -> list[str]:
@@ -107,18 +106,11 @@ def result_document(result: "Result", sort: str | None = None, with_counts: bool
     if with_counts:
         document.append(table(["TP", "FP", "FN"]))
     for family in ("AP", "AR"):
-        names = [name for name in reported_metrics(result) if name.startswith(family)]
+        names = [name for name in reported_metrics(result.protocol, result.catalogue) if name.startswith(family)]
         for at in range(0, len(names), _METRICS_PER_ROW):
             these = names[at : at + _METRICS_PER_ROW]
             document.append(Table(these, [[result.metrics[name] for name in these]]))
     return document
-
-
-def reported_metrics(result: "Result") -> list[str]:
-    """The summary's names, without AP50 or AP75 where that threshold was not evaluated."""
-    missing = {"AP50": 0.5, "AP75": 0.75}
-    index = result.protocol.threshold_index
-    return [name for name in result.metrics if name not in missing or index(missing[name]) is not None]
 
 
 def warning_blocks(warnings: Sequence[str]) -> Document:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from detect_eval.analysis.error_types import TOTALS, TYPES
-from detect_eval.analysis.findings import MEANINGS, measure
+from detect_eval.analysis.findings import MEANINGS
 from detect_eval.errors import counted, listed
 from detect_eval.report.document import Bullets, Document, Heading, Table
 from detect_eval.report.evaluation import describe_protocol
 from detect_eval.report.examples import example_blocks
 from detect_eval.report.intervals import describe_resampling, percent, span
-from detect_eval.summary import size_suffixes
+from detect_eval.summary import recall_name, size_suffixes
 
 if TYPE_CHECKING:
     from detect_eval.analysis.explanation import ClassExplanation, Explanation
@@ -57,7 +57,7 @@ def error_table(errors: dict[str, dict[str, Any]]) -> Table:
 
 
 def _at(explanation: "Explanation") -> str:
-    return f"{measure(explanation.result.protocol)} {explanation.iou_threshold:.4g}"
+    return f"{explanation.result.protocol.measure} {explanation.iou_threshold:.4g}"
 
 
 def _overall_blocks(explanation: "Explanation") -> Document:
@@ -145,9 +145,7 @@ def class_blocks(explanation: "Explanation", detail: "ClassExplanation") -> Docu
 
 def slice_blocks(explanation: "Explanation", field: str, parts: Sequence["Slice"]) -> Document:
     result, resampling = explanation.result, explanation.resampling
-    recall = [name for name in result.metrics if name.startswith("AR")][
-        len(result.protocol.caps) - 1
-    ]  # at the last cap
+    recall = recall_name(result.protocol)
     others = [name for name in ("AP50", "AP75") if not math.isnan(result.metrics[name])]
     others = [*(others if len(result.protocol.iou_thresholds) > 1 else ()), recall]
     focus = [explanation.class_rows[index] for index in explanation.focus]

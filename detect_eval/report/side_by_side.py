@@ -6,8 +6,9 @@ from typing import Any
 from detect_eval.analysis.protocol_gap import differing_rules, rule_effects
 from detect_eval.errors import counted
 from detect_eval.report.document import Document, Heading, Table
-from detect_eval.report.evaluation import reported_metrics, sorted_classes
+from detect_eval.report.evaluation import sorted_classes
 from detect_eval.results import Result
+from detect_eval.summary import reported_metrics
 
 _VISIBLE_CHANGE = 5e-5
 
@@ -23,7 +24,8 @@ def side_by_side(results: Sequence[Result], sort: str | None = None) -> tuple[Do
         ["all", *(result.metrics["AP"] for result in results)],
     )
     metrics = sorted(
-        dict.fromkeys(name for each in results for name in reported_metrics(each)), key=lambda name: name[:2]
+        dict.fromkeys(name for each in results for name in reported_metrics(each.protocol, each.catalogue)),
+        key=lambda name: name[:2],
     )
     rules = differing_rules([result.protocol for result in results])
     effects = [rule_effects(first, result) for result in results[1:]]

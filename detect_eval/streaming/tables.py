@@ -124,7 +124,7 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
     detections = _detections(found, truth, settings)
     suspicions = _other_readings(found, truth, settings) or _odd_numbers(labelled, found, settings)
     warnings = (*suspicions, *detection_warnings(detections, truth))
-    truth = replace(truth, warnings=tuple(truth_warnings(truth))) if len(labelled) else truth
+    truth = replace(truth, warnings=tuple(truth_warnings(truth)))
     return Tables(truth, replace(detections, warnings=warnings), suspicions)
 
 

@@ -60,7 +60,7 @@ def test_coco_sigmas_are_the_default_for_17_points_and_the_result_pickles(tmp_pa
     result = pickle.loads(pickle.dumps(evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="keypoints")))
 
     assert_same_as_pycocotools(result, pycocotools_run(truth, found, "keypoints"))
-    assert list(result.metrics)[5:] == ["AR", "AR50", "AR75", "ARm", "ARl"]
+    assert list(result.metrics)[5:] == ["AR", "AR50", "AR75", "ARm", "ARl", "AR20"]
 
 
 def test_each_class_may_have_its_own_sigmas_and_the_protocol_overrules_them():

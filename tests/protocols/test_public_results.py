@@ -150,5 +150,5 @@ def test_coco_masks_and_keypoints(public_data, data, name, iou_type):
     result = evaluate(*files, iou_type=iou_type)
 
     assert_same_as_pycocotools(result, pycocotools_run(truth, found, iou_type))
-    stats = {name: np.nan_to_num(value, nan=-1) for name, value in result.metrics.items()}
+    stats = {name: np.nan_to_num(result.metrics[name], nan=-1) for name in expected["stats"]}
     assert stats == pytest.approx(expected["stats"], abs=1e-9)

@@ -44,7 +44,10 @@ def records_of(pieces: list[Piece], name: str, options: ReadOptions) -> Records:
             records.ids = records.ids.astype(np.int64)
     records.crowd, records.difficult = _flags(pieces, "iscrowd"), _flags(pieces, "difficult")
     records.group_of, records.ignore = _flags(pieces, "group_of"), _flags(pieces, "ignore")
-    records.no_keypoints = _flags(pieces, "no_keypoints")
+    if records.keypoints is not None:  # the file's count holds where it gives one; elsewhere the points decide
+        stated, uncounted = _flags(pieces, "no_keypoints"), _flags(pieces, "uncounted_keypoints")
+        bare = np.asarray((records.keypoints[..., 2] <= 0).all(1) & (uncounted is not None and uncounted))
+        records.no_keypoints = bare if stated is None else bare | stated
     return records
 
 

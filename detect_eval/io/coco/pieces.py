@@ -25,6 +25,7 @@ _BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
 _BETWEEN_LINES = re.compile(rb"\}\s*\{")
 
 Id = int | str | float
+_Numbers = tuple[float, ...] | None
 Read = Callable[[int, int], bytes]
 Piece = dict[str, Any]  # "count", and packed columns by field name
 
@@ -48,13 +49,16 @@ class BadJson(Exception):
 @cache
 def _schema(layout: Layout, opaque: Any) -> Any:
     """One schema serves files and dicts. Masks stay ``opaque`` until they are needed: JSON text, or as given."""
-    fields: list[Any] = [("image_id", Id), ("category_id", Id), ("bbox", tuple[float, ...] | None, None)]
+    fields: list[Any] = [("image_id", Id), ("category_id", Id), ("bbox", _Numbers, None)]
     if layout.scored:
         fields += [("score", float), ("file_name", opaque, None)]
     else:
         fields += [("area", float | None, None), *((name, Any, None) for name in ("id", "num_keypoints", *FLAGS))]
     skipped = _NOT_FOR.get(layout.iou_type or "", ())
-    geometries = [("segmentation", opaque, None), *((name, Any, None) for name in NUMBER_LISTS)]
+    geometries = [("segmentation", opaque, None)]
+    for name in NUMBER_LISTS:  # typed only in text, and only where the run will use them
+        is_typed = opaque is msgspec.Raw and layout.iou_type == ("keypoints" if name == "keypoints" else "obb")
+        geometries.append((name, _Numbers if is_typed else Any, None))
     fields += [field for field in geometries if field[0] not in skipped]
     return msgspec.defstruct("Record", fields, kw_only=True, gc=False)
 
@@ -178,6 +182,7 @@ def _add_object_fields(piece: Piece, records: list[Any]) -> None:
     piece["id"] = [record.id for record in records]
     if hasattr(records[0], "keypoints"):
         piece["no_keypoints"] = bytes([record.num_keypoints in (0, "0") for record in records])
+        piece["uncounted_keypoints"] = bytes([record.num_keypoints is None for record in records])
     flags = {
         "iscrowd": [record.iscrowd for record in records],
         "difficult": [record.difficult for record in records],
@@ -204,14 +209,15 @@ def _add_number_lists(piece: Piece, records: list[Any], layout: Layout) -> None:
             continue
         values = list(map(attrgetter(name), records))
         try:
-            piece[name] = _packed_rows(_flat_numbers(values, name), name)
+            is_typed = type(records[0]).__annotations__[name] is not Any
+            piece[name] = _packed_rows([row or () for row in values] if is_typed else _flat_numbers(values, name), name)
         except BadRecord as fault:
             piece[name] = fault
 
 
 def _flat_numbers(values: list[Any], name: str) -> list[tuple[float, ...]]:
     try:
-        return [row or () for row in msgspec.convert(values, list[tuple[float, ...] | None], strict=False)]
+        return [row or () for row in msgspec.convert(values, list[_Numbers], strict=False)]
     except msgspec.ValidationError:
         rows = []
         for index, value in enumerate(plain(values)):

@@ -60,7 +60,7 @@ def shape_columns(records: Records, reading: Reading, image: Ints, images: Image
     if reading.box_format != "xywh":
         columns["box"] = boxes.convert(records.box, reading.box_format, "xywh")
         if reading.box_format != "cxcywh":
-            columns["far_corner"] = boxes.convert(records.box, reading.box_format, "xyxy")[:, 2:]
+            columns["far_corner"] = boxes.convert(records.box, reading.box_format, "xyxy")[:, 2:].copy()
     if reading.scale != ("normalised" if normalised else "pixels"):
         _rescale(columns, records, _transform(records, reading.scale, image, images, normalised))
     if boxless is not None:

@@ -8,8 +8,7 @@ import numpy as np
 from detect_eval.analysis.comparison import Comparison
 from detect_eval.analysis.error_types import TYPES
 from detect_eval.analysis.explanation import Explanation
-from detect_eval.analysis.findings import MEANINGS, measure
-from detect_eval.analysis.image_fields import ImageFields
+from detect_eval.analysis.findings import MEANINGS
 from detect_eval.analysis.intervals import Intervals
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.report.evaluation import describe_cut, describe_protocol, full_table
@@ -18,24 +17,9 @@ from detect_eval.report.html.names import file_title, image_title, model_titles,
 from detect_eval.report.html.series import ALL, pr_lines, slider
 from detect_eval.report.text import printable
 from detect_eval.results import Result
+from detect_eval.summary import recall_name, reported_metrics
 
-_MOST_FIELDS, _MOST_VALUES, _IMAGES_PER_VALUE = 4, 12, 3
 _WORST_IMAGES = 7
-_BOOKKEEPING = {"width", "height", "depth", "license", "date_captured"}
-
-
-def fields_to_slice(fields: ImageFields) -> list[str]:
-    """The fields that sort most images into a few groups, such as a camera or the weather."""
-    suitable, chosen = [], np.flatnonzero(fields.chosen).tolist()
-    for name in fields.names:
-        if name not in _BOOKKEEPING and not name.endswith(("_ids", "_url")):
-            values = fields.values(name)
-            given = [values[image] for image in chosen if values[image] is not None]
-            if 2 * len(given) >= len(chosen) and 2 <= len(set(given)) <= min(
-                _MOST_VALUES, len(given) / _IMAGES_PER_VALUE
-            ):
-                suitable.append(name)
-    return suitable[:_MOST_FIELDS]
 
 
 def template_values(explanation: Explanation, tested: Intervals | Comparison) -> dict[str, Any]:
@@ -48,9 +32,13 @@ def template_values(explanation: Explanation, tested: Intervals | Comparison) ->
     ]
     table = full_table(result)
     totals = dict(zip(table.header, table.footer or (), strict=True))
-    recall = f"AR{protocol.caps[-1] or protocol.max_dets_per_image or ''}"
+    recall = recall_name(protocol)
     single = len(protocol.iou_thresholds) == 1
-    defined = [name for name, value in result.metrics.items() if name == "AP" or not math.isnan(value)]
+    defined = [
+        name
+        for name in reported_metrics(protocol, result.catalogue)
+        if name == "AP" or not math.isnan(result.metrics[name])
+    ]
     metrics = [name for name in defined if not (single and name in ("AP50", "AP75"))]
     headline = [name for name in metrics if name in ("AP", "AP50", "AP75", "AR", recall)]
     return {
@@ -61,7 +49,7 @@ def template_values(explanation: Explanation, tested: Intervals | Comparison) ->
         "truth": file_title(result.truth.source),
         "protocol": describe_protocol(protocol.changed(name=file_title(protocol.name))),
         "rules": {rule: value for rule, value in protocol.to_dict().items() if rule != "name"},
-        "measure": measure(protocol),
+        "measure": protocol.measure,
         "cut": describe_cut(result),
         "headline": headline,
         "minor": [name for name in metrics if name not in headline],
@@ -127,6 +115,6 @@ def _curves(result: Result, comparison: Comparison | None, classes: list[int]) -
     elif tight is not None and tight != threshold:
         drawn.append(("", result, tight))
     return [
-        {"label": f"{name}{measure(result.protocol)} {thresholds[at]:.4g}", "lines": pr_lines(model, at, classes)}
+        {"label": f"{name}{result.protocol.measure} {thresholds[at]:.4g}", "lines": pr_lines(model, at, classes)}
         for name, model, at in drawn
     ]

@@ -8,7 +8,7 @@ import numpy as np
 from detect_eval.analysis.comparison import Comparison
 from detect_eval.analysis.examples import Cases, Example
 from detect_eval.analysis.explanation import Explanation
-from detect_eval.analysis.findings import MEANINGS, measure
+from detect_eval.analysis.findings import MEANINGS
 from detect_eval.analysis.mistakes import LOW_SCORE
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.report.html.crops import Subject, cut_out
@@ -45,7 +45,7 @@ def galleries_of(explanation: Explanation, comparison: Comparison | None) -> dic
     }
     if comparison is not None:
         scores = "at any score" if comparison.a.stated_cut is None else "at the score cut"
-        rule = f"at {measure(comparison.a.protocol)} {comparison.iou_threshold:.4g} and {scores}"
+        rule = f"at {comparison.a.protocol.measure} {comparison.iou_threshold:.4g} and {scores}"
         for key, title, model, cases in (
             ("gained", "Gained", "B", comparison.newly_found),
             ("lost", "Lost", "A", comparison.newly_missed),
@@ -101,7 +101,7 @@ def _describe(example: Example, gallery: Gallery) -> list[str]:
     detected = "" if example.score is None else f"{example.detected_class} ({example.score:.3f})"
     what, box = (example.true_class, example.object_box) if gallery.of_objects else (detected, example.detection_box)
     other = f"detected: {detected}" if gallery.of_objects else f"label: {example.true_class}"
-    unit = measure(gallery.cases.result.protocol)
+    unit = gallery.cases.result.protocol.measure
     other = "" if example.overlap is None else f"{other}, {unit} {example.overlap:.3f}"
     digits = 3 if gallery.cases.result.truth.normalised else 0
     place = ", ".join(f"{value:.{digits}f}" for value in box or ())

@@ -23,11 +23,13 @@ from detect_eval.io.output import refuse_to_overwrite, write_text
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.io.source import PathLike
 from detect_eval.report.document import shown
-from detect_eval.report.html.content import fields_to_slice, script_data, template_values
+from detect_eval.report.html.content import script_data, template_values
 from detect_eval.report.html.names import image_title
 from detect_eval.report.outlines import DETECTION_COLOUR, TRUTH_COLOUR
 from detect_eval.report.text import printable
 from detect_eval.results import Result
+
+_MOST_FIELDS = 4
 
 
 def write_html(
@@ -64,7 +66,11 @@ def write_html(
     fields = explanation.image_fields if image_table is None else ImageFields(result, image_table)
     resampling = (tested or explanation).resampling
     if by is not None or not explanation.slices:
-        names = fields_to_slice(fields) if by is None else list(dict.fromkeys([by] if isinstance(by, str) else by))
+        names = (
+            fields.categorical()[:_MOST_FIELDS]
+            if by is None
+            else list(dict.fromkeys([by] if isinstance(by, str) else by))
+        )
         sliced = slices(result, fields, names, resampling, part_of(progress, 0, 2)) if names else {}
         explanation = replace(explanation, slices=sliced)
     tested = tested or intervals_of_units(

@@ -10,7 +10,8 @@ import numpy as np
 from detect_eval.analysis.bootstrap import mean_over_classes
 from detect_eval.analysis.score_curves import class_cuts
 from detect_eval.arrays import Floats
-from detect_eval.operating import Counts, candidate_cuts
+from detect_eval.counts import Counts
+from detect_eval.operating import candidate_cuts
 from detect_eval.results import Result
 
 ALL = "all"  # stands beside the classes' indices
@@ -36,7 +37,7 @@ def slider(result: Result, classes: list[int]) -> dict[str, Any]:
     if np.ndim(own):
         cuts = np.column_stack((cuts, class_cuts(result, None)))
     counts = result.counts_at(cuts)
-    rows = {str(at): _changes(Counts._make(count[at] for count in counts)) for at in classes}
+    rows = {str(at): _changes(counts.at(at)) for at in classes}
     return {
         "stops": [*stops, None] if np.ndim(own) else stops,
         "own": len(shared) if np.ndim(own) else int(np.searchsorted(shared, own)),
@@ -46,12 +47,15 @@ def slider(result: Result, classes: list[int]) -> dict[str, Any]:
 
 def _changes(counts: Counts) -> list[list[float]]:
     stops = np.flatnonzero(np.diff(counts.tp, prepend=-1) | np.diff(counts.fp, prepend=-1))
-    counts = Counts._make(count[stops] for count in counts)
+    counts = counts.at(stops)
     # Python's round gives the digits that the command line prints; NumPy's and JavaScript's differ on ties.
-    rates = (
-        [round(value, 3) for value in rate.tolist()] for rate in (counts.precision, counts.recall, counts.f_beta())
+    rates = ([round(value, 3) for value in rate.tolist()] for rate in (counts.precision, counts.recall, counts.f1))
+    return list(
+        map(
+            list,
+            zip(stops.tolist(), *(count.tolist() for count in (counts.tp, counts.fp, counts.fn)), *rates, strict=True),
+        )
     )
-    return list(map(list, zip(stops.tolist(), *(count.tolist() for count in counts), *rates, strict=True)))
 
 
 def pr_lines(result: Result, threshold: int, classes: list[int]) -> dict[str, list[list[float]]]:

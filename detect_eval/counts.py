@@ -106,8 +106,9 @@ class Counts:
         return Counts(*(value if value.ndim else value.item() for value in picked))
 
     def pooled(self) -> "Counts":
-        """The sum over all entries."""
-        return Counts(*(np.sum(column).item() for column in (self.tp, self.fp, self.fn, self.tn)))
+        """The sum over the first axis, which is that of the classes."""
+        columns = np.broadcast_arrays(self.tp, self.fp, self.fn, self.tn)
+        return Counts(*(np.atleast_1d(column).sum(0) for column in columns)).at(...)
 
     def rates(self, beta: float = 1) -> dict[str, Any]:
         """Every rate by name."""
