@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from detect_eval.analysis.explanation import explain as explain
     from detect_eval.analysis.intervals import intervals as intervals
     from detect_eval.analysis.thresholds import choose_thresholds as choose_thresholds
-    from detect_eval.curves import average_precision as average_precision
     from detect_eval.data import Detections as Detections
     from detect_eval.data import GroundTruth as GroundTruth
     from detect_eval.errors import DetectEvalError as DetectEvalError
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from detect_eval.loading import load_detections as load_detections
     from detect_eval.loading import load_ground_truth as load_ground_truth
     from detect_eval.matching import match as match
+    from detect_eval.pr_curve import average_precision as average_precision
     from detect_eval.protocols import Protocol as Protocol
     from detect_eval.protocols import preset as preset
     from detect_eval.report.html import write_html as write_html
@@ -43,7 +43,7 @@ _HOMES = {
     "Protocol": "protocols",
     "Result": "results",
     "UsageError": "errors",
-    "average_precision": "curves",
+    "average_precision": "pr_curve",
     "choose_thresholds": "analysis.thresholds",
     "compare": "analysis.comparison",
     "evaluate": "evaluation",

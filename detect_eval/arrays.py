@@ -56,22 +56,42 @@ def runs(keys: Anything) -> tuple[Ints, Ints]:
 
 def place_in_run(keys: Anything) -> Ints:
     """For each element, how many equal ones stand directly before it."""
-    return np.arange(len(keys)) - np.repeat(*runs(keys))
+    starts, sizes = runs(keys)
+    return spans(np.zeros_like(starts), sizes)
 
 
-def spans(starts: Ints, sizes: Ints) -> Ints:
-    """The concatenation of ``range(start, start + size)`` for each start and size."""
+def spans(starts: Ints, sizes: Ints, step: int = 1) -> Ints:
+    """The concatenation of ``range(start, start + size)`` for each start and size, or with ``step`` 0, of repeats.
+
+    It is a running sum of jumps, since ``np.repeat`` is slow on short runs and keeps other threads waiting.
+    """
+    if not sizes.all():
+        filled = np.flatnonzero(sizes != 0)
+        starts, sizes = starts.take(filled), sizes.take(filled)
     ends = np.cumsum(sizes)
-    joined: Ints = np.repeat(starts - (ends - sizes), sizes)
-    joined += np.arange(len(joined))
-    return joined
+    jumps = np.full(ends[-1] if len(ends) else 0, step, np.intp)
+    jumps[:1] = starts[:1]
+    jumps[ends[:-1]] = starts[1:] - (starts[:-1] + (sizes[:-1] - 1) if step else starts[:-1])
+    return np.cumsum(jumps)
+
+
+def repeated(values: Ints, sizes: Ints) -> Ints:
+    """``np.repeat`` of integers; see ``spans``."""
+    return spans(values, sizes, 0)
+
+
+def running_count(flags: Bools) -> Ints:
+    """(N + 1,) how many flags are set before each place. Casting first lets NumPy release the GIL for the sum."""
+    counts = np.empty(flags.size + 1, np.int32)
+    counts[0], counts[1:] = 0, flags.ravel()
+    return np.cumsum(counts, dtype=np.int32)
 
 
 def offsets(sizes: Anything) -> Ints:
     """(N + 1,) running totals from 0: part ``i`` is ``offsets[i]:offsets[i + 1]``."""
-    totals = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=totals[1:])
-    return totals
+    totals = np.empty(len(sizes) + 1, np.int64)
+    totals[0], totals[1:] = 0, sizes
+    return np.cumsum(totals)
 
 
 def balanced_slices(sizes: Anything, target: int) -> list[slice]:

@@ -8,16 +8,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, balanced_slices, falling_order, offsets, ratio, spans
-from detect_eval.errors import UsageError
+from detect_eval.arrays import (
+    Anything,
+    Bools,
+    Floats,
+    Ints,
+    balanced_slices,
+    offsets,
+    ratio,
+    repeated,
+    running_count,
+)
 from detect_eval.matching.greedy import LANES_PER_WORD, Words
 from detect_eval.matching.matches import Matches
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
 
-_CELLS_PER_TASK = 1 << 18
+_CELLS_PER_TASK = 1 << 17
+_CELLS_PER_STEP = 1 << 18
 
 
 class Tally(NamedTuple):
@@ -55,9 +64,8 @@ def tally(matches: Matches, cap: int | None = None) -> Tally:
     class_start = np.searchsorted(pairs.position, matches.class_start)
     before = np.empty((len(countable), len(pairs.position)), np.int32)
     total = np.empty((len(countable), matches.class_count), np.int32)
-    seen = np.zeros(countable.shape[1] + 1, np.int32)
     for area, flags in enumerate(countable):
-        np.cumsum(flags, dtype=np.int32, out=seen[1:])
+        seen = running_count(flags)
         at_start = seen.take(matches.class_start)
         before[area] = seen.take(pairs.position) - np.repeat(at_start[:-1], np.diff(class_start))
         total[area] = np.diff(at_start)
@@ -89,7 +97,7 @@ def envelope(precision: Floats, sizes: Anything) -> Floats:
     keyed = np.empty(len(precision), np.complex128)
     keyed.real = np.repeat(np.arange(len(sizes), dtype=np.float64), sizes[::-1])
     keyed.imag = precision[::-1]
-    return np.maximum.accumulate(keyed, out=keyed).imag[::-1]
+    return np.maximum.accumulate(keyed).imag[::-1]
 
 
 def area_under(sampled: Floats, interpolation: str) -> Floats:
@@ -115,20 +123,18 @@ def accumulate(counts: Tally, protocol: Protocol, levels: Floats | None = None) 
     need = hits_needed(distinct, levels, protocol.interpolation)
     inverse = inverse.reshape(areas, classes)
 
-    # Small inputs take many thresholds a step to save calls; large ones take few, to stay in the cache.
-    cells = len(counts.rank) + classes * len(levels)
-    step = min(LANES_PER_WORD, 1 << max(_CELLS_PER_TASK // max(cells, 1), 1).bit_length() - 1)
-
     def fill(task: tuple[int, slice]) -> None:
         area, part = task
         events = _events(counts, area, part)
-        own_need = np.ascontiguousarray(need.take(inverse[area, part], 0).T)
+        marks = _marks(events.positives, need.take(inverse[area, part], 0), protocol.interpolation == "all-point")
+        # Few pairs take many thresholds a step, to save calls; many take few, to stay in the cache.
+        step = min(LANES_PER_WORD, 1 << max(_CELLS_PER_STEP // max(len(events.rank), 1), 1).bit_length() - 1)
         for first in range(0, thresholds, step):
-            _fill(curves, events, own_need, protocol, (area, slice(first, min(first + step, thresholds)), part))
+            _fill(curves, events, marks, protocol, (area, slice(first, min(first + step, thresholds)), part))
 
-    parts = balanced_slices(np.diff(counts.class_start) + len(levels), _CELLS_PER_TASK)
+    parts = balanced_slices(np.diff(counts.class_start) + len(levels), _CELLS_PER_TASK) if classes else []
     tasks = [(area, part) for area in range(areas) for part in parts]
-    if cells * thresholds < _CELLS_PER_TASK:  # too little work to pay for threads
+    if (len(counts.rank) + classes * len(levels)) * thresholds < _CELLS_PER_TASK:  # too little work to pay for threads
         for task in tasks:
             fill(task)
     else:
@@ -147,94 +153,72 @@ def _events(counts: Tally, area: int, classes: slice) -> Tally:
     return Tally(np.searchsorted(at, starts), counts.rank.take(at), *columns, *totals)  # type: ignore[call-arg]
 
 
-def _fill(curves: Curves, events: Tally, need: Ints, protocol: Protocol, where: tuple[int, slice, slice]) -> None:
+class _Marks(NamedTuple):
+    """The true positives of each class at which its curve is read. They are the same at every threshold."""
+
+    cls: Ints  # (N,) never falling
+    hit: Ints  # (N,) which true positive, from 0. Each class starts with 0 and ends with one that it cannot reach.
+    start: Ints  # (K + 1,)
+    of_level: Ints  # (R, K) the mark that gives each recall level
+
+
+def _marks(positives: Ints, need: Ints, every_hit: bool) -> _Marks:
+    first = offsets(positives + 1)
+    wanted = np.minimum(need - 1, positives[:, None]) + first[:-1, None]
+    is_mark = np.full(first[-1], every_hit)
+    is_mark[wanted] = is_mark[first[:-1]] = is_mark[first[1:] - 1] = True
+    before = running_count(is_mark).astype(np.intp)
+    start = before.take(first)
+    cls = repeated(np.arange(len(positives)), np.diff(start))
+    return _Marks(cls, np.flatnonzero(is_mark) - first.take(cls), start, before.take(wanted.T))
+
+
+def _fill(curves: Curves, events: Tally, marks: _Marks, protocol: Protocol, where: tuple[int, slice, slice]) -> None:
     """Fill in some thresholds of one word for some classes. Each threshold and class is one curve."""
     area, thresholds, classes = where
     word, bit = divmod(thresholds.start, LANES_PER_WORD)
     bits = (1 << np.arange(bit, bit + thresholds.stop - thresholds.start)).astype(np.uint16)[:, None]
-    shape, length = (len(bits), len(events.positives)), len(events.rank)
-
-    at = np.flatnonzero(events.hit[word] & bits != 0)
+    positives, length = events.positives, len(events.rank)
+    shape = len(bits), len(positives)
     curve_start = np.append(np.arange(len(bits))[:, None] * length + events.class_start[:-1], len(bits) * length)
+
+    is_hit = events.hit[word] & bits != 0
+    at = np.flatnonzero(is_hit)
     first_hit = np.searchsorted(at, curve_start)
-    hits = np.diff(first_hit)
-    pair = at - np.repeat(np.arange(len(bits)) * length, hits.reshape(shape).sum(1))
+    hits = np.diff(first_hit).reshape(shape)
     # A countable detection is a false positive unless it is matched.
-    spared = np.zeros(len(bits) * length + 1, np.int32)
-    np.cumsum((events.taken[word] * events.countable) & bits != 0, dtype=np.int32, out=spared[1:])
+    spared = running_count((events.taken[word] * events.countable) & bits != 0)
     spared_at_start = spared.take(curve_start)
-    false = events.before.take(pair) - spared.take(at) + np.repeat(spared_at_start[:-1], hits)
-    true = np.arange(1.0, len(at) + 1) - np.repeat(first_hit[:-1].astype(np.float64), hits)
-    judged = false + true
+    true = np.arange(1.0, len(at) + 1) - np.repeat(first_hit[:-1].astype(np.float64), hits.ravel())
+    judged = true + (
+        (events.before - spared[:-1].reshape(len(bits), length)).take(at)
+        + np.repeat(spared_at_start[:-1], hits.ravel())
+    )
     if protocol.precision_epsilon:
         judged += np.spacing(1)  # as in pycocotools, where a lone true positive has precision 0.9999999999999998
-    best = envelope(true / judged, hits)
+    precision = np.zeros(len(at) + 1)
+    np.divide(true, judged, out=precision[:-1])
 
-    # One more value after each curve stands for the recall that it never reaches.
-    positives = events.positives
-    slot = first_hit[:-1] + np.arange(len(hits))
-    padded = np.tile(np.where(positives > 0, 0.0, np.nan), len(bits)).repeat(hits + 1)
-    padded[spans(slot, hits)] = best
-    hits = hits.reshape(shape)
-    index = np.minimum(need, hits[:, None] + 1)
-    index += slot.reshape(shape)[:, None] - 1
-    sampled = padded.take(index)
+    # The highest precision from each mark to the next, and then from each mark on.
+    own_hits = hits.take(marks.cls, 1)
+    edges = first_hit[:-1].reshape(shape).take(marks.cls, 1) + np.minimum(marks.hit, own_hits)
+    peaks = np.maximum.reduceat(precision, edges.ravel()) * (marks.hit < own_hits).ravel()
+    best = envelope(peaks, np.tile(np.diff(marks.start), len(bits))).reshape(edges.shape).copy()
+    best[:, marks.start[:-1][positives == 0]] = np.nan
+    sampled = best.take(marks.of_level, 1)
     recall = ratio(hits, positives)
     if protocol.interpolation == "trapezoid-sloped":  # the curve runs straight from its last point down to (1, 0)
         last = hits / np.maximum(hits + events.total - np.diff(spared_at_start).reshape(shape), 1)
         slope = (last / np.maximum(1 - recall, 1e-300))[:, None]
-        sampled = np.where(need > hits[:, None], slope * (1 - curves.levels[:, None]), sampled)
+        beyond = marks.hit.take(marks.of_level) >= hits[:, None]
+        sampled = np.where(beyond, slope * (1 - curves.levels[:, None]), sampled)
 
     curves.precision[area, thresholds, :, classes] = sampled
     if protocol.interpolation == "all-point":
-        curves.ap[where] = ratio(np.add.reduceat(padded, slot).reshape(shape) if len(slot) else 0, positives)
+        curves.ap[where] = ratio(np.add.reduceat(best, marks.start[:-1], 1), positives)
     else:
         curves.ap[where] = area_under(sampled.transpose(0, 2, 1), protocol.interpolation)
     curves.recall[area, -1, thresholds, classes] = recall
-    if smaller_caps := protocol.max_dets[:-1]:
-        rank = events.rank.take(pair)
-        for cap_index, cap in enumerate(smaller_caps):
-            within = np.diff(np.searchsorted(np.flatnonzero(rank < cap), first_hit))
-            curves.recall[area, cap_index, thresholds, classes] = ratio(within.reshape(shape), positives)
-
-
-class PrCurve(NamedTuple):
-    """One point for each true or false positive, from the highest score down."""
-
-    recall: Floats
-    precision: Floats
-    score: Floats
-
-    @property
-    def envelope(self) -> Floats:
-        """The interpolated precision: the highest at this recall or above."""
-        return envelope(self.precision, np.array([len(self.precision)]))
-
-
-def pr_curve(is_tp: ArrayLike, objects: int, scores: ArrayLike | None = None) -> PrCurve:
-    """The raw curve of one class from (D,) true-positive flags. Recall is NaN when there are no objects.
-
-    Without scores, the flags are taken to be in order of falling score.
-    """
-    flags = np.asarray(is_tp, np.bool_)
-    score = np.full(flags.shape, np.nan) if scores is None else np.asarray(scores, np.float64)
-    if flags.ndim != 1 or score.shape != flags.shape or (scores is not None and np.isnan(score).any()):
-        raise UsageError("is_tp and scores must be lists of the same length, without NaN.")
-    if flags.sum() > objects:
-        raise UsageError(f"There are {flags.sum()} true positives but only {objects} objects.")
-    order = np.arange(len(flags)) if scores is None else falling_order(score)
-    true = np.cumsum(flags[order])
-    return PrCurve(ratio(true, objects), true / np.arange(1, len(true) + 1), score[order])
-
-
-def average_precision(
-    is_tp: ArrayLike, objects: int, scores: ArrayLike | None = None, interpolation: str = "101-point"
-) -> float:
-    """AP of one class; NaN when it has no objects. The arguments are those of ``pr_curve``."""
-    curve = pr_curve(is_tp, objects, scores)
-    before = np.flatnonzero(np.diff(curve.recall, prepend=0) > 0)
-    rules = Protocol(iou_thresholds=(0.5,), max_dets=(), precision_epsilon=False).changed(interpolation=interpolation)
-    lanes, ones = np.ones((1, 1, len(before)), np.uint16), np.ones((1, len(before)), np.bool_)
-    sizes = np.array([[len(curve.recall)]]), np.array([[objects]])
-    counts = Tally(offsets(np.array([len(before)])), before, lanes, lanes, ones, before[None], *sizes)
-    return float(accumulate(counts, rules).ap.item())
+    for index, cap in enumerate(protocol.max_dets[:-1]):
+        within = np.diff(np.searchsorted(np.flatnonzero(is_hit & (events.rank < cap)), curve_start))
+        curves.recall[area, index, thresholds, classes] = ratio(within.reshape(shape), positives)

@@ -12,13 +12,14 @@ import numpy as np
 from detect_eval import __version__
 from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, run_starts
 from detect_eval.counts import Counts
-from detect_eval.curves import Curves, PrCurve, pr_curve
+from detect_eval.curves import Curves
 from detect_eval.data import Classes, Detections, GroundTruth, Label
 from detect_eval.errors import UsageError, listed, quoted, suggestion
 from detect_eval.io.join.classes import find_classes
 from detect_eval.matching import IGNORED, TP, Matches
 from detect_eval.matching.overlap import Geometry
 from detect_eval.operating import best_cut, candidate_cuts, counts_at
+from detect_eval.pr_curve import PrCurve, pr_curve
 from detect_eval.protocols import Protocol
 from detect_eval.summary import class_metrics
 

@@ -16,7 +16,7 @@ LAYERS = [
     {"data", "protocols"},
     {"io"},
     {"matching", "classification"},
-    {"curves", "operating", "summary"},
+    {"curves", "pr_curve", "operating", "summary"},
     {"diagnosis"},
     {"loading", "results", "evaluation"},
     {"analysis", "streaming", "distributed"},

@@ -14,7 +14,7 @@ from detect_eval.compat.reference import ReferenceCOCOeval, collector_paused, ov
 from detect_eval.compat.scored import Scored
 from detect_eval.compat.summary import summarise
 from detect_eval.compat.tables import UNFIT, Annotation, annotations_of, is_ignored, tables_of
-from detect_eval.io.coco.pieces import plain
+from detect_eval.io.coco.packing import plain
 
 _SETTINGS = ("imgIds", "catIds", "iouThrs", "recThrs", "maxDets", "areaRng", "useCats")
 

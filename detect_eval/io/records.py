@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints
+from detect_eval.arrays import Anything, Bools, Floats, Ints, runs
 from detect_eval.data import Classes, Images, Label
 
 Role = Literal["ground truth", "detections"]
@@ -27,6 +27,17 @@ class Labels(NamedTuple):
         index: defaultdict[Label, int] = defaultdict(count().__next__)
         codes = np.fromiter(map(index.__getitem__, column), np.int32)
         return cls(list(index), codes)
+
+    @classmethod
+    def of_integers(cls, column: Anything) -> "Labels":
+        """With the values in rising order. Class ids are mostly small, and image ids mostly come in runs."""
+        if len(column) and (highest := int(column.max())) < 1 << 16 and column.min() >= 0:
+            used = np.zeros(highest + 1, np.bool_)
+            used[column] = True
+            return cls([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(column))
+        starts, sizes = runs(column)
+        values, codes = np.unique(column.take(starts), return_inverse=True)
+        return cls(values.tolist(), np.repeat(codes.astype(np.int32), sizes))
 
     def take(self, rows: Ints) -> "Labels":
         """The given rows, without the values that none of them has."""

@@ -7,11 +7,11 @@ import numpy as np
 from detect_eval.arrays import (
     Bools,
     Ints,
-    balanced_slices,
     falling_order,
     is_among,
     offsets,
     place_in_run,
+    repeated,
     runs,
     spans,
     stable_order,
@@ -23,10 +23,10 @@ from detect_eval.matching.matches import Matches, Pairs
 from detect_eval.matching.overlap import Geometry, areas_of, geometry_for
 from detect_eval.matching.ranking import Block, rank_blocks
 from detect_eval.matching.roles import Roles, in_ranges, roles_of
-from detect_eval.parallel import thread_map
+from detect_eval.parallel import even_shares, thread_map
 from detect_eval.protocols import Protocol
 
-ROWS_PER_BLOCK = 1 << 16
+ROWS_PER_BLOCK = 1 << 17
 
 
 class ByImage(NamedTuple):
@@ -88,9 +88,9 @@ def match_tables(
             roles.counted[:] &= roles.active
 
     found, labelled = ByImage.of(detections.image), ByImage.of(objects.image)
-    load = found.counts(len(truth.images)) + labelled.counts(len(truth.images))
+    load = found.counts(len(truth.images)) + np.bincount(objects.image, minlength=len(truth.images))
     blocks = thread_map(
-        lambda part: _match_block(job, found.rows(part), labelled.rows(part)), balanced_slices(load, ROWS_PER_BLOCK)
+        lambda part: _match_block(job, found.rows(part), labelled.rows(part)), even_shares(load, ROWS_PER_BLOCK)
     )
     object_cls = np.zeros_like(objects.cls) if protocol.class_agnostic else objects.cls
     return rank_blocks(blocks, detections, protocol, object_cls, roles)
@@ -201,7 +201,7 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
     return Block(
         rows=rows,
         class_sizes=np.bincount(cls, sizes, 1 if pooled else len(job.truth.classes)).astype(np.int64),
-        rank=np.arange(len(rows), dtype=np.int32) - np.repeat(starts.astype(np.int32), sizes),
+        rank=spans(np.zeros_like(sizes), sizes).astype(np.int32),
         countable=in_ranges(areas_of(detections, job.geometry, rows), protocol) & exhaustive,
         pairs=Pairs(edges.detection, object_rows.take(edges.object), edges.overlap, taken, hit),
         capped=capped,
@@ -224,8 +224,8 @@ def edges_within_groups(
     at = spans(starts.take(live), sizes.take(live))
     lowest = float(least_overlaps(protocol).min())
     edges = find_edges(
-        np.repeat(group.take(live), sizes.take(live)),
-        np.repeat(np.arange(len(group_key)), object_sizes),
+        repeated(group.take(live), sizes.take(live)),
+        repeated(np.arange(len(group_key)), object_sizes),
         roles.region,
         geometry.pairing(rows.take(at), object_rows, roles.region, lowest),
         lowest,

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, run_starts, spans, stable_order
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, repeated, run_starts, spans, stable_order
 from detect_eval.geometry.pairing import Pairing
 
-PAIRS_PER_BATCH = 1 << 15  # so that a batch's columns stay in the cache
+PAIRS_PER_BATCH = 1 << 16  # so that a batch's columns stay in the cache
 _CELLS_PER_OBJECT = 3
 
 
@@ -31,10 +31,12 @@ def find_edges(detection_group: Ints, object_group: Ints, region: Bools, pairing
     if not len(detection_group):
         return Edges(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
     order, first, count = _windows(detection_group, object_group, region, pairing)
-    owner = np.arange(len(first)) if len(first) == len(detection_group) else np.arange(len(first)) // 2
+    owner = np.flatnonzero(count != 0)
+    stretches = len(first) // len(detection_group)
+    first, count, owner = first.take(owner), count.take(owner), owner >> (stretches - 1)
     found = []
     for batch in balanced_slices(count, PAIRS_PER_BATCH):
-        d, g = np.repeat(owner[batch], count[batch]), order.take(spans(first[batch], count[batch]))
+        d, g = repeated(owner[batch], count[batch]), order.take(spans(first[batch], count[batch]))
         overlap = pairing.measure(d, g)
         found.append(Edges(d, g, overlap).take(np.flatnonzero(overlap >= lowest)))
     return Edges(*map(np.concatenate, zip(*found, strict=True)))

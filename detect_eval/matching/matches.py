@@ -66,8 +66,8 @@ class Matches:
     @cached_property
     def positives(self) -> Ints:
         """(A, K) the objects to be found."""
-        counts = [np.bincount(self.object_cls.compress(row), minlength=self.class_count) for row in self.roles.counted]
-        return np.array(counts)
+        cls = self.object_cls.astype(np.intp)
+        return np.array([np.bincount(cls.compress(row), minlength=self.class_count) for row in self.roles.counted])
 
     def taken(self, threshold: int, area: int = 0) -> Pairs:
         """The pairs of one threshold index, whether the detection is a true positive or ignored."""

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Ints, balanced_slices, falling_order, offsets, stable_order
+from detect_eval.arrays import Bools, Ints, falling_order, offsets, stable_order
 from detect_eval.data import Detections
 from detect_eval.matching.matches import Matches, Pairs
 from detect_eval.matching.roles import Roles
-from detect_eval.parallel import thread_map
+from detect_eval.parallel import even_shares, thread_map
 from detect_eval.protocols import Protocol
 
-ROWS_PER_SORT = 1 << 16
+ROWS_PER_SORT = 1 << 17
 
 
 class Block(NamedTuple):
@@ -64,7 +64,7 @@ def rank_blocks(
 
     # Each sort gathers from every block, so many blocks call for fewer, larger sorts.
     size = ROWS_PER_SORT * (1 + len(blocks) // 64)
-    pairs = _joined(thread_map(rank_classes, balanced_slices(np.diff(class_start), size)))
+    pairs = _joined(thread_map(rank_classes, even_shares(np.diff(class_start), size)))
     return Matches(rows, class_start, rank, countable, pairs, object_cls, roles, sum(block.capped for block in blocks))
 
 

@@ -67,7 +67,8 @@ def describe_protocol(protocol: Protocol) -> str:
     thresholds = [f"{threshold:.4g}" for threshold in protocol.iou_thresholds]
     levels = ", ".join(thresholds) if len(thresholds) <= 3 else f"{thresholds[0]} to {thresholds[-1]}"
     pooled = ", classes pooled" if protocol.class_agnostic else ""
-    return f"Protocol {protocol.name}: {protocol.iou_type}, {protocol.measure} {levels}, {protocol.interpolation} AP{pooled}"
+    rules = f"{protocol.iou_type}, {protocol.measure} {levels}, {protocol.interpolation} AP{pooled}"
+    return f"Protocol {protocol.name}: {rules}"
 
 
 def describe_cut(result: "Result") -> str:

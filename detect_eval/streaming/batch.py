@@ -17,7 +17,7 @@ from detect_eval.arrays import Anything, Ints, object_array, offsets, spans
 from detect_eval.data import Label
 from detect_eval.errors import InputError, UsageError, quoted
 from detect_eval.geometry.rotated import corners_of
-from detect_eval.io.coco.pieces import plain
+from detect_eval.io.coco.packing import plain
 from detect_eval.io.join.images import as_number
 from detect_eval.io.join.shapes import LARGEST_COORDINATE
 from detect_eval.streaming.tensors import as_array, encoded_masks, is_tensor, joined

@@ -14,7 +14,7 @@ from detect_eval.evaluation import Cut, ProtocolLike, choose, resolve_protocol, 
 from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.keypoints import COCO_SIGMAS
 from detect_eval.geometry.rotated import ANGLES
-from detect_eval.io.coco.pieces import plain
+from detect_eval.io.coco.packing import plain
 from detect_eval.parallel import using_threads
 from detect_eval.protocols import Protocol
 from detect_eval.results import Result

@@ -68,10 +68,7 @@ class _Column:
         labels = self.get("labels")
         if labels is None:
             return Labels([], np.zeros(0, np.int32))
-        if labels.dtype.kind == "i" and labels.min() >= 0 and labels.max() < 1 << 20:  # counting spares a sort
-            used = np.bincount(labels) > 0
-            return Labels([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(labels))
-        return Labels.of(labels.tolist())
+        return Labels.of_integers(labels) if labels.dtype.kind == "i" else Labels.of(labels.tolist())
 
     def records(self, source: str, image_ids: list[Label]) -> Records:
         box = self.get("boxes")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Anything
-from detect_eval.io.coco.pieces import plain
+from detect_eval.io.coco.packing import plain
 
 
 def is_tensor(value: Any) -> bool:

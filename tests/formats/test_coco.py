@@ -9,7 +9,7 @@ import pytest
 
 from detect_eval import InputError, evaluate
 from detect_eval.io import source
-from detect_eval.io.coco import pieces, reader, workers
+from detect_eval.io.coco import pieces, reader, schema, workers
 from tests.scenes import realistic, saved
 
 TRUTH, FOUND = realistic(images=12)
@@ -145,7 +145,7 @@ def test_swapped_arguments_are_named():
 @pytest.mark.parametrize("fate", ["does all the work", "is killed"])
 def test_a_worker_process(fate, tmp_path, monkeypatch):
     (path,) = saved(tmp_path, dt=FOUND)
-    layout, end = pieces.Layout(True, "bbox"), path.stat().st_size - 1
+    layout, end = schema.Layout(True, "bbox"), path.stat().st_size - 1
     monkeypatch.setattr(workers, "_SEGMENT_BYTES", 1000)
     start, processes = subprocess.Popen, []
 

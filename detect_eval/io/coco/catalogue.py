@@ -12,7 +12,8 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.data import Classes, Images
 from detect_eval.errors import InputError
-from detect_eval.io.coco.pieces import Id, plain
+from detect_eval.io.coco.packing import plain
+from detect_eval.io.coco.schema import Id
 from detect_eval.io.records import ImageLabels, Labels, Records
 
 # The section in which ``convert`` keeps what COCO has no place for.

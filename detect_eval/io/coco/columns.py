@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, count
 from typing import Any
 
@@ -12,7 +11,7 @@ from detect_eval.arrays import Anything, Bools, Floats, object_array, offsets
 from detect_eval.data import Images
 from detect_eval.errors import InputError
 from detect_eval.geometry.rotated import corners_of
-from detect_eval.io.coco.pieces import BadRecord, Piece
+from detect_eval.io.coco.packing import BadRecord, Piece
 from detect_eval.io.records import Labels, ReadOptions, Records
 
 _FLOAT_BYTES = 9  # a type byte and a big-endian float64
@@ -38,10 +37,7 @@ def records_of(pieces: list[Piece], name: str, options: ReadOptions) -> Records:
     no_area = _flags(pieces, "no_area")
     if len(bad := np.flatnonzero(np.isnan(records.area) & (no_area is None or ~no_area))):
         raise InputError(f"{records.where(int(bad[0]))}: area is NaN. Correct it, or leave the area out.")
-    records.ids = _values(pieces, "id")
-    if records.ids is not None and set(map(type, records.ids)) == {int}:
-        with suppress(OverflowError):
-            records.ids = records.ids.astype(np.int64)
+    records.ids = _ids(pieces)
     records.crowd, records.difficult = _flags(pieces, "iscrowd"), _flags(pieces, "difficult")
     records.group_of, records.ignore = _flags(pieces, "group_of"), _flags(pieces, "ignore")
     if records.keypoints is not None:  # the file's count holds where it gives one; elsewhere the points decide
@@ -92,18 +88,29 @@ def _total(pieces: list[Piece]) -> int:
 
 
 def _labels(pieces: list[Piece], field: str) -> Labels:
+    columns = [piece.pop(field) for piece in pieces]
+    if all(values is None for values, _ in columns):
+        return Labels.of_integers(np.frombuffer(b"".join(numbers for _, numbers in columns), np.int64))
     index: defaultdict[Any, int] = defaultdict(count().__next__)
-    codes = np.empty(_total(pieces), np.int32)
-    for piece, rows in _stretches(pieces):
-        values, own_codes = piece.pop(field)
-        shared = np.fromiter(map(index.__getitem__, values), np.int32, len(values))
-        shared.take(np.frombuffer(own_codes, np.int32), out=codes[rows], mode="clip")
-    return Labels(list(index), codes)
+    codes = []
+    for values, packed in columns:
+        numbers = np.frombuffer(packed, np.int64)
+        own = Labels.of_integers(numbers) if values is None else Labels(values, numbers)
+        codes.append(np.fromiter(map(index.__getitem__, own.values), np.int32, len(own.values)).take(own.codes))
+    return Labels(list(index), np.concatenate(codes))
 
 
 def _file_names(pieces: list[Piece]) -> dict[Any, str]:
-    named = (zip(piece["image_id"][0], piece["file_name"], strict=True) for piece in pieces if "file_name" in piece)
-    return {image: name for image, name in chain.from_iterable(named) if isinstance(name, str)}
+    named = chain.from_iterable(piece.get("file_name", {}).items() for piece in pieces)
+    return {image: name for image, name in named if isinstance(name, str)}
+
+
+def _ids(pieces: list[Piece]) -> Anything:
+    ids = [piece.pop("id") for piece in pieces]
+    if all(isinstance(own, bytes) for own in ids):
+        return np.frombuffer(b"".join(ids), np.int64)
+    lists = (np.frombuffer(own, np.int64).tolist() if isinstance(own, bytes) else own for own in ids)
+    return object_array(list(chain.from_iterable(lists)))
 
 
 def _numbers(pieces: list[Piece], field: str) -> Floats:

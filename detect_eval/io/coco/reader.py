@@ -11,7 +11,9 @@ import msgspec
 from detect_eval.errors import InputError
 from detect_eval.io.coco.catalogue import add_catalogue
 from detect_eval.io.coco.columns import records_of
-from detect_eval.io.coco.pieces import BadJson, BadRecord, Layout, Piece, piece_of_values, pieces
+from detect_eval.io.coco.packing import BadRecord, Piece
+from detect_eval.io.coco.pieces import BadJson, memory_reader, piece_of_values, pieces
+from detect_eval.io.coco.schema import Layout
 from detect_eval.io.coco.workers import BYTES_PER_PROCESS, pieces_in_parallel
 from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import Source, reading
@@ -39,9 +41,9 @@ def read_coco(source: Source, options: ReadOptions) -> Records:
             return _read_object(source, options, layout)
         _require_detections(source.name, options)
         processes = min(thread_count(), (end - start) // BYTES_PER_PROCESS)
-        if source.data is None and processes > 1:
+        if source.data is None:
             return _gathered(pieces_in_parallel(source.name, start, end, layout, processes), source.name, options)
-        return _gathered(pieces(source.read, start, end, layout), source.name, options)
+        return _gathered(pieces(memory_reader(source.data), start, end, layout), source.name, options)
 
 
 def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> Records:
@@ -68,7 +70,7 @@ def _read_object(source: Source, options: ReadOptions, layout: Layout) -> Record
     text = memoryview(sections[key := _record_list(sections, source.name, options)])
     if text[0] != ord("["):
         raise InputError(f'{source.name}: "{key}" must be a list of records.')
-    found = pieces(lambda start, stop: bytes(text[start:stop]), 1, len(text) - 1, layout)
+    found = pieces(memory_reader(text), 1, len(text) - 1, layout)
     return add_catalogue(_gathered(found, source.name, options), sections)
 
 

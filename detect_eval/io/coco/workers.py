@@ -9,11 +9,12 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import IO
 
 import msgspec
 
-from detect_eval.io.coco.pieces import BadJson, BadRecord, Layout, Piece, Read, next_cut, pieces
+from detect_eval.io.coco.packing import BadRecord, Piece
+from detect_eval.io.coco.pieces import BadJson, Read, file_reader, next_cut, pieces
+from detect_eval.io.coco.schema import Layout
 
 BYTES_PER_PROCESS = 12 << 20  # less is parsed sooner than a worker starts
 _SEGMENT_BYTES = 1 << 21
@@ -21,18 +22,13 @@ _MOST_SEGMENTS = 1000  # their numbers must fit the smallest pipe buffer
 _START = "import sys; sys.path += sys.argv[2:]; from detect_eval.io.coco.workers import serve; serve(sys.argv[1])"
 
 
-def file_reader(file: IO[bytes]) -> Read:
-    def read(start: int, stop: int) -> bytes:
-        file.seek(start)
-        return file.read(stop - start)
-
-    return read
-
-
 def pieces_in_parallel(path: str, start: int, end: int, layout: Layout, processes: int) -> Iterator[Piece]:
     """The same pieces, in the same order, as ``pieces`` gives for that stretch of the file."""
-    with open(path, "rb", buffering=0) as file:
+    with open(path, "rb") as file:
         read = file_reader(file)
+        if processes < 2:
+            yield from pieces(read, start, end, layout)
+            return
         count = min((end - start) // _SEGMENT_BYTES + 1, _MOST_SEGMENTS)
         cuts = [next_cut(read, start + (end - start) * index // count, end, layout) for index in range(1, count)]
         segments = list(zip([start, *(cut[1] for cut in cuts)], [*(cut[0] for cut in cuts), end], strict=True))
@@ -49,7 +45,7 @@ def pieces_in_parallel(path: str, start: int, end: int, layout: Layout, processe
 def serve(job: str) -> None:
     """A worker's life: segment numbers come on standard input, and pieces leave on standard output."""
     path, segments, layout = msgspec.json.decode(job, type=tuple[list[int], list[tuple[int, int]], Layout])
-    with open(bytes(path), "rb", buffering=0) as file:
+    with open(bytes(path), "rb") as file:
         for done in _drawn(0, file_reader(file), segments, layout):
             pickle.dump(done, sys.stdout.buffer)
             sys.stdout.buffer.flush()

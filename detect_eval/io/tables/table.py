@@ -23,7 +23,6 @@ _NOT_OF_A_NAME = re.compile(r"[\s_./#-]+")
 _LIST_PUNCTUATION = str.maketrans("[](),;", "      ")
 _JSON_OPENING = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\[\]])')
 _BLOCK_ROWS = 1 << 14
-_DENSE_IDS = 1 << 22
 
 
 def name_key(name: str) -> str:
@@ -85,7 +84,7 @@ class Table:
         if isinstance(column, Labels):
             return cleaned(column)
         if column.ndim == 1 and column.dtype.kind in "iu" and len(column):
-            return _integer_labels(column)
+            return Labels.of_integers(column)
         try:
             return cleaned(Labels.of(chain.from_iterable(block for _, block in _blocks(column))))
         except TypeError:
@@ -135,15 +134,6 @@ def _items(cell: Any) -> list[Any]:
     if isinstance(cell, list | tuple):
         return [number for item in cell for number in (item if isinstance(item, list | np.ndarray) else [item])]
     return [] if is_missing(cell) else [cell]
-
-
-def _integer_labels(column: Anything) -> Labels:
-    if column.min() >= 0 and column.max() < _DENSE_IDS:  # counting is much quicker than sorting
-        ids = column.astype(np.intp, copy=False)
-        used = np.bincount(ids) > 0
-        return Labels([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(ids))
-    values = np.unique(column)
-    return Labels(values.tolist(), np.searchsorted(values, column))
 
 
 def read_table(source: Any, wanted: Iterable[str] = (), *, header: bool = True) -> Table:
