@@ -1,3 +1,20 @@
-from detect_eval.cli import main
+"""The process of the ``detect-eval`` command, and of ``python -m detect_eval``."""
 
-main()
+import gc
+import os
+
+
+def run() -> None:
+    # BLAS is hardly used here, and its idle threads would spin on the cores that parse the input.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    from detect_eval.cli import main
+
+    try:
+        main()
+    finally:
+        gc.freeze()  # spares a last search for garbage on the way out
+
+
+if __name__ == "__main__":
+    run()

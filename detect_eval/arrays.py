@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from detect_eval.parallel import thread_count
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
@@ -35,7 +37,7 @@ def falling_order(values: Floats) -> Ints:
     rising = np.flatnonzero(ranked[1:] > ranked[:-1])
     if len(rising):  # different values that rounded to one float32: sort just those runs again
         starts, sizes = runs(single.take(order))
-        unsorted = np.unique(np.searchsorted(starts, rising, "right") - 1)
+        unsorted = distinct(np.searchsorted(starts, rising, "right") - 1)
         at = spans(starts[unsorted], sizes[unsorted])
         order[at] = order[at[np.argsort(-ranked[at], kind="stable")]]
     return order
@@ -52,6 +54,11 @@ def runs(keys: Anything) -> tuple[Ints, Ints]:
     """The start and the length of each run of equal neighbours."""
     starts = run_starts(keys)
     return starts, np.concatenate((starts[1:], [len(keys)]))[: len(starts)] - starts
+
+
+def distinct(rising: Anything) -> Anything:
+    """Each value of a sorted array once."""
+    return rising.take(run_starts(rising))
 
 
 def place_in_run(keys: Anything) -> Ints:
@@ -103,6 +110,15 @@ def balanced_slices(sizes: Anything, target: int) -> list[slice]:
         return [slice(0, len(sizes))]
     cuts = np.searchsorted(totals, np.arange(1, count) * (total / count)) + 1
     return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(sizes)}))]
+
+
+def even_shares(sizes: Anything, most: int) -> list[slice]:
+    """Slices of about ``most`` at most, in a number that keeps every thread busy to the end."""
+    total, threads = int(sizes.sum()), thread_count()
+    if 2 * total < most:
+        return [slice(0, len(sizes))]
+    shares = -(-total // (most * threads)) * threads
+    return balanced_slices(sizes, max(-(-total // shares), most // 4, 1))
 
 
 def is_among(keys: Ints, sorted_keys: Ints) -> Bools:

@@ -119,8 +119,8 @@ def accumulate(counts: Tally, protocol: Protocol, levels: Floats | None = None) 
         np.empty((areas, thresholds, classes)),
         np.empty((areas, len(protocol.caps), thresholds, classes)),
     )
-    distinct, inverse = np.unique(counts.positives, return_inverse=True)
-    need = hits_needed(distinct, levels, protocol.interpolation)
+    sizes, inverse = np.unique(counts.positives, return_inverse=True)
+    need = hits_needed(sizes, levels, protocol.interpolation)
     inverse = inverse.reshape(areas, classes)
 
     def fill(task: tuple[int, slice]) -> None:
@@ -190,10 +190,8 @@ def _fill(curves: Curves, events: Tally, marks: _Marks, protocol: Protocol, wher
     spared = running_count((events.taken[word] * events.countable) & bits != 0)
     spared_at_start = spared.take(curve_start)
     true = np.arange(1.0, len(at) + 1) - np.repeat(first_hit[:-1].astype(np.float64), hits.ravel())
-    judged = true + (
-        (events.before - spared[:-1].reshape(len(bits), length)).take(at)
-        + np.repeat(spared_at_start[:-1], hits.ravel())
-    )
+    false = (events.before - spared[:-1].reshape(len(bits), length)).take(at)
+    judged = true + (false + np.repeat(spared_at_start[:-1], hits.ravel()))
     if protocol.precision_epsilon:
         judged += np.spacing(1)  # as in pycocotools, where a lone true positive has precision 0.9999999999999998
     precision = np.zeros(len(at) + 1)

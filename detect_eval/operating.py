@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Floats, Ints, distinct
 from detect_eval.counts import Counts
 from detect_eval.matching import FP, TP, Matches
 
@@ -36,7 +36,7 @@ def candidate_cuts(hit_scores: Floats, most: int = _CANDIDATE_CUTS) -> Floats:
     spread = scores[-1] - scores[0] or abs(scores[0]) or 1
     unit = 10.0 ** np.clip(np.ceil(2.5 - np.log10(spread)), 0, 15)
     steps = np.round(scores * unit)
-    cuts: Floats = np.unique(np.minimum((steps - (steps / unit > scores)) / unit, scores))
+    cuts: Floats = distinct(np.sort(np.minimum((steps - (steps / unit > scores)) / unit, scores)))
     return cuts
 
 

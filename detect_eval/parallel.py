@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from detect_eval.arrays import Anything, balanced_slices
 from detect_eval.errors import UsageError
 
 Item = TypeVar("Item")
@@ -57,15 +56,6 @@ def using_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
-
-
-def even_shares(sizes: Anything, most: int) -> list[slice]:
-    """Slices of about ``most`` at most, in a number that keeps every thread busy to the end."""
-    total, threads = int(sizes.sum()), thread_count()
-    if 2 * total < most:
-        return [slice(0, len(sizes))]
-    shares = -(-total // (most * threads)) * threads
-    return balanced_slices(sizes, max(-(-total // shares), most // 4, 1))
 
 
 def thread_map(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:

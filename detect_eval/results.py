@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval import __version__
-from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, run_starts
+from detect_eval.arrays import Anything, Bools, Floats, Ints, distinct, object_array
 from detect_eval.counts import Counts
 from detect_eval.curves import Curves
 from detect_eval.data import Classes, Detections, GroundTruth, Label
@@ -218,7 +218,7 @@ def class_sizes(truth: GroundTruth, matches: Matches) -> dict[str, Ints]:
     counted, image_count = matches.roles.counted[0], len(truth.images)
     keys = np.sort(matches.object_cls[counted].astype(np.int64) * image_count + truth.objects.image[counted])
     return {
-        "images": np.bincount(keys[run_starts(keys)] // max(image_count, 1), minlength=matches.class_count),
+        "images": np.bincount(distinct(keys) // max(image_count, 1), minlength=matches.class_count),
         "objects": matches.positives[0],
         "detections": np.diff(matches.class_start),
     }

@@ -1,5 +1,6 @@
 """``detect-eval evaluate``."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -61,9 +62,8 @@ def command(
     detect-eval evaluate data.yaml predictions.json --protocol coco,ultralytics
     detect-eval evaluate gt.json dt.json --html report.html --images val/
     """
-    from detect_eval.evaluation import evaluate_each
+    from detect_eval.io.coco.outline import reading_ahead
     from detect_eval.io.output import refuse_to_overwrite
-    from detect_eval.report.evaluation import warning_blocks
 
     protocols = [name.strip() for names in protocol for name in names.split(",")]
     refuse_to_overwrite([output, html], [ground_truth, *shards, *protocols, *input_paths(given)])
@@ -72,7 +72,11 @@ def command(
         raise UsageError("Gates, intervals, --plots, --html and --scheduler take one protocol at a time.")
     if given["client"] and (html or resampling is not None):
         raise UsageError("--html and intervals need every match in one process. Leave out --scheduler to get them.")
-    with progress_bar("Evaluating"):
+    ahead = reading_ahead(shards[0], given["iou_type"] or "bbox", given["threads"])
+    with nullcontext() if given["client"] else ahead, progress_bar("Evaluating"):
+        from detect_eval.evaluation import evaluate_each
+        from detect_eval.report.evaluation import warning_blocks
+
         results = evaluate_each(ground_truth, [list(shards)], protocols or [None], **evaluation_options(given))
     result, gate = results[0], run_gate(rules, results[0])
     intervals = None if resampling is None else run_intervals(result, resampling, given["threads"])

@@ -20,8 +20,13 @@ Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=MASK_STRIDE)]
 
 
+class _Size(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    height: Side
+    width: Side
+
+
 class _Rle(msgspec.Struct, gc=False):
-    size: tuple[Side, Side]  # height and width
+    size: _Size
     counts: str | list[Count]
 
 
@@ -67,7 +72,7 @@ def parse(values: Sequence[Any]) -> Parsed:
     rle_at = np.concatenate((text_at, counts_at))
     rles = list(map(masks.__getitem__, rle_at.tolist()))
     size = np.full((len(masks), 2), np.nan)
-    size[rle_at, ::-1] = np.fromiter(chain.from_iterable([rle.size for rle in rles]), np.int64).reshape(-1, 2)
+    size[rle_at, 0], size[rle_at, 1] = [rle.size.width for rle in rles], [rle.size.height for rle in rles]
     counts = [rle.counts for rle in rles]
     with among(polygon_at):
         polygons = _polygons(list(map(masks.__getitem__, polygon_at.tolist())))

@@ -88,7 +88,7 @@ def from_text(texts: Sequence[str], pixels: Ints) -> Runs:
     inner_before = np.searchsorted(inner, begin)
     counts = lengths - (inner_before[1:] - inner_before[:-1])
     is_last[spare] = odd = counts & 1
-    numbers, first = numbers[is_last], offsets((counts + 1) >> 1)
+    numbers, first = numbers.compress(is_last), offsets((counts + 1) >> 1)
 
     # From the fourth on, each number is the difference from the run two places back. Runs have 32 bits, so one
     # running sum serves background and foreground. A run that comes out negative reads as absurdly long.
@@ -97,17 +97,17 @@ def from_text(texts: Sequence[str], pixels: Ints) -> Runs:
     numbers[2 * heads] = 0
     both = np.left_shift(numbers[1::2], 32, dtype=np.int64)
     both += numbers[::2]
-    _running_sums(both, heads, np.add.reduceat(both, heads))
+    both = _running_sums(both, heads, np.add.reduceat(both, heads))
     gap, length = both & 0xFFFFFFFF, (both.view(np.uint64) >> np.uint64(32)).view(np.int64)
     gap[heads] = leading
     length[first[1:] - 1] *= 1 - odd
     return _checked(gap, length, first, pixels)
 
 
-def _running_sums(values: Ints, heads: Ints, totals: Ints) -> None:
-    """In place, starting afresh at each head, given what each stretch adds up to."""
+def _running_sums(values: Ints, heads: Ints, totals: Ints) -> Ints:
+    """Starting afresh at each head, given what each stretch adds up to. ``values`` is overwritten."""
     values[heads[1:]] -= totals[:-1]
-    np.cumsum(values, out=values)
+    return np.cumsum(values)
 
 
 def _checked(gap: Ints, length: Ints, first: Ints, pixels: Ints) -> Runs:
@@ -115,9 +115,7 @@ def _checked(gap: Ints, length: Ints, first: Ints, pixels: Ints) -> Runs:
     gap += length
     totals = np.add.reduceat(gap, first[:-1])
     refuse(totals != pixels, "the RLE is corrupt: its runs do not add up to the pixels of its size")
-    _running_sums(gap, first[:-1], totals)
-    gap -= length
-    return Runs(first, gap, length)
+    return Runs(first, _running_sums(gap, first[:-1], totals) - length, length)
 
 
 def column_sides(masks: Runs, height: Ints) -> Sides:

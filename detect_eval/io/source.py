@@ -75,13 +75,17 @@ def open_source(path: PathLike) -> Source:
     with reading(name), open(name, "rb") as file:
         if not file.seekable():
             return _held(name, Path(name), _read_up_to(file, MAX_FILE_BYTES, name))
-        size, head = os.fstat(file.fileno()).st_size, file.read(4)
-        if size > MAX_FILE_BYTES:
+        if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
             raise _too_large(name, MAX_FILE_BYTES)
-        if not head.startswith(_GZIP_MAGIC) and json.detect_encoding(head) == "utf-8" and size > _CHUNK:
-            return Source(name, Path(name), size)
-        file.seek(0)
-        return _held(name, Path(name), file.read(size))
+        return (size > _CHUNK and plain_source(name)) or _held(name, Path(name), file.read(size))
+
+
+def plain_source(name: str) -> Source | None:
+    """A regular file that is large, within the limit and plain UTF-8, which can therefore be read in parts."""
+    with reading(name), open(name, "rb") as file:
+        size, head = os.fstat(file.fileno()).st_size, file.read(4)
+    is_plain = not head.startswith(_GZIP_MAGIC) and json.detect_encoding(head) == "utf-8"
+    return Source(name, Path(name), size) if is_plain and _CHUNK < size <= MAX_FILE_BYTES else None
 
 
 def read_text(path: PathLike) -> str:

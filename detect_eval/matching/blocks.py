@@ -7,6 +7,7 @@ import numpy as np
 from detect_eval.arrays import (
     Bools,
     Ints,
+    even_shares,
     falling_order,
     is_among,
     offsets,
@@ -23,7 +24,7 @@ from detect_eval.matching.matches import Matches, Pairs
 from detect_eval.matching.overlap import Geometry, areas_of, geometry_for
 from detect_eval.matching.ranking import Block, rank_blocks
 from detect_eval.matching.roles import Roles, in_ranges, roles_of
-from detect_eval.parallel import even_shares, thread_map
+from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
 
 ROWS_PER_BLOCK = 1 << 17

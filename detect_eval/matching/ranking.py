@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Ints, falling_order, offsets, stable_order
+from detect_eval.arrays import Bools, Ints, even_shares, falling_order, offsets, stable_order
 from detect_eval.data import Detections
 from detect_eval.matching.matches import Matches, Pairs
 from detect_eval.matching.roles import Roles
-from detect_eval.parallel import even_shares, thread_map
+from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
 
 ROWS_PER_SORT = 1 << 17

@@ -9,7 +9,7 @@ import pytest
 
 from detect_eval import InputError, evaluate
 from detect_eval.io import source
-from detect_eval.io.coco import pieces, reader, schema, workers
+from detect_eval.io.coco import pieces, schema, workers
 from tests.scenes import realistic, saved
 
 TRUTH, FOUND = realistic(images=12)
@@ -32,8 +32,9 @@ def reading(request, monkeypatch):
     if request.param == "workers":
         monkeypatch.setenv("DETECT_EVAL_THREADS", "2")
         monkeypatch.setattr(source, "_CHUNK", 64)
-        monkeypatch.setattr(reader, "BYTES_PER_PROCESS", 100)
+        monkeypatch.setattr(workers, "_BYTES_PER_PROCESS", 100)
         monkeypatch.setattr(workers, "_SEGMENT_BYTES", 1000)
+    return request.param
 
 
 TWINS = {
@@ -85,6 +86,35 @@ def test_ground_truth_without_optional_fields_or_with_odd_ones(reading, tmp_path
     odd = {**TRUTH, "info": float("nan"), "annotations": changed(TRUTH["annotations"], iscrowd=lambda r: "false")}
     for path in saved(tmp_path, bare=bare, odd=odd):
         assert evaluate(path, FOUND).flat() == CLEAN
+
+
+def test_records_that_differ_from_the_first_one(reading, tmp_path):
+    annotations = without(TRUTH["annotations"], "iscrowd")
+    annotations[-3] |= {"iscrowd": 1}
+    annotations[-2] = without(annotations[-2:], "area", "id")[0]
+    found = [*FOUND[:-1], {**FOUND[-1], "image_id": str(FOUND[-1]["image_id"]), "extra": [1]}]
+    truth = {**TRUTH, "annotations": annotations}
+    assert evaluate(*saved(tmp_path, gt=truth, dt=found)).flat() == evaluate(truth, FOUND).flat() != CLEAN
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        {"info": {"annotations": [{"category_id": 1}]}, **TRUTH},
+        {**TRUTH, "other": [{"category_id": 1}]},
+        {**TRUTH, "annotations": changed(TRUTH["annotations"], parts=lambda r: [{"a": 1}])},
+    ],
+)
+def test_sections_that_look_like_the_annotations(truth, reading, tmp_path):
+    assert evaluate(*saved(tmp_path, gt=truth, dt=FOUND)).flat() == CLEAN
+
+
+def test_the_command_gives_workers_a_head_start_and_starts_them_once(reading, cli, tmp_path, monkeypatch):
+    begin, jobs = workers._begin, []
+    monkeypatch.setattr(workers, "_begin", lambda job, *rest: jobs.append(job) or begin(job, *rest))
+    run = cli("evaluate", *saved(tmp_path, gt=TRUTH, dt=FOUND), "--format", "json")
+    assert json.loads(run.stdout)["metrics"]["AP"] == CLEAN["AP"]
+    assert len(jobs) == (reading == "workers")
 
 
 def test_numpy_values_in_memory():
@@ -147,6 +177,7 @@ def test_a_worker_process(fate, tmp_path, monkeypatch):
     (path,) = saved(tmp_path, dt=FOUND)
     layout, end = schema.Layout(True, "bbox"), path.stat().st_size - 1
     monkeypatch.setattr(workers, "_SEGMENT_BYTES", 1000)
+    monkeypatch.setattr(workers, "_BYTES_PER_PROCESS", 100)
     start, processes = subprocess.Popen, []
 
     def started(*args, **options):
@@ -159,6 +190,6 @@ def test_a_worker_process(fate, tmp_path, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", started)
     if fate == "does all the work":
         monkeypatch.setattr(workers, "pieces", None)
-    parsed = list(workers.pieces_in_parallel(str(path), 1, end, layout, 2))
+    parsed = list(workers.pieces_in_parallel(workers.Job(str(path), 1, end, layout), 2))
     assert len(processes) == 1
     assert sum(piece["count"] for piece in parsed) == len(FOUND)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -11,39 +11,30 @@ import msgspec
 from detect_eval.errors import InputError
 from detect_eval.io.coco.catalogue import add_catalogue
 from detect_eval.io.coco.columns import records_of
+from detect_eval.io.coco.outline import bare_records, likely_annotations
 from detect_eval.io.coco.packing import BadRecord, Piece
 from detect_eval.io.coco.pieces import BadJson, memory_reader, piece_of_values, pieces
 from detect_eval.io.coco.schema import Layout
-from detect_eval.io.coco.workers import BYTES_PER_PROCESS, pieces_in_parallel
+from detect_eval.io.coco.workers import pieces_in_parallel
 from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import Source, reading
 from detect_eval.parallel import thread_count
 
 _VALUES_PER_PIECE = 1024
 _RECORD_LISTS = ("annotations", "predictions", "detections", "results")
-_PEEK = 1 << 16
-_FIRST_OF_LINES = re.compile(rb'"image_id"\s*:')
+_SECTIONS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_STAND_IN = b'"the records"'
 
 
 def read_coco(source: Source, options: ReadOptions) -> Records:
     with _faults_named(source):
-        start, end = _content(source)
-        opening, closing = source.read(start, start + 1), source.read(end - 1, end)
         layout = Layout(options.role == "detections", options.iou_type)
-        if opening == b"[":
-            if closing != b"]":
-                raise BadJson(end, "the list is never closed")
-            start += 1
-            end -= 1
-        elif _is_json_lines(source, start):
-            layout = layout._replace(lines=True)
-        else:
+        if (job := bare_records(source, layout)) is None:
             return _read_object(source, options, layout)
         _require_detections(source.name, options)
-        processes = min(thread_count(), (end - start) // BYTES_PER_PROCESS)
         if source.data is None:
-            return _gathered(pieces_in_parallel(source.name, start, end, layout, processes), source.name, options)
-        return _gathered(pieces(memory_reader(source.data), start, end, layout), source.name, options)
+            return _gathered(pieces_in_parallel(job, thread_count()), source.name, options)
+        return _gathered(pieces(memory_reader(source.data), job.start, job.end, job.layout), source.name, options)
 
 
 def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> Records:
@@ -63,34 +54,23 @@ def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> 
 
 
 def _read_object(source: Source, options: ReadOptions, layout: Layout) -> Records:
+    def parsed(text: bytes | memoryview, start: int, end: int, sections: Mapping[str, Any]) -> Records:
+        return add_catalogue(_gathered(pieces(memory_reader(text), start, end, layout), source.name, options), sections)
+
+    text = source.read()
+    if span := likely_annotations(text):  # if right, this spares a pass over the records to find where they end
+        with suppress(msgspec.DecodeError, BadJson):
+            sections = _SECTIONS.decode(text[: span[0]] + _STAND_IN + text[span[1] :])
+            if bytes(sections.get("annotations", b"")) == b"[%b]" % _STAND_IN:
+                return parsed(text, *span, sections)
     try:
-        sections = msgspec.json.decode(source.read(), type=dict[str, msgspec.Raw])
+        sections = _SECTIONS.decode(text)
     except msgspec.DecodeError:  # see pieces.py on why Python's parser has the last word
-        return read_coco_data(json.loads(source.text()), options, source.name)
-    text = memoryview(sections[key := _record_list(sections, source.name, options)])
-    if text[0] != ord("["):
+        return read_coco_data(json.loads(text.decode()), options, source.name)
+    listed = memoryview(sections[key := _record_list(sections, source.name, options)])
+    if listed[0] != ord("["):
         raise InputError(f'{source.name}: "{key}" must be a list of records.')
-    found = pieces(memory_reader(text), 1, len(text) - 1, layout)
-    return add_catalogue(_gathered(found, source.name, options), sections)
-
-
-def _content(source: Source) -> tuple[int, int]:
-    """Where the text starts and ends, without the white space around it."""
-    start, end = 0, source.size
-    while start < end and (head := source.read(start, start + _PEEK))[:1].isspace():
-        start += len(head) - len(head.lstrip())
-    while start < end and (tail := source.read(max(start, end - _PEEK), end))[-1:].isspace():
-        end -= len(tail) - len(tail.rstrip())
-    if start >= end:
-        raise InputError(f"{source.name}: the file is empty. A detector that found nothing should write [].")
-    return start, end
-
-
-def _is_json_lines(source: Source, start: int) -> bool:
-    """Whether the first object is itself a record: it has an image_id before any list of records opens."""
-    head = source.read(start, start + (1 << 20))
-    found = _FIRST_OF_LINES.search(head)
-    return head[:1] == b"{" and found is not None and not re.search(rb"\[\s*\{", head[: found.start()])
+    return parsed(listed, 1, len(listed) - 1, sections)
 
 
 def _record_list(sections: Mapping[str, Any], name: str, options: ReadOptions) -> str:
