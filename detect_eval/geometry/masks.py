@@ -34,7 +34,7 @@ Done = TypeVar("Done")
 Size = tuple[int, int]
 
 MAX_RUNS = 1 << 28  # of the masks that are held at once, at 16 bytes each
-_MASKS_PER_BATCH = 1024
+_MASKS_PER_BATCH = 2048
 _RUNS_PER_BATCH = 1 << 16
 
 

@@ -1,21 +1,18 @@
-"""Filling polygons, pixel for pixel as pycocotools does.
+"""Polygons as arrays, and their fill by ``pycocotools.mask``, which defines the pixels of a COCO polygon."""
 
-pycocotools draws each edge on a grid five times finer than the pixels, and flips the mask wherever the drawing steps
-over the middle of a pixel column. Here only those steps are computed, and only inside the image.
-"""
-
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, balanced_slices, offsets
-from detect_eval.geometry.runs import MASK_STRIDE, TOO_MANY_RUNS, Runs, refuse
+from detect_eval.arrays import Floats, Ints, runs, stable_order
+from detect_eval.geometry.runs import MASK_STRIDE, MAX_SIDE, TOO_MANY_RUNS, Runs, from_text, refuse
 
+# pycocotools checks none of these. It walks every outline in fifths of a pixel, and numbers pixels with an int.
 MAX_COORDINATE = 1e6
-MAX_CROSSINGS = 1 << 22  # of one mask's outline with the middles of columns
-MAX_CROSSINGS_AT_ONCE = 1 << 25  # a few bytes of polygon on a huge image make megabytes of runs
-_CROSSINGS_PER_BATCH = 1 << 15
-_FINE = 5
+MAX_OUTLINE = 1 << 21  # pixels, of one mask
+MAX_OUTLINES_AT_ONCE = 1 << 25  # a few bytes of polygon on a huge image make megabytes of runs
+MAX_PIXELS = (1 << 31) - 1
 
 
 class Polygons(NamedTuple):
@@ -34,72 +31,44 @@ class Polygons(NamedTuple):
 
 def fill(polygons: Polygons, size: Ints) -> Runs:
     """The masks on images of (N, 2) width and height."""
+    from pycocotools.mask import frPyObjects
+
+    _require_fillable(polygons, size)
     first_part, first_point, points = polygons
-    first_edge = first_point.take(first_part)
-    x, y = np.trunc(points.T * _FINE + 0.5, order="C")
-    following = np.arange(1, len(x) + 1)
+    numbers, ends = points.ravel(), (2 * first_point).tolist()
+    # Under three points a part fills nothing, but pycocotools would take it for a box or refuse it.
+    parts = [numbers[start:stop] if stop - start > 4 else np.zeros(6) for start, stop in pairwise(ends)]
+    part_size = np.repeat(size, np.diff(first_part), 0)
+    frame = part_size[:, 0] * (MAX_SIDE + 1) + part_size[:, 1]
+    order, texts = stable_order(frame), np.empty(len(parts), object)
+    for start, count in zip(*runs(frame.take(order)), strict=True):  # one call for each size of image
+        these = order[start : start + count]
+        width, height = part_size[these[0]].tolist()
+        filled = frPyObjects([parts[at] for at in these.tolist()], height, width)
+        texts[these] = [rle["counts"].decode() for rle in filled]
+    return _united(from_text(texts.tolist(), part_size[:, 0] * part_size[:, 1]), first_part)
+
+
+def _require_fillable(polygons: Polygons, size: Ints) -> None:
+    first_part, first_point, points = polygons
+    following = np.arange(1, len(points) + 1)
     following[first_point[1:] - 1] = first_point[:-1]
-    # The middle of column c lies between 5c + 2 and 5c + 3. These many middles are to the left of each point.
-    column = np.clip((x.astype(np.int64) + 2) // _FINE, 0, np.repeat(size[:, 0], np.diff(first_edge)))
-    steps = column.take(following) - column
-    crossings = np.add.reduceat(np.abs(steps), first_edge[:-1])
-    refuse(crossings > MAX_CROSSINGS, f"the polygon's outline crosses more than {MAX_CROSSINGS:,} columns of pixels")
-    refuse(np.cumsum(crossings) > MAX_CROSSINGS_AT_ONCE, TOO_MANY_RUNS)
-
-    part = np.repeat(np.arange(len(first_point) - 1), np.diff(first_point))
-    height = np.repeat(size[:, 1], np.diff(first_edge))
-    edges = np.array([x, y, x.take(following), y.take(following)])
-    filled = []
-    for masks in balanced_slices(crossings, _CROSSINGS_PER_BATCH):
-        these = slice(first_edge[masks.start], first_edge[masks.stop])
-        slot = (part[these] - first_part[masks.start]) * MASK_STRIDE
-        flips = _flips(edges[:, these], column[these], steps[these], height[these], slot)
-        filled.append(_united(flips, first_part[masks.start : masks.stop + 1] - first_part[masks.start]))
-    return Runs.concatenate(filled)
+    steps = np.abs(points.take(following, 0) - points)
+    outline = np.add.reduceat(np.maximum(steps[:, 0], steps[:, 1]), first_point.take(first_part[:-1]))
+    refuse(size[:, 0] * size[:, 1] > MAX_PIXELS, f"the image is too large for polygons: over {MAX_PIXELS:,} pixels")
+    refuse(outline > MAX_OUTLINE, f"the polygon's outline is longer than {MAX_OUTLINE:,} pixels")
+    refuse(np.cumsum(outline) > MAX_OUTLINES_AT_ONCE, TOO_MANY_RUNS)
 
 
-def _flips(edges: Floats, column: Ints, steps: Ints, height: Ints, slot: Ints) -> Ints:
-    """The sorted pixel numbers, each plus its part's slot, at which the fill turns on or off."""
-    crossing = np.flatnonzero(steps)
-    column, steps, height, slot = (values.take(crossing) for values in (column, steps, height, slot))
-    x, y, next_x, next_y = edges.take(crossing, 1)
-    steep = np.abs(next_y - y) > np.abs(next_x - x)
-    # An edge is drawn from the end that is lower on its longer axis, which decides how it is rounded.
-    backwards = np.where(steep, y > next_y, x > next_x)
-    from_x, from_y = np.where(backwards, next_x, x), np.where(backwards, next_y, y)
-    slope = np.where(steep, next_x - x, next_y - y) / np.where(steep, next_y - y, next_x - x)
-
-    counts, way = np.abs(steps), np.sign(steps)
-    edge: Ints = np.repeat(np.arange(len(counts)), counts)
-    # Columns come in the order of drawing, so the sort has only a few stretches to merge.
-    origin: Ints = np.where(way < 0, column - 1, column) - way * offsets(counts)[:-1]
-    column = np.add(origin.take(edge), way.take(edge) * np.arange(len(edge)))
-    before = column * float(_FINE) + 2
-    from_x, from_y, slope, height = from_x.take(edge), from_y.take(edge), slope.take(edge), height.take(edge)
-    falling = slope < 0
-    fine_row = np.floor(from_y + slope * (before - from_x + falling) + 0.5)
-    # A steep edge is drawn a row at a time. The row nearest the true crossing lies just before or just after it.
-    at = np.flatnonzero(steep.take(edge))
-    before, from_x, slope = before.take(at), from_x.take(at), slope.take(at)
-    step = np.rint((before + 0.5 - from_x) / slope)
-    crossed = (from_x + slope * step + 0.5 >= before + 1) != falling.take(at)
-    fine_row[at] = from_y.take(at) + step - crossed
-
-    flips: Ints = np.minimum(np.maximum((fine_row.astype(np.int64) + 2) // _FINE, 0), height)
-    flips += column * height + slot.take(edge)
-    flips.sort(kind="stable")
-    return flips
-
-
-def _united(flips: Ints, first_part: Ints) -> Runs:
-    """Each mask's runs, from the flips of its parts. A part flips an even number of times in every column."""
-    start, stop = flips[::2], flips[1::2]
-    parts, masks = np.arange(first_part[-1] + 1), np.arange(len(first_part) - 1)
-    first_run = np.searchsorted(start, parts * MASK_STRIDE)
-    if len(parts) > len(first_part):
-        # Starts and stops sorted apart still cover the same pixels, and then a run overlaps only its neighbours.
-        shift = np.repeat((parts[:-1] - np.repeat(masks, np.diff(first_part))) * MASK_STRIDE, np.diff(first_run))
-        start, stop = np.sort(start - shift, kind="stable"), np.sort(stop - shift, kind="stable")
-        start[1:] = np.maximum(start[1:], stop[:-1])
-    first = first_run.take(first_part)
-    return Runs(first, start - np.repeat(masks * MASK_STRIDE, np.diff(first)), stop - start)
+def _united(parts: Runs, first_part: Ints) -> Runs:
+    """Each mask's runs, from those of its parts."""
+    if len(parts.first) == len(first_part):
+        return parts
+    filled = np.flatnonzero(parts.length != 0)
+    first = np.searchsorted(filled, parts.first.take(first_part))
+    slot = np.repeat(np.arange(len(first) - 1) * MASK_STRIDE, np.diff(first))
+    start = parts.start.take(filled) + slot
+    # Starts and stops sorted apart still cover the same pixels, and then a run overlaps only its neighbours.
+    start, stop = np.sort(start, kind="stable"), np.sort(start + parts.length.take(filled), kind="stable")
+    start[1:] = np.maximum(start[1:], stop[:-1])
+    return Runs(first, start - slot, stop - start)

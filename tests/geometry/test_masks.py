@@ -10,7 +10,7 @@ from pycocotools import mask as codec
 
 from detect_eval import evaluate
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry import masks, polygons
+from detect_eval.geometry import masks
 from detect_eval.matching import shapes
 from tests.scenes import AS_GIVEN, assert_same_as_pycocotools, pycocotools_run, realistic, saved, truth_of
 
@@ -127,7 +127,6 @@ def test_mask_ap_equals_pycocotools_whatever_the_batches(tmp_path, monkeypatch, 
     assert_same_as_pycocotools(evaluate(truth, found, iou_type="segm"), run)
     monkeypatch.setattr(masks, "_MASKS_PER_BATCH", 7)
     monkeypatch.setattr(masks, "_RUNS_PER_BATCH", 300)
-    monkeypatch.setattr(polygons, "_CROSSINGS_PER_BATCH", 500)
     assert_same_as_pycocotools(evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm"), run)
 
 
@@ -200,7 +199,7 @@ FAULTS = [
     ([[0, 0, 5, 0, 5, 5], 3], "mixes"),
     ([[0, 0, 1e12, 0, 5, 5]], "beyond"),
     ([[0, 0, float("nan"), 0, 5, 5]], "NaN"),
-    ([ZIGZAG], "crosses more than"),
+    ([ZIGZAG], "outline is longer"),
 ]
 
 
@@ -248,7 +247,9 @@ def test_ground_truth_that_cannot_be_filled_is_refused(image, mask, words):
 
 def test_masks_that_would_fill_the_memory_are_refused(monkeypatch):
     with pytest.raises(InputError, match="too large to hold"):
-        masks.area([square(0, 0, 100_000)] * 1000, (100_000, 100_000))
+        masks.area([square(0, 0, 40_000)] * 1000, (40_000, 40_000))
+    with pytest.raises(InputError, match="too large for polygons"):
+        masks.area([square(0, 0, 20)], (100_000, 100_000))
     monkeypatch.setattr(masks, "MAX_RUNS", 100)
     with pytest.raises(InputError, match="too large to hold"):
         masks.area([square(0, 0, 20)] * 6, SIZE)

@@ -71,7 +71,7 @@ def mask_bounds(
             known = size[at].max(1) <= MAX_SIDE
             if fill_polygons and known.any():
                 with among(at):
-                    runs = fill(masks.polygons, np.where(known[:, None], size[at], 0).astype(np.int64))
+                    runs = fill(masks.polygons, np.where(known[:, None], size[at], 1).astype(np.int64))
                 table[at, 4] = np.where(known, runs.each(np.add, runs.length), np.nan)
         return table
 
