@@ -1,21 +1,17 @@
-"""Time the classifier metrics against scikit-learn, and check that the values agree.
+"""The classifier metrics against scikit-learn, at 10,000 and 10 million rows."""
 
-python benchmarks/classifier.py --rows 10000 10000000
-"""
-
-import argparse
-import time
 from functools import partial
 
 import numpy as np
 from sklearn import metrics
 
+from benchmarks.harness import OURS, main, paired, print_header, print_race, require_equal
 from detect_eval import classification
 
 
-def cases(rows):
+def cases(rows, seed):
     """Each case's name, our function, scikit-learn's, and their arguments."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     labels = (random.random(rows) < 0.3).astype(np.int64)
     scores = 1 / (1 + np.exp(0.6 - random.normal(size=rows) - 1.2 * labels))
     predicted = (scores >= 0.5).astype(np.int64)
@@ -40,28 +36,16 @@ def cases(rows):
     ]
 
 
-def best_time(function, arguments, seconds):
-    """The value, and the shortest of as many runs as fit into the given time, two at least."""
-    times = []
-    while len(times) < 2 or sum(times) < seconds:
-        start = time.perf_counter()
-        value = function(*arguments)
-        times.append(time.perf_counter() - start)
-    return value, min(times)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 10_000_000])
-    parser.add_argument("--seconds", type=float, default=0.5, help="time spent repeating each measurement")
-    options = parser.parse_args()
-    print("| Metric | Rows | detect-eval, ms | scikit-learn, ms | Ratio |\n|:---|---:|---:|---:|---:|")
-    for rows in options.rows:
-        for name, ours, theirs, arguments in cases(rows):
-            (value, mine), (expected, other) = (best_time(f, arguments, options.seconds) for f in (ours, theirs))
-            np.testing.assert_allclose(value, expected, rtol=0, atol=1e-12)
-            print(f"| {name} | {rows:,} | {mine * 1e3:,.2f} | {other * 1e3:,.2f} | {other / mine:.1f} |", flush=True)
+def run(options):
+    names = [OURS, "scikit-learn"]
+    for rows, rounds in ((10_000, 10 * options.rounds), (10_000_000, min(options.rounds, 2))):
+        print_header(f"Classifier metrics on {rows:,} rows, in seconds", ["metric", *names, "ratio"])
+        for name, *functions, arguments in cases(rows, options.seed):
+            contestants = {who: partial(function, *arguments) for who, function in zip(names, functions, strict=True)}
+            timings = paired(contestants, rounds, warm_up=rows < 1_000_000)
+            require_equal(timings)
+            print_race(name, timings, names)
 
 
 if __name__ == "__main__":
-    main()
+    main(run)

@@ -1,12 +1,8 @@
-"""Time and peak memory of each reader.
-
-    python benchmarks/readers.py              500,000 rows on 5,000 images
-    python benchmarks/readers.py --scale 10   ten times both
+"""Time and peak memory of each reader at 500,000 rows on 5,000 images and, with --large, at ten times both.
 
 Each reader runs in a process of its own. Times leave out the imports; memory is the growth of the peak while reading.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -14,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.harness import main, print_header, print_row
 
 IMAGES, ROWS_PER_IMAGE, CLASSES, SIDE = 5_000, 100, 80, 640
 
@@ -146,22 +144,23 @@ FORMATS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--only", nargs="+", choices=FORMATS, default=list(FORMATS))
-    arguments = parser.parse_args()
-    print("| Reader | Rows | Input, MB | Seconds | CPU seconds | Peak memory, MB |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    for name in arguments.only:
-        role, write = FORMATS[name]
-        with tempfile.TemporaryDirectory() as folder:
-            write(path := Path(folder, name), round(IMAGES * arguments.scale))
-            size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-            measured = subprocess.check_output([sys.executable, "-c", MEASURE, path, role])
-        rows, seconds, cpu, memory = json.loads(measured)
-        print(f"| {name} | {rows:,} | {size / 1e6:.0f} | {seconds:.3f} | {cpu:.3f} | {memory:.0f} |", flush=True)
+def measured(name, scale):
+    """Seconds and MB."""
+    role, write = FORMATS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder, name), IMAGES * scale)
+        rows, seconds, _, memory = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, role]))
+    assert rows == IMAGES * scale * ROWS_PER_IMAGE
+    return seconds, round(memory)
+
+
+def run(options):
+    scales = (1, 10) if options.large else (1,)
+    rows = [f"{IMAGES * ROWS_PER_IMAGE * scale:,} rows" for scale in scales]
+    print_header("Readers", ["reader", *(f"{count}, {unit}" for count in rows for unit in ("seconds", "MB"))])
+    for name in FORMATS:
+        print_row(name, *(figure for scale in scales for figure in measured(name, scale)))
 
 
 if __name__ == "__main__":
-    main()
+    main(run)
