@@ -1,6 +1,7 @@
 """Time and peak memory of each reader at 500,000 rows on 5,000 images and, with --large, at ten times both.
 
-Each reader runs in a process of its own. Times leave out the imports; memory is the growth of the peak while reading.
+Each reader runs in a process of its own. Times leave out the imports; memory is the growth of the peak while reading,
+as Linux reports it.
 """
 
 import json
@@ -16,7 +17,7 @@ from benchmarks.harness import main, print_header, print_row
 IMAGES, ROWS_PER_IMAGE, CLASSES, SIDE = 5_000, 100, 80, 640
 
 MEASURE = """
-import importlib, json, resource, sys, time
+import importlib, json, sys, time
 from detect_eval.io.formats.dispatch import ReadOptions, read_records
 for module in ("companions", "cvat", "datasets", "labelme", "labelstudio", "openimages", "voc"):
     importlib.import_module(f"detect_eval.io.formats.{module}")
@@ -24,10 +25,10 @@ import detect_eval.io.coco.reader, detect_eval.io.tables.delimited
 if sys.argv[1].endswith(".parquet"):
     import pyarrow.parquet
 def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-before, start, cpu = peak(), time.perf_counter(), time.process_time()
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
+before, start = peak(), time.perf_counter()
 rows = len(read_records(sys.argv[1], ReadOptions(role=sys.argv[2], iou_type="bbox")))
-print(json.dumps([rows, time.perf_counter() - start, time.process_time() - cpu, peak() - before]))
+print(json.dumps([rows, time.perf_counter() - start, peak() - before]))
 """
 
 
@@ -149,7 +150,7 @@ def measured(name, scale):
     role, write = FORMATS[name]
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder, name), IMAGES * scale)
-        rows, seconds, _, memory = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, role]))
+        rows, seconds, memory = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, role]))
     assert rows == IMAGES * scale * ROWS_PER_IMAGE
     return seconds, round(memory)
 
