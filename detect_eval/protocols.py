@@ -111,7 +111,7 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             checked[rule] = tuple(sorted(set(checked[rule])))
         if "area_ranges" in checked and "all" in self.area_ranges:
             checked["area_ranges"] = {"all": self.area_ranges["all"], **checked["area_ranges"]}
-        return replace(self, **checked)
+        return Protocol(**asdict(self) | checked)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
