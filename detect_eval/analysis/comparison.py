@@ -61,6 +61,7 @@ class Comparison(Printed):
     newly_found: Cases  # objects that only B finds, the most confident first, with rows of B's detections
     newly_missed: Cases  # objects that only A finds, with rows of A's detections
     iou_threshold: float  # that those two are judged at
+    image_fields: ImageFields
     resampling: Resampling
     units: int  # the images or groups that were resampled
     warnings: list[str]
@@ -132,7 +133,8 @@ def compare(
         results = evaluate_each(ground_truth, [a, b], [protocol], iou_type, threads=threads, **options)
     first, second = results
     threshold = first.threshold_index(iou)
-    unit = ImageFields(first, image_table).units(group_by)
+    fields = ImageFields(first, image_table)
+    unit = fields.units(group_by)
     units = int(unit.max(initial=-1)) + 1
     weights = resampling.draw(units)
     with using_threads(threads):
@@ -159,6 +161,7 @@ def compare(
         newly_found=found,
         newly_missed=missed,
         iou_threshold=first.protocol.iou_thresholds[threshold],
+        image_fields=fields,
         resampling=resampling,
         units=units,
         warnings=_warnings(first, second) + resampling.caveats(units),

@@ -1,6 +1,7 @@
 """What is known about each image, such as its camera or video: a field of its record, or a column of a side table."""
 
 import unicodedata
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,17 @@ class ImageFields:
         self._table: Table | None = None
         if image_table is not None:
             self._table, self._row = self._joined(image_table)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A table converts its columns on demand, through functions that pickle cannot store."""
+        if (table := self._table) is None:
+            return vars(self)
+        columns = list(map(table.column, range(len(table.names))))
+        return vars(self) | {"_table": replace(table, column=columns.__getitem__, where=str)}
+
+    @property
+    def table_source(self) -> str | None:
+        return None if self._table is None else self._table.source
 
     @property
     def names(self) -> list[str]:
@@ -70,7 +82,10 @@ class ImageFields:
         suitable, chosen = [], np.flatnonzero(self.chosen).tolist()
         for name in self.names:
             if name not in _BOOKKEEPING and not name.endswith(("_ids", "_url")):
-                values = self.values(name)
+                try:
+                    values = self.values(name)
+                except InputError:  # a column of lists, or one of several with a name; nobody asked for it
+                    continue
                 given = [values[image] for image in chosen if values[image] is not None]
                 most = min(_MOST_KINDS, len(given) / _IMAGES_PER_KIND)
                 if 2 * len(given) >= len(chosen) and 2 <= len(set(given)) <= most:

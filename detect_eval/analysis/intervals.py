@@ -1,6 +1,6 @@
 """Confidence intervals for one model's metrics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Intervals(Printed):
     resampling: Resampling
     units: int  # the images or groups that were resampled
     warnings: list[str]
+    image_fields: ImageFields | None = None  # with the side table, if one was given
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -61,7 +62,9 @@ def intervals(
     if not isinstance(result, Result):
         raise UsageError("intervals needs the result of evaluate as its first argument.")
     resampling = Resampling(resamples, seed, confidence, group_by)
-    return intervals_of_units(result, ImageFields(result, image_table).units(group_by), resampling, progress)
+    fields = ImageFields(result, image_table)
+    found = intervals_of_units(result, fields.units(group_by), resampling, progress)
+    return found if image_table is None else replace(found, image_fields=fields)
 
 
 def intervals_of_units(result: Result, unit: Ints, resampling: Resampling, progress: Progress = None) -> Intervals:

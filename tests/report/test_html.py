@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import pickle
 import re
 
 import pytest
@@ -134,3 +135,25 @@ def test_an_input_is_never_overwritten(tmp_path):
 
     with pytest.raises(detect_eval.UsageError, match="is an input"):
         write_html(detect_eval.evaluate(*paths), paths[1])
+
+
+def test_a_side_table_is_given_once_and_survives_pickling(page, tmp_path):
+    truth, found = realistic()
+    table = tmp_path / "images.csv"
+    rows = (f"{image['id']},{('north', 'south')[image['id'] % 2]},a,b\n" for image in truth["images"])
+    table.write_text("image_id,site,note,note\n" + "".join(rows))
+    result, options = detect_eval.evaluate(truth, found), {"image_table": table, "group_by": "site", "resamples": 10}
+
+    for subject in (compare(result, result, **options), explain(result, **options)):
+        assert "north" in page(pickle.loads(pickle.dumps(subject)))[0]
+        with pytest.raises(detect_eval.UsageError, match="is an input"):
+            write_html(subject, table)
+    assert "north" in page(result, intervals=pickle.loads(pickle.dumps(intervals(result, **options))))[0]
+
+
+def test_intervals_of_another_result_are_refused(page):
+    truth, found = realistic()
+    other = intervals(detect_eval.evaluate(truth, found[::2]), resamples=10)
+
+    with pytest.raises(detect_eval.UsageError, match="not of this result"):
+        page(detect_eval.evaluate(truth, found), intervals=other)

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 import msgspec
+import numpy as np
 from markupsafe import Markup
 
 from detect_eval import __version__
@@ -50,6 +51,7 @@ def write_html(
         title: By default the names of the detection files.
         by: Fields of the images, or columns of ``image_table``, to slice by. By default those that an explanation
             was sliced by, or else those with a few values.
+        image_table: By default the one that the explanation, comparison or intervals were given.
         intervals: What ``intervals`` gave for this result, to choose how the whole page resamples. By default an
             explanation's or comparison's own way, or else 1,000 resamples of the images.
         progress: Called with the work done and the work in all.
@@ -59,11 +61,17 @@ def write_html(
     comparison = subject if isinstance(subject, Comparison) else None
     explanation = subject if isinstance(subject, Explanation) else explain(comparison.b if comparison else subject)
     result, tested = explanation.result, comparison or intervals
+    if intervals and (comparison or not _are_of(intervals, result)):
+        raise UsageError("These intervals are not of this result. Leave them out, or give intervals(result).")
+    if not result.classes:
+        raise UsageError("There are no objects and no detections, so there is nothing to report.")
     models = [comparison.a, result] if comparison else [result]
-    refuse_to_overwrite([path], [result.truth.source, *(model.detections.source for model in models)])
     folder = None if image_dir is None else PictureFolder(image_dir, result.truth.images)
 
-    fields = explanation.image_fields if image_table is None else ImageFields(result, image_table)
+    known = (tested and tested.image_fields) or explanation.image_fields
+    fields = known if image_table is None else ImageFields(result, image_table)
+    sources = [result.truth.source, fields.table_source, *(model.detections.source for model in models)]
+    refuse_to_overwrite([path], sources)
     resampling = (tested or explanation).resampling
     if by is not None or not explanation.slices:
         names = (
@@ -82,6 +90,11 @@ def write_html(
         values["baseline_slices"] = slices(comparison.a, fields, list(explanation.slices), Resampling(0))
     data = script_data(explanation, comparison, list(values["rows"]), folder)
     write_text(path, _render(values | {"title": title}, data))
+
+
+def _are_of(intervals: Intervals, result: Result) -> bool:
+    values = [interval.value for interval in intervals.metrics.values()]
+    return np.array_equal(values, list(result.metrics.values()), equal_nan=True)
 
 
 def _render(values: dict[str, Any], data: dict[str, Any]) -> str:
