@@ -59,7 +59,8 @@ def positive_index(classes: Sequence[Label], positive: Label | None, otherwise: 
         return classes.index(positive)
     if str(positive) in words:
         return words.index(str(positive))
-    if len(classes) < 2:  # a batch may well hold negatives only
+    # A batch may well hold negatives only, but a label that differs only in letter case is a slip.
+    if len(classes) < 2 and str(positive).casefold() not in map(str.casefold, words):
         return -1
     raise UsageError(
         f"The positive class {quoted(positive)} is not one of the labels. {suggestion(str(positive), words)}"

@@ -17,7 +17,7 @@ from detect_eval.classification.curves import ScoreCurve, class_columns, count_b
 from detect_eval.classification.labels import encode, plain_positive, positive_index, same_length, score_array
 from detect_eval.counts import Counts, checked_beta, class_mean
 from detect_eval.data import Label
-from detect_eval.errors import UsageError, listed, quoted
+from detect_eval.errors import InputError, UsageError, listed, quoted
 
 DEFAULT_CUT = 0.5
 MAX_LISTED_MATRIX = 1_000  # classes; a larger matrix is left out of JSON and plots
@@ -138,6 +138,8 @@ def summarize(
     confusions = {name: confusion_matrix(labels, values) for name, values in (predicted or {}).items()}
     if not arrays and not confusions:
         raise UsageError("There is nothing to evaluate. Give scores or predicted labels.")
+    for name, confusion in confusions.items():
+        _require_same_spelling(name, confusion, seen)
     every = sorted({*seen, *(label for confusion in confusions.values() for label in confusion.classes)})
     if columns or positive is not None or plain_positive(every) is not None:
         index = positive_index(every, positive)
@@ -185,6 +187,19 @@ def binary_model(
     confusion = ConfusionMatrix(classes, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), cells)
     estimate = estimate_auc(curve, confidence, method)
     return ModelSummary(name, confusion, counts, threshold, {classes[1]: curve}, {classes[1]: estimate})
+
+
+def _require_same_spelling(name: str, confusion: ConfusionMatrix, labels: Sequence[Label]) -> None:
+    """Predictions that name the classes in another way would all count as wrong."""
+    guessed = [confusion.classes[at] for at in np.unique(confusion.predicted[confusion.count > 0])]
+    known, folded = set(labels), {str(label).casefold() for label in labels}
+    strangers = [label for label in guessed if label not in known]
+    all_strange = len(labels) > 1 and len(strangers) == len(guessed)
+    if odd := [label for label in strangers if all_strange or str(label).casefold() in folded]:
+        raise InputError(
+            f"{quoted(name)} predicts {listed(odd)}, but the true labels are {listed(labels)}. "
+            "Name the classes in the same way in both columns."
+        )
 
 
 def _default_cut(curve: ScoreCurve) -> float:

@@ -155,3 +155,17 @@ def test_long_curves_are_thinned_to_what_can_be_seen():
 
     assert len(kept) < 20_000
     assert np.abs(np.interp(x, x[kept], x[kept] ** 2) - x**2).max() < 1e-4
+
+
+@pytest.mark.parametrize("predicted", [["cat", "dog", "dog"], ["Cat", "dog", "Dog"], [0, 1, 1]])
+def test_predictions_that_name_the_classes_another_way_are_refused(classify, predicted):
+    done = classify({"label": ["Cat", "Dog", "Dog"], "predicted": predicted})
+
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "the true labels are 'Cat', 'Dog'" in done.stderr
+
+
+def test_a_positive_class_in_the_wrong_case_does_not_make_every_row_negative(classify):
+    done = classify({"label": ["sick", "sick"], "score": [0.9, 0.8]}, "--positive", "Sick")
+
+    assert done.exit_code == 2 and "Did you mean 'sick'?" in done.stderr
