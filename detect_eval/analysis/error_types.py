@@ -65,7 +65,7 @@ class Errors:
 
         def table(kind: Anything, cls: Ints) -> Ints:
             cells = (kind.astype(np.intp) + 1) * classes + cls
-            return np.bincount(cells, minlength=(len(TYPES) + 1) * classes).reshape(-1, classes)[1:]
+            return np.bincount(cells, minlength=(len(TYPES) + 1) * classes).reshape(len(TYPES) + 1, classes)[1:]
 
         false, unfound = table(self.kind, matches.cls), table(self.object_kind, matches.object_cls)
         return dict(zip(TYPES + TOTALS, (*false[:MISSED], unfound[MISSED], false.sum(0), unfound.sum(0)), strict=True))

@@ -22,6 +22,12 @@ from detect_eval.streaming.batch import Batch, Key, Rows, read_batch
 from detect_eval.streaming.tables import Settings, tables_of
 
 FORMAT_VERSION = 1
+_INSTEAD_OF_TORCHMETRICS = {
+    "max_detection_thresholds": "Use max_dets.",
+    "average": "For 'micro', use class_agnostic=True.",
+    "class_metrics": "Leave it out: result.classes is always there.",
+    "extended_summary": "Leave it out: result.precision and result.recall are always there.",
+}
 
 
 class Evaluator:
@@ -61,6 +67,8 @@ class Evaluator:
         ):
             if value not in choices:
                 raise UsageError(f"{name} cannot be {quoted(value)}. {suggestion(str(value), choices)}")
+        for name in rules.keys() & _INSTEAD_OF_TORCHMETRICS:
+            raise UsageError(f"{name} is an option of TorchMetrics. {_INSTEAD_OF_TORCHMETRICS[name]}")
         if isinstance(class_names, str):
             raise UsageError("class_names must be a list of names, or a dict from label to name.")
         pairs = class_names.items() if isinstance(class_names, Mapping) else enumerate(plain(class_names) or ())

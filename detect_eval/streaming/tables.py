@@ -10,6 +10,7 @@ from detect_eval.arrays import Anything, Ints, offsets, spans
 from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
 from detect_eval.diagnosis.input_warnings import detection_warnings, truth_warnings
 from detect_eval.diagnosis.verdict import checked_detections
+from detect_eval.errors import quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.join.shapes import looks_like_corners, looks_like_fractions, shape_columns
 from detect_eval.io.join.tables import to_detections
@@ -93,8 +94,10 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
     given = set().union(*(batch.tables for batch in batches))
     lists = {field: _Column(batches, key, order) for key, field in IMAGE_LABELS.items() if key in given}
     verified = {field: (column.image, column.labels()) for field, column in lists.items()}
-    seen = {*settings.class_names, *labelled.category.values, *found.category.values}
-    class_ids = sorted(seen.union(*(labels.values for _, labels in verified.values())), key=label_order)
+    seen = {*labelled.category.values, *found.category.values}.union(*(each.values for _, each in verified.values()))
+    spelt = {str(label): label for label in seen}  # names that were stored as JSON have "1" for the label 1
+    names = {spelt.get(str(label), label): name for label, name in settings.class_names.items()}
+    class_ids = sorted(seen.union(names), key=label_order)
     index = dict(zip(class_ids, range(len(class_ids)), strict=True))
 
     def indexed(labels: Labels) -> Ints:
@@ -107,7 +110,7 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
     }
     truth = GroundTruth(
         images=images,
-        classes=Classes(class_ids, [settings.class_names.get(label, str(label)) for label in class_ids]),
+        classes=Classes(class_ids, [names.get(label, str(label)) for label in class_ids]),
         objects=_objects(
             targets,
             indexed(labelled.category),
@@ -119,7 +122,11 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
         **image_labels,
     )
     detections = _detections(found, truth, settings)
-    suspicions = _other_readings(found, truth, settings) or _odd_numbers(labelled, found, settings)
+    suspicions = (
+        _unlike_labels(labelled, found)
+        or _other_readings(found, truth, settings)
+        or _odd_numbers(labelled, found, settings)
+    )
     warnings = (*suspicions, *detection_warnings(detections, truth))
     truth = replace(truth, warnings=tuple(truth_warnings(truth)))
     return Tables(truth, replace(detections, warnings=warnings), suspicions)
@@ -144,6 +151,16 @@ def _detections(found: Records, truth: GroundTruth, settings: Settings) -> Detec
 def _stated(layout: str) -> Reading:
     """With every point of the reading stated, evidence for another one gives a warning and never a refusal."""
     return Reading(layout, "pixels", "id", "id")
+
+
+def _unlike_labels(labelled: Records, found: Records) -> list[str]:
+    examples = [label for side in (found, labelled) for label in side.category.values[:1]]
+    if len({isinstance(label, str) for label in examples}) < 2:
+        return []
+    return [
+        f"The predictions have labels such as {quoted(examples[0])} and the targets such as {quoted(examples[1])}, so "
+        "nothing can match. Give numbers on both sides, or text on both."
+    ]
 
 
 def _other_readings(found: Records, truth: GroundTruth, settings: Settings) -> list[str]:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detect_eval import InputError, UsageError, compare, evaluate, explain
+from detect_eval import InputError, UsageError, compare, evaluate, explain, write_html
 from detect_eval.analysis.confusion import confusion_matrix
 from detect_eval.geometry.boxes import convert
 from detect_eval.streaming import Evaluator, tables
@@ -275,3 +275,31 @@ def test_two_runs_can_be_explained_and_compared():
     first, second = (fed(*per_image(truth, each), class_names={9: "rare"}).compute() for each in (found, worse))
     assert "AP" in repr(explain(second))
     assert "worse" in repr(compare(first, second, resamples=100))
+
+
+def test_names_stored_as_json_name_the_numbered_labels():
+    evaluator = Evaluator(class_names={"1": "cat", "2": "dog"})
+    evaluator.update(*image())
+
+    assert [(row["name"], row["objects"]) for row in evaluator.compute().classes] == [("cat", 1), ("dog", 0)]
+
+
+def test_text_labels_against_numbers_warn():
+    evaluator = Evaluator()
+    evaluator.update(*image(labels=["1"]))
+
+    with pytest.warns(UserWarning, match="nothing can match"):
+        evaluator.compute()
+
+
+def test_an_option_of_torchmetrics_is_answered_with_ours():
+    with pytest.raises(UsageError, match="Use max_dets"):
+        Evaluator(max_detection_thresholds=[1, 10, 300])
+
+
+def test_a_result_of_nothing_is_explained_but_has_no_page(tmp_path):
+    result = Evaluator().compute()
+
+    assert explain(result).to_dict()["classes"] == []
+    with pytest.raises(UsageError, match="nothing to report"):
+        write_html(result, tmp_path / "report.html")
