@@ -114,7 +114,7 @@ def _connected(client: Any) -> Iterator[Any]:
         from distributed import Client
         from distributed.comm import resolve_address
     except ImportError:
-        raise UsageError("A cluster needs Dask. Install it with: pip install 'detect-eval[dask]'") from None
+        raise UsageError("A cluster needs Dask. Install it with: pip install 'dask[distributed]'") from None
     if isinstance(client, Client):
         yield client
         return
