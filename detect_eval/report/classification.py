@@ -13,8 +13,10 @@ from detect_eval.classification.summary import ModelSummary, Summary
 from detect_eval.counts import AVERAGES
 from detect_eval.errors import counted, quoted
 from detect_eval.report.document import Document, Heading, Table, shown
-from detect_eval.report.text import shortened
+from detect_eval.report.text import cell_width, printable, shortened
 
+_GRID_WIDTH = 70  # of 80 columns, beside the shortest column of names
+_NARROWEST_HEADER = 5
 _MOST_IN_A_GRID = 7
 _MOST_CONFUSIONS = 15
 _ROWS = {
@@ -140,9 +142,12 @@ def confusion_blocks(confusion: ConfusionMatrix) -> Document:
         confusion.count,
     )
     if len(names) <= _MOST_IN_A_GRID:
-        header = [shortened(name, max(10, 64 // max(len(names), 1) - 1)) for name in names]
         cells = [[name, *row] for name, row in zip(names, confusion.matrix.tolist(), strict=True)]
-        return [Table(["True \\ predicted", *header], cells)]
+        digits = [len(str(most)) for most in confusion.matrix.max(0, initial=0)]
+        for room in range(_GRID_WIDTH // 2, _NARROWEST_HEADER - 1, -1):
+            header = [shortened(printable(name), room) for name in names]
+            if sum(map(max, map(cell_width, header), digits)) + len(names) <= _GRID_WIDTH:
+                return [Table(["True \\ predicted", *header], cells)]
     wrong = np.flatnonzero(true != predicted)
     if not len(wrong):
         return ["Nothing is confused."]

@@ -41,6 +41,16 @@ class Table:
         rows = [self.header, *self.rows, *([self.footer] if self.footer else [])]
         return [[shown(value, self.digits) for value in row] for row in rows]
 
+    def halves(self) -> list["Table"]:
+        """Two tables, each with the names and half of the other columns."""
+
+        def part(columns: slice) -> Table:
+            header, *rows = ([row[0], *row[columns]] for row in (self.header, *self.rows))
+            return Table(header, rows, self.footer and [self.footer[0], *self.footer[columns]], self.digits)
+
+        middle = len(self.header) // 2 + 1
+        return [part(slice(1, middle)), part(slice(middle, None))]
+
     def numeric(self) -> list[bool]:
         """Which columns align to the right: those after the first that hold no words."""
         return [
@@ -64,25 +74,32 @@ def shown(value: Any, digits: int = 3) -> str:
 
 
 def as_text(document: Document, width: int = 80, colour: bool = False) -> str:
-    """For a terminal. Names are shortened to fit ``width``; numbers never are."""
+    """For a terminal. Names are shortened to fit ``width``, numbers never; a table that is still too wide is split."""
 
     def bold(line: str) -> str:
         return f"\x1b[1m{line}\x1b[0m" if colour else line
 
     def wrapped(text: str, first: str = "") -> str:
         indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
-        text = printable(text)
-        room = width - min(cell_width(text) - len(text), width // 2)
-        return textwrap.fill(text, room, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+        # textwrap counts characters, so a wide one gets a filler. Chinese has no spaces, and may break anywhere.
+        filled = "".join(char + "\0" * (cell_width(char) - 1) for char in printable(text))
+        wide = "\0" in filled
+        lines = textwrap.fill(filled, width - wide, break_long_words=wide, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+        return lines.replace("\0", "")
+
+    def ruled(table: Table) -> str:
+        header, *rows = _aligned(table, width)
+        rule = "─" * max(map(cell_width, [header, *rows]))
+        if len(rule) > width and len(table.header) > 2:
+            return "\n\n".join(map(ruled, table.halves()))
+        if table.footer:
+            rows[-1:] = [rule, bold(rows[-1])]
+        return "\n".join([bold(header), rule, *rows])
 
     parts = []
     for block in document:
         if isinstance(block, Table):
-            header, *rows = _aligned(block, width)
-            rule = "─" * max(map(cell_width, [header, *rows]))
-            if block.footer:
-                rows[-1:] = [rule, bold(rows[-1])]
-            parts.append("\n".join([bold(header), rule, *rows]))
+            parts.append(ruled(block))
         elif isinstance(block, Bullets):
             parts.append("\n".join(wrapped(item, "- ") for item in block.items))
         else:
