@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from detect_eval import evaluate
+from detect_eval.report.document import Table, as_text
 from detect_eval.report.text import cell_width
 from tests.scenes import realistic, saved
 
@@ -131,3 +132,56 @@ def test_ctrl_c_ends_quietly(files):
     run.send_signal(signal.SIGINT)
     assert run.communicate(timeout=30)[1] == b""
     assert run.returncode == 130
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "explain",
+        "thresholds --confusion --froc --image-level",
+        "evaluate --protocol coco,voc07,voc12,lvis-fixed,openimages,ultralytics,ultralytics-legacy",
+    ],
+)
+def test_every_report_fits_80_columns(cli, tmp_path, command):
+    truth, found = realistic()
+    truth["categories"] += [{"id": 90}, {"id": 91}]
+    for category in truth["categories"]:
+        category["name"] = "行人" * 25 + str(category["id"])
+    run = cli(*command.split(), *saved(tmp_path, gt=truth, dt=found))
+    assert run.exit_code == 0
+    assert max(map(cell_width, run.stdout.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("command", ["evaluate", "explain", "compare", "thresholds"])
+def test_a_file_in_an_input_folder_is_never_overwritten(cli, tmp_path, command):
+    for folder, line in (("gt", "cat 10 10 50 50\n"), ("dt", "cat 0.9 10 10 50 50\n")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.txt").write_text(line)
+    folders = tmp_path / "gt", *[tmp_path / "dt"] * (2 if command == "compare" else 1)
+    words = command, *folders, "--gt-box-format", "xyxy", "--dt-box-format", "xyxy", "--output"
+
+    run = cli(*words, tmp_path / "dt" / "a.txt")
+
+    assert run.exit_code == 2 and "in an input folder" in run.stderr
+    assert (tmp_path / "dt" / "a.txt").read_text() == "cat 0.9 10 10 50 50\n"
+    assert [cli(*words, tmp_path / "dt" / "report.md").exit_code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("words", ["--output a.txt --html a.txt", "--html -", "--output a.html"])
+def test_outputs_that_would_not_be_what_was_meant_are_refused(cli, files, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    assert cli("evaluate", *files, *words.split()).exit_code == 2
+    assert sorted(os.listdir()) == ["dt.json", "gt.json"]
+
+
+def test_a_table_that_is_too_wide_is_split_and_loses_no_cell():
+    table = Table(["name", "first", "second", "third"], [["a", 1, 2, 3]], ["all", 4, 5, 6])
+    lines = [line.split() for line in as_text([table], width=20).splitlines() if line and "─" not in line]
+    assert lines[:3] == [["name", "first", "second"], ["a", "1", "2"], ["all", "4", "5"]]
+    assert lines[3:] == [["name", "third"], ["a", "3"], ["all", "6"]]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+def test_standard_error_may_be_closed(files):
+    run = subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", *MODULE, "evaluate", *map(str, files)], capture_output=True)
+    assert run.returncode == 0 and run.stdout.startswith(b"Protocol coco")

@@ -43,10 +43,11 @@ def command(
     detect-eval classify results.csv
     detect-eval classify results.csv --label outcome --positive sick --score old --score new
     """
-    from detect_eval.io.output import refuse_to_overwrite
+    from detect_eval.cli.outputs import check_outputs
     from detect_eval.report.classification import document, flat_table
 
-    refuse_to_overwrite([output], [table, versus])
+    check_outputs({"--output": output}, [table, versus], [])
+    format = report_format(format, output)
     summary = _summary(table, **options)
     if versus:
         summary = _with_unpaired_tests(summary, _summary(versus, **options), versus)
@@ -56,7 +57,7 @@ def command(
 
         save_plots(summary, plots)
     emit_report(
-        report_format(format, output),
+        format,
         output,
         document=document(summary),
         values=summary.to_dict(),

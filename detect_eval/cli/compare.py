@@ -59,12 +59,12 @@ def command(
     detect-eval compare gt.json old.json new.json --max-drop 0.01 --format markdown
     """
     from detect_eval.analysis.comparison import compare
+    from detect_eval.cli.outputs import check_outputs
     from detect_eval.evaluation import evaluate_each
-    from detect_eval.io.output import refuse_to_overwrite
     from detect_eval.report.comparison import comparison_document, comparison_table
     from detect_eval.report.evaluation import warning_blocks
 
-    refuse_to_overwrite([output, html], [ground_truth, a, b, protocol, *input_paths(given)])
+    check_outputs({"--output": output, "--html": html}, [ground_truth, a, b], [protocol, *input_paths(given)])
     rules, resampling, format = pop_rules(given), pop_resampling(given), report_format(format, output)
     with progress_bar("Comparing") as progress:
         baseline, result = evaluate_each(ground_truth, [a, b], [protocol], **evaluation_options(given))
@@ -77,9 +77,7 @@ def command(
         if html:
             from detect_eval.report.html import write_html
 
-            write_html(
-                comparison, html, given["image_dir"], image_table=resampling.get("image_table"), progress=progress
-            )
+            write_html(comparison, html, given["image_dir"], progress=progress)
     blocks, values = gate_parts(gate)
     document = comparison_document(comparison, top, blocks)
     if format == "markdown":

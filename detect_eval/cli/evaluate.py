@@ -62,11 +62,11 @@ def command(
     detect-eval evaluate data.yaml predictions.json --protocol coco,ultralytics
     detect-eval evaluate gt.json dt.json --html report.html --images val/
     """
+    from detect_eval.cli.outputs import check_outputs
     from detect_eval.io.coco.outline import reading_ahead
-    from detect_eval.io.output import refuse_to_overwrite
 
     protocols = [name.strip() for names in protocol for name in names.split(",")]
-    refuse_to_overwrite([output, html], [ground_truth, *shards, *protocols, *input_paths(given)])
+    check_outputs({"--output": output, "--html": html}, [ground_truth, *shards], [*protocols, *input_paths(given)])
     rules, resampling, format = pop_rules(given), pop_intervals(given), report_format(format, output)
     if len(protocols) > 1 and (rules or resampling is not None or plots or html or given["client"]):
         raise UsageError("Gates, intervals, --plots, --html and --scheduler take one protocol at a time.")
@@ -82,7 +82,7 @@ def command(
     intervals = None if resampling is None else run_intervals(result, resampling, given["threads"])
     document, table, values = _report(results, sort, intervals)
     if plots or html:
-        _draw(result, plots, html, intervals, given, (resampling or {}).get("image_table"))
+        _draw(result, plots, html, intervals, given)
 
     gate_blocks, gate_values = gate_parts(gate)
     document += gate_blocks + (warning_blocks(values["warnings"]) if format == "markdown" else [])
@@ -114,12 +114,7 @@ def _report(
 
 
 def _draw(
-    result: "Result",
-    plots: str | None,
-    html: str | None,
-    intervals: "Intervals | None",
-    given: dict[str, Any],
-    image_table: str | None,
+    result: "Result", plots: str | None, html: str | None, intervals: "Intervals | None", given: dict[str, Any]
 ) -> None:
     from detect_eval.parallel import using_threads
 
@@ -131,6 +126,4 @@ def _draw(
         if html:
             from detect_eval.report.html import write_html
 
-            write_html(
-                result, html, given["image_dir"], image_table=image_table, intervals=intervals, progress=progress
-            )
+            write_html(result, html, given["image_dir"], intervals=intervals, progress=progress)

@@ -55,12 +55,12 @@ def command(
     detect-eval explain gt.json dt.json --class car --by time_of_day
     """
     from detect_eval.analysis.explanation import explain
-    from detect_eval.io.output import refuse_to_overwrite
+    from detect_eval.cli.outputs import check_outputs
     from detect_eval.parallel import using_threads
     from detect_eval.report.evaluation import warning_blocks
     from detect_eval.report.explanation import explanation_document, explanation_table
 
-    refuse_to_overwrite([output, html], [ground_truth, *shards, protocol, *input_paths(given)])
+    check_outputs({"--output": output, "--html": html}, [ground_truth, *shards], [protocol, *input_paths(given)])
     settings = pop_resampling(given) | {name: given.pop(name) for name in ("focus", "by", "iou", "background", "top")}
     format = report_format(format, output)
     with progress_bar("Explaining") as progress, using_threads(given["threads"]):

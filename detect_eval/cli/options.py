@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from detect_eval.errors import UsageError
 from detect_eval.io.formats.names import FORMATS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -161,7 +162,10 @@ output_options = together(
 
 def report_format(format: str | None, output: str | None) -> str:
     endings = {"json": "json", "csv": "csv", "md": "markdown"}
-    return format or endings.get((output or "").rpartition(".")[2].lower(), "table")
+    ending = (output or "").rpartition(".")[2].lower()
+    if ending == "html" and not format:
+        raise UsageError("--output cannot write HTML. evaluate, explain and compare write a page with --html FILE.")
+    return format or endings.get(ending, "table")
 
 
 def evaluation_options(given: dict[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def emit(text: str, output: str | None) -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Yield a function of (done, total). The bar shows only on a terminal, and pulses until the first call."""
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):  # a scheduler may start the process without one
         yield lambda done, total: None
         return
     from rich.console import Console

@@ -1,7 +1,6 @@
 """``detect-eval thresholds``: which score cut to deploy."""
 
 from dataclasses import fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -70,8 +69,8 @@ def command(
     """
     from detect_eval.analysis.cut_rules import Goal
     from detect_eval.analysis.thresholds import choose_thresholds
+    from detect_eval.cli.outputs import check_outputs
     from detect_eval.evaluation import evaluate_each
-    from detect_eval.io.output import refuse_to_overwrite
     from detect_eval.report.operating import notices, thresholds_document, thresholds_table
 
     goal = {field.name: given.pop(field.name) for field in fields(Goal)}
@@ -81,9 +80,9 @@ def command(
     format = report_format(format, output)
     if format == "csv" and "confusion" in wanted:
         raise UsageError("CSV has one row for each class, and no room for --confusion. Use --format json.")
-    if export and output and Path(export).resolve() == Path(output).resolve():
-        raise UsageError("--export and --output name the same file. Give each its own.")
-    refuse_to_overwrite([output, export], [ground_truth, *shards, versus, protocol, *input_paths(given)])
+    check_outputs(
+        {"--output": output, "--export": export}, [ground_truth, *shards, versus], [protocol, *input_paths(given)]
+    )
     if settings["iou"] is not None and given["iou_thresholds"] is None:
         given["iou_thresholds"] = [settings["iou"]]
 
