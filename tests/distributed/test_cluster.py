@@ -203,7 +203,7 @@ def test_the_command_prints_the_local_report(client, cli, tmp_path):
 
 def test_without_dask(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(UsageError, match=r"detect-eval\[dask\]"):
+    with pytest.raises(UsageError, match=r"dask\[distributed\]"):
         evaluate_on_cluster(object(), "gt.json", ["dt.json"])
 
 
