@@ -9,13 +9,10 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data import Detections, GroundTruth, Reading
 from detect_eval.diagnosis.sample import HIT_IOU, Evidence, Sample
-from detect_eval.geometry.boxes import BOX_FORMATS, convert
+from detect_eval.diagnosis.scales import fitted_scales
+from detect_eval.geometry.boxes import BOX_FORMATS, CORNER_FORMATS, convert
 from detect_eval.geometry.frames import to_pixels
 from detect_eval.io.join.shapes import looks_like_corners, looks_like_fractions
-
-_NETWORK_SIDES = (300, *range(128, 2049, 32))
-_STRIDE = 32
-_CORNERS = ("xyxy", "yxyx")
 
 
 class Side(NamedTuple):
@@ -54,17 +51,19 @@ def better_box_reading(sample: Sample, truth: GroundTruth, found: Detections, be
     labelled = side(truth, objects.box[sample.objects], objects.image[sample.objects])
     predicted = side(found, found.box[sample.detections], found.image[sample.detections])
     winner, winning_fit = None, _fit(best)
-    for truth_reading, found_reading in _candidates(sample, labelled, predicted, truth.reading_stated):
-        other = sample.best(sample.overlaps(labelled.boxes(truth_reading), predicted.boxes(found_reading)))
-        rescaled = (truth_reading.scale, found_reading.scale) != (truth.reading.scale, found.reading.scale)
-        # A scale can be tuned to any small bias of an honest model, so it has to do far better. Simple causes come
-        # first, and keep their place unless a later one is clearly better.
-        if _fit(other) > max(1.1 * winning_fit, 2 * rescaled * _fit(best)):
-            hit = np.fmax(other, best) >= HIT_IOU
-            wins, losses = (int((hit & (a > b + 0.02)).sum()) for a, b in ((other, best), (best, other)))
-            evidence = Evidence(wins, losses, int((best >= HIT_IOU).sum()), len(best))
-            if evidence.suggestive:
-                winner, winning_fit = BoxReading(truth_reading, found_reading, evidence), _fit(other)
+    for truth_reading, found_reading, fitted in _candidates(sample, labelled, predicted, truth.reading_stated):
+        boxes = labelled.boxes(truth_reading), predicted.boxes(found_reading)
+        other = sample.best(overlaps := sample.overlaps(*boxes))
+        # Simple causes come first, and keep their place unless a later one is clearly better.
+        if _fit(other) <= 1.05 * winning_fit or _is_biased(*boxes, *sample.covering(overlaps, 0.35)):
+            continue
+        if (fitted or truth_reading != truth.reading) and _may_be_tuned(best, other):
+            continue
+        hit = np.fmax(other, best) >= HIT_IOU
+        wins, losses = (int((hit & (a > b + 0.02)).sum()) for a, b in ((other, best), (best, other)))
+        evidence = Evidence(wins, losses, int((best >= HIT_IOU).sum()), len(best))
+        if _fit(other) > 1.1 * _fit(best) and (evidence.decisive if fitted else evidence.suggestive):
+            winner, winning_fit = BoxReading(truth_reading, found_reading, evidence), _fit(other)
     return winner
 
 
@@ -73,25 +72,53 @@ def _fit(best: Floats) -> float:
     return float(np.fmax(best - (HIT_IOU - 0.05), 0).mean())
 
 
+def _is_biased(objects: Floats, detections: Floats, g: Ints, d: Ints) -> bool:
+    """Under the right reading, detections err to either side. One that merely lessens a model's bias leaves some."""
+    if len(g) < 20:
+        return False
+    a, b = convert(objects[g], "xywh", "cxcywh"), convert(detections[d], "xywh", "cxcywh")
+    errors = np.median((b - a) / np.tile(a[:, 2:], 2), axis=0)
+    return bool((np.abs(errors) > (0.15, 0.15, 0.25, 0.25)).any())
+
+
+def _may_be_tuned(best: Floats, other: Floats) -> bool:
+    """Another scale or ground truth can suit an honest model's bias, so it must do far better than nudge boxes."""
+    was_near = (best >= 0.25).sum() >= 0.7 * (other >= 0.25).sum()
+    return _fit(other) < 2 * _fit(best) or bool(was_near and np.median(other[other >= 0.25]) < 0.7)
+
+
 def _candidates(
     sample: Sample, labelled: Side, predicted: Side, truth_stated: bool
-) -> Iterator[tuple[Reading, Reading]]:
-    """One file's layout, both files' layouts, and then frames that differ."""
-    found_layouts = list(_layouts(predicted))
-    yield from product([labelled.reading], found_layouts[1:])
-    if not truth_stated:
-        for pair in product(list(_layouts(labelled))[1:], found_layouts):
-            # Taking corners for sizes on both sides swells all boxes alike, which raises any model's overlaps.
-            sides = zip((labelled, predicted), pair, strict=True)
-            if not all(side.reading.box_format in _CORNERS and new.box_format not in _CORNERS for side, new in sides):
-                yield pair
-        reach = (_far_corners(labelled, labelled.reading) / labelled.size).max(0)
-        if labelled.reading.scale == "pixels" and ((reach < 0.75) | (reach > 1.1)).any():  # it does not fit its images
-            yield from product(_frames(labelled, labelled.reading), [predicted.reading])
-    for layout in found_layouts:
-        if layout.scale == "pixels":
-            yield from product([labelled.reading], _frames(predicted, layout))
-            yield from product([labelled.reading], _fitted_factor(sample, labelled, predicted, layout))
+) -> Iterator[tuple[Reading, Reading, bool]]:
+    """One file's layout, both files' layouts, and then scales, which are marked as fitted."""
+    sides, rows = (labelled, predicted), (sample.pair_object, sample.pair_detection)
+    present = [side.boxes(side.reading) for side in sides]
+    # Either file may explain a difference between them. The one that fits the images worse is blamed first.
+    misfit = [_misfit(box, side.size) for box, side in zip(present, sides, strict=True)]
+    suspects = (1,) if truth_stated else (0, 1) if misfit[0] > misfit[1] else (1, 0)
+    layouts = [list(_layouts(side)) for side in sides]
+
+    def changed(at: int, reading: Reading, fitted: bool) -> tuple[Reading, Reading, bool]:
+        return (labelled.reading, reading, fitted) if at else (reading, predicted.reading, fitted)
+
+    yield from (changed(at, layout, False) for at in suspects for layout in layouts[at][1:])
+    for pair in product(() if truth_stated else layouts[0][1:], layouts[1][1:]):
+        # Taking corners for sizes on both sides swells all boxes alike, which raises any model's overlaps.
+        changes = zip(sides, pair, strict=True)
+        if not all(looks_like_corners(side.written) and new.box_format not in CORNER_FORMATS for side, new in changes):
+            yield *pair, False
+    for at in suspects[: 2 if misfit[0] > 0.15 else suspects.index(1) + 1]:
+        for layout in layouts[at]:
+            if layout.scale == "pixels" and layout.box_format != "yxhw":
+                box, other = sides[at].boxes(layout), 1 - at
+                scales = fitted_scales(box, rows[at], present[other], rows[other], sides[other].size)
+                yield from (changed(at, layout._replace(scale=scale), True) for scale in scales)
+
+
+def _misfit(box: Floats, size: Floats) -> float:
+    """How far, as a logarithm, the reach of the boxes is from the edges of their images; 0 without sizes."""
+    reach = np.quantile((box[:, :2] + box[:, 2:]) / size, 0.95, axis=0)
+    return float(np.abs(np.log(np.clip(np.nan_to_num(reach, nan=1), 1e-9, None) / 0.97)).max())
 
 
 def _layouts(side: Side) -> Iterator[Reading]:
@@ -102,72 +129,5 @@ def _layouts(side: Side) -> Iterator[Reading]:
     yield side.reading
     for scale, box_format in product(scales, BOX_FORMATS):
         other = side.reading._replace(box_format=box_format, scale=scale)
-        if other != side.reading and (box_format not in _CORNERS or looks_like_corners(side.written)):
+        if other != side.reading and (box_format not in CORNER_FORMATS or looks_like_corners(side.written)):
             yield other
-
-
-def _far_corners(side: Side, reading: Reading) -> Floats:
-    return convert(side.written, reading.box_format or "xywh", "xyxy")[:, 2:]
-
-
-def _frames(side: Side, reading: Reading) -> Iterator[Reading]:
-    """Network input sizes that would just hold the boxes."""
-    if np.isnan(side.size).any():
-        return
-    reach = np.quantile(_far_corners(side, reading), 0.98, axis=0)
-    aspect = np.median(side.size / side.size.max(1, keepdims=True), axis=0)
-    for length in (length for length in _NETWORK_SIDES if 0.9 * reach.max() <= length <= 1.35 * reach.max()):
-        width, height = (np.ceil(length * aspect / _STRIDE) * _STRIDE).astype(int)
-        square = f"{length}x{length}"
-        for scale in (square, f"fit:{square}", f"letterbox:{square}", f"letterbox:{width}x{height}"):
-            yield reading._replace(scale=scale)
-
-
-def _fitted_factor(sample: Sample, labelled: Side, predicted: Side, reading: Reading) -> Iterator[Reading]:
-    """One factor for each axis: first from how far the boxes reach, then from the pairs that this brings close."""
-    objects, detections = labelled.boxes(labelled.reading), predicted.boxes(reading)
-    target, source = (boxes[:, :2] + boxes[:, 2:] / 2 for boxes in (objects, detections))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        factor = np.quantile(target, 0.8, axis=0) / np.quantile(source, 0.8, axis=0)
-        for least in (0.1, 0.3, 0.5):
-            g, d = sample.covering(sample.overlaps(objects, detections * np.tile(factor, 2)), least)
-            if len(g) < 3:
-                return
-            factor = np.median(target[g] / source[d], axis=0)
-    if ((factor > 1e-3) & (factor < 1e4)).all():
-        frame = (labelled.size / factor).round()
-        if (frame == frame[0]).all() and (frame[0] >= 1).all() and (frame[0] < 1e5).all():
-            # A round size within the error of the fit is more likely than the fit itself.
-            snapped = np.where(
-                np.abs((frame[0] / 8).round() * 8 / frame[0] - 1) < 0.004, (frame[0] / 8).round() * 8, frame[0]
-            )
-            yield reading._replace(scale="{:.0f}x{:.0f}".format(*snapped))
-        yield reading._replace(scale="x{:.4f},{:.4f}".format(*factor))
-
-
-def misread_layout(truth: GroundTruth) -> Reading | None:
-    """The layout that the ground truth's own image sizes and areas show it to have, if that is not the one assumed.
-
-    Two files with the same mistake agree with each other, so no score can reveal it.
-    """
-    objects, reading = truth.objects, truth.reading
-    if (reading.box_format, reading.scale) != ("xywh", "pixels") or len(objects) < 10:
-        return None
-    rows = slice(None, None, len(objects) // 512 + 1)
-    box, size = objects.box[rows], truth.images.size.take(objects.image[rows], 0)
-    if looks_like_fractions(box) and (size > 8).all():
-        reading, size = reading._replace(scale="normalised"), np.ones_like(size)
-
-    def outside(box_format: str) -> float:
-        corners = convert(box, box_format, "xyxy")
-        return float(((corners[:, :2] < -0.02 * size) | (corners[:, 2:] > 1.02 * size)).any(1).mean())
-
-    spills = outside("xywh") >= max(0.1, 3 / len(box))
-    if looks_like_corners(box):
-        given, area = objects.area[rows], np.prod(box[:, 2:] - box[:, :2], axis=1)
-        area_agrees = (np.abs(given - area) <= 0.01 * area) & (np.abs(given - box[:, 2] * box[:, 3]) > 0.05 * area)
-        if area_agrees.mean() > 0.8 or (spills and not outside("xyxy")):
-            return reading._replace(box_format="xyxy")
-    if spills and len(box) >= 20 and not outside("cxcywh"):
-        return reading._replace(box_format="cxcywh")
-    return reading if reading != truth.reading else None

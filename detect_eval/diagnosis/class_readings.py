@@ -8,9 +8,12 @@ from detect_eval.arrays import Ints
 from detect_eval.data import Classes, Label
 from detect_eval.diagnosis.sample import Evidence
 from detect_eval.io.join.classes import join_classes
+from detect_eval.io.join.images import as_number
 from detect_eval.io.records import Records
 
-NAMED_MAPS = ("id", "+1", "-1", "coco80to91", "coco91to80", "index", "+2", "-2")
+_NAMED_MAPS = ("id", "+1", "-1", "coco80to91", "coco91to80", "index", "index1", "alphabetical", "alphabetical1")
+# Minus the logarithm of the chance that unrelated labels agree as well, from which a map is hinted at or certain.
+_HINT, _CERTAIN = 6.0, 7.0
 _LEAST_VOTES = 3
 _MAJORITY = 0.6
 
@@ -37,6 +40,32 @@ class Votes(NamedTuple):
         share = [self.times / np.bincount(key, self.times)[key] for key in (self.label, self.cls)]
         return np.flatnonzero((self.times >= least) & (np.minimum(*share) > _MAJORITY))
 
+    def one_to_one(self, present: Ints) -> Ints:
+        """The pairs with the most votes, no label or class being used twice. Ties go to the present class."""
+        labels, classes, pairs = set(), set(), []
+        for pair in np.lexsort((present[self.label] != self.cls, -self.times)).tolist():
+            if self.label[pair] not in labels and self.cls[pair] not in classes:
+                labels.add(self.label[pair])
+                classes.add(self.cls[pair])
+                pairs.append(pair)
+        return np.sort(pairs).astype(np.int64)
+
+    def surprise(self, present: Ints, other: Ints, class_count: int) -> float:
+        """Chernoff's bound on minus the logarithm of the chance that the labels which ``other`` moves agree so well."""
+        moved = (other != present)[self.label]
+        target, times = other[self.label[moved]], self.times[moved]
+        hits, total = times[target == self.cls[moved]].sum(), times.sum()
+        if not hits:
+            return 0
+        common = np.bincount(self.cls, self.times, class_count) / self.times.sum()
+        chance = min(max(np.average(common[target] * (target >= 0), weights=times), 1 / class_count), 0.5)
+        if (share := min(hits / total, 1 - 1e-9)) <= chance:
+            return 0
+        bound = total * (share * np.log(share / chance) + (1 - share) * np.log((1 - share) / (1 - chance)))
+        # It is a surprise of its own if, as read, most hits are of classes that no covered object has.
+        is_astray = self.times[np.isin(present[self.label], self.cls)].sum() < 0.25 * self.times.sum()
+        return float(bound + _HINT * (is_astray and share >= 0.7 and hits >= 8))
+
     def look_wrong(self, present: Ints) -> bool:
         """Whether a closer look is called for."""
         agree = present[self.label] == self.cls
@@ -45,33 +74,48 @@ class Votes(NamedTuple):
 
 class ClassReading(NamedTuple):
     class_map: str | dict[Label, Label]
-    evidence: Evidence
     certain: bool  # an honest model does not behave like this
 
 
 def better_class_reading(votes: Votes, records: Records, classes: Classes, present: Ints) -> ClassReading | None:
     """The class map that explains the votes best, if it beats the ``present`` class of each label."""
-    trials = [(name, votes.evidence(present, join_classes(records, classes, name))) for name in NAMED_MAPS]
-    name, named = max(trials, key=lambda trial: trial[1].wins - trial[1].losses)
+    trials = {name: join_classes(records, classes, name) for name in (*_NAMED_MAPS, *_shift(votes, records, classes))}
+    name = max(trials, key=lambda name: votes.evidence(present, trials[name]).gain)
+    named = votes.evidence(present, trials[name])
 
     # When little agrees, even one vote is the best guess for a label.
-    pairs = votes.dominant(1 if 4 * named.present < named.objects else _LEAST_VOTES)
+    pairs = votes.one_to_one(present) if 2 * named.present < named.objects else votes.dominant(_LEAST_VOTES)
     pairs = pairs[present[votes.label[pairs]] != votes.cls[pairs]]
     labels, targets = votes.label[pairs], votes.cls[pairs]
     other = present.copy()
     other[labels] = targets
     fitted = votes.evidence(present, other)
-    if named.suggestive and named.wins - named.losses >= 0.8 * (fitted.wins - fitted.losses):
-        return ClassReading(name, named, named.decisive)
+
+    # A label that is mapped freely wins one vote in any case.
+    if named.one_sided and named.gain >= 0.9 * fitted.gain - (trials[name][labels] != targets).sum():
+        surprise = votes.surprise(present, trials[name], len(classes))
+        if surprise and trials[name].min() >= 0 > present.min():
+            surprise += _HINT  # it also finds a class for labels that had none
+        if surprise >= _HINT:
+            return ClassReading(name, named.wins >= 4 and surprise >= _CERTAIN)
     # Honest models do mistake a few classes for similar ones, but they do not exchange them, or mistake most.
     exchanged = np.isin(present[labels], targets) & np.isin(targets, present[labels])
     repeated = votes.times[pairs] >= _LEAST_VOTES
     is_swap = exchanged.all() or votes.times[pairs][exchanged & repeated].sum() >= 8
-    is_wholesale = votes.times[pairs][repeated].sum() >= 0.4 * fitted.objects and (
-        len(labels) > 1 or not fitted.present
-    )
-    certain = fitted.decisive and bool(is_swap or is_wholesale)
-    if not certain and not (fitted.suggestive and fitted.wins >= 0.1 * fitted.objects):
+    is_wholesale = fitted.wins >= 0.4 * fitted.objects and (len(labels) > 1 or not fitted.present)
+    choices = np.log(np.arange(1, len(classes) + 1)[::-1][: len(labels)]).sum() if len(labels) else 0
+    surprise = votes.surprise(present, other, len(classes)) - 0.7 * choices
+    if not (fitted.one_sided and (is_swap or is_wholesale) and surprise >= _HINT):
         return None
-    mapping = zip(labels.tolist(), targets.tolist(), strict=True)
-    return ClassReading({records.category.values[label]: classes.ids[at] for label, at in mapping}, fitted, certain)
+    mapping = {records.category.values[label]: classes.ids[at] for label, at in zip(labels, targets, strict=True)}
+    return ClassReading(mapping, surprise >= _CERTAIN)
+
+
+def _shift(votes: Votes, records: Records, classes: Classes) -> list[str]:
+    """The shift that the commonest vote stands for, if both sides number their classes."""
+    if not len(votes.times):
+        return []
+    top = votes.times.argmax()
+    label, target = as_number(records.category.values[votes.label[top]]), as_number(classes.ids[votes.cls[top]])
+    is_shift = isinstance(label, int) and isinstance(target, int) and abs(target - label) < 10**9
+    return [f"{target - label:+}"] if is_shift else []

@@ -81,10 +81,18 @@ class Evidence(NamedTuple):
     objects: int
 
     @property
+    def gain(self) -> int:
+        return self.wins - self.losses
+
+    @property
+    def one_sided(self) -> bool:
+        return self.wins >= max(2, 4 * self.losses)
+
+    @property
     def decisive(self) -> bool:
         """Too one-sided for chance: many wins and few losses, or in a tiny file nearly everything against nothing."""
         if self.wins >= 8:
-            return self.wins >= 4 * self.losses
+            return self.wins >= 8 + 4 * self.losses
         return self.wins >= max(4, 0.8 * self.objects) and not self.present
 
     @property

@@ -13,7 +13,9 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints
 from detect_eval.errors import UsageError, suggestion
 from detect_eval.geometry.pairing import Pairing, around, longer_axis
 
-BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "yxyx")
+BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "yxyx", "yxhw")
+CORNER_FORMATS = ("xyxy", "yxyx")
+_X_FIRST = {"yxyx": "xyxy", "yxhw": "xywh"}
 Kind = Literal["iou", "ioa", "giou", "diou", "ciou"]
 _KINDS = ("iou", "ioa", "giou", "diou", "ciou")
 
@@ -32,17 +34,17 @@ class Sides(NamedTuple):
 
 
 def convert(boxes: ArrayLike, source: str, target: str) -> Floats:
-    """(..., 4) boxes from one layout to another: "xywh", "xyxy", "cxcywh" or "yxyx". Returns a new array."""
+    """(..., 4) boxes from one layout to another: "xywh", "xyxy", "cxcywh", "yxyx" or "yxhw". Returns a new array."""
     for layout in (source, target):
         if layout not in BOX_FORMATS:
             raise UsageError(f"There is no box format {layout!r}. {suggestion(str(layout), BOX_FORMATS)}")
     given = _as_boxes(boxes)
     if source == target:
         return given.copy()
-    if source == "yxyx":
-        return convert(given[..., [1, 0, 3, 2]], "xyxy", target)
-    if target == "yxyx":
-        return convert(given, source, "xyxy")[..., [1, 0, 3, 2]]
+    if source in _X_FIRST:
+        return convert(given[..., [1, 0, 3, 2]], _X_FIRST[source], target)
+    if target in _X_FIRST:
+        return convert(given, source, _X_FIRST[target])[..., [1, 0, 3, 2]]
     first, second = given[..., :2], given[..., 2:]
     size = second - first if source == "xyxy" else second
     near = first - size / 2 if source == "cxcywh" else first
@@ -146,7 +148,7 @@ def _as_boxes(boxes: ArrayLike) -> Floats:
 
 
 def _given_sides(boxes: Floats, box_format: str) -> Sides:
-    if box_format in ("xyxy", "yxyx"):
+    if box_format in CORNER_FORMATS:
         corners = convert(boxes, box_format, "xyxy")
         return sides(convert(corners, "xyxy", "xywh"), corners[..., 2:], arithmetic="corners")
     return sides(convert(boxes, box_format, "xywh"))

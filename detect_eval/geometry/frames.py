@@ -7,6 +7,7 @@
 | ``640x640`` | pixels of the image stretched to that size |
 | ``letterbox:640x640`` | pixels of the image shrunk to fit that size and centred in it |
 | ``fit:640x640`` | the same, but placed at the top left |
+| ``short:800x1333`` | pixels of the image with its shorter side made 800, or its longer 1333 if that is smaller |
 | ``x2.5`` or ``x2.5,3`` | pixels once multiplied by that factor, or by one factor for each axis |
 """
 
@@ -18,7 +19,7 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.errors import UsageError
 
-_FRAME = re.compile(r"(?:(letterbox|fit):)?([1-9]\d{0,5})(?:x([1-9]\d{0,5}))?")
+_FRAME = re.compile(r"(?:(letterbox|fit|short):)?([1-9]\d{0,5})(?:x([1-9]\d{0,5}))?")
 _FACTOR = re.compile(r"x(\d{1,6}(?:\.\d+)?)(?:,(\d{1,6}(?:\.\d+)?))?")
 
 
@@ -42,8 +43,8 @@ def checked_scale(scale: str) -> str:
     if scale in ("pixels", "normalised") or _FRAME.fullmatch(scale) or _FACTOR.fullmatch(scale):
         return scale
     raise UsageError(
-        f"There is no scale {scale!r}. Use pixels, normalised, a network size such as 640x640, letterbox:640x640 "
-        "or fit:640x640, or a factor such as x2.5."
+        f"There is no scale {scale!r}. Use pixels, normalised, a network size such as 640x640, letterbox:640x640, "
+        "fit:640x640 or short:800x1333, or a factor such as x2.5."
     )
 
 
@@ -56,6 +57,6 @@ def to_pixels(scale: str, size: Floats) -> Transform:
         frame = np.array([found[2], found[3] or found[2]], np.float64)
         if not found[1]:
             return Transform(none, size / frame)
-        factor = none + (size / frame).max(1, keepdims=True)
+        factor = none + ((np.sort(size, 1) if found[1] == "short" else size) / frame).max(1, keepdims=True)
         return Transform((frame - size / factor) / 2 if found[1] == "letterbox" else none, factor)
     return Transform(none, size if scale == "normalised" else none + 1)

@@ -45,6 +45,7 @@ def test_empty_lists_and_boxes_without_area_are_ordinary(kind):
 @pytest.mark.parametrize("target", BOX_FORMATS)
 def test_every_layout_converts_to_every_other(source, target):
     box = {"xywh": [1, 2, 4, 10], "xyxy": [1, 2, 5, 12], "cxcywh": [3, 7, 4, 10], "yxyx": [2, 1, 12, 5]}
+    box["yxhw"] = [2, 1, 10, 4]
     assert convert([box[source]], source, target).tolist() == [box[target]]
     assert pairwise_iou([box[source]], [box[source]], source).tolist() == [[1]]
 

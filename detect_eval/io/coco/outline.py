@@ -14,6 +14,7 @@ from detect_eval.parallel import thread_count
 
 _PEEK = 1 << 16
 _FIRST_OF_LINES = re.compile(rb'"image_id"\s*:')
+_TWO_LINES = re.compile(rb"\{.*\}[ \t\r]*\n\s*\{")
 _LIST_START = re.compile(rb'"annotations"\s*:\s*\[')
 _LIST_END = re.compile(rb"\}\s*\]")
 
@@ -62,7 +63,9 @@ def _content(source: Source) -> tuple[int, int]:
 
 
 def _is_json_lines(source: Source, start: int) -> bool:
-    """Whether the first object is itself a record: it has an image_id before any list of records opens."""
+    """Whether the first object is itself a record: another is on the next line, or its image_id precedes any list."""
     head = source.read(start, start + (1 << 20))
+    if _TWO_LINES.match(head):
+        return True
     found = _FIRST_OF_LINES.search(head)
     return head[:1] == b"{" and found is not None and not re.search(rb"\[\s*\{", head[: found.start()])

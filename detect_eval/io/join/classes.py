@@ -5,6 +5,8 @@
 | ``id`` | is the ground truth's id |
 | ``+1``, ``-1``, ... | is the ground truth's id once that is added |
 | ``index`` | counts the ground truth's classes from 0, in order of id |
+| ``alphabetical`` | counts them from 0, in order of name |
+| ``index1``, ``alphabetical1`` | counts them from 1 |
 | ``coco80to91``, ``coco91to80`` | is COCO's index from 0 where the ground truth has its ids 1 to 90, or the reverse |
 | ``0=3,1=dog``, a dict, or a JSON file of one | is looked up; classes that are not listed stay as they are |
 """
@@ -95,10 +97,14 @@ def _renumbering(class_map: str, classes: Classes) -> Any:
     if class_map == "id" or re.fullmatch(r"[-+]\d{1,9}|0", class_map):
         shift = 0 if class_map == "id" else int(class_map)
         return lambda number: number + shift
+    if counting := re.fullmatch(r"(index|alphabetical)(1?)", class_map):
+        name_of = dict(zip(classes.ids, classes.names, strict=True))
+        ids = classes.ids if counting[1] == "index" else sorted(classes.ids, key=name_of.__getitem__)
+        return dict(enumerate(ids, len(counting[2]))).get
+    eighty = classes.ids if list(classes.ids) == list(range(1, 81)) else range(80)
     tables: dict[str, dict[int, Label]] = {
-        "index": dict(enumerate(classes.ids)),
         "coco80to91": dict(enumerate(COCO_IDS)),
-        "coco91to80": {number: index for index, number in enumerate(COCO_IDS)},
+        "coco91to80": dict(zip(COCO_IDS, eighty, strict=True)),
     }
     return tables[class_map].get if class_map in tables else None
 
@@ -115,7 +121,7 @@ def _pairs(class_map: str | Mapping[Label, Label]) -> Mapping[Label, Label]:
     pairs = [[side.strip() for side in pair.split("=")] for pair in class_map.split(",")]
     if any(len(pair) != 2 for pair in pairs):
         raise UsageError(
-            f"There is no class map {quoted(class_map)}. Use id, index, a shift such as +1, coco80to91, coco91to80, "
-            "pairs such as 0=3,1=dog, or a JSON file of pairs."
+            f"There is no class map {quoted(class_map)}. Use id, index, alphabetical, a shift such as +1, "
+            "coco80to91, coco91to80, pairs such as 0=3,1=dog, or a JSON file of pairs."
         )
     return {pair[0]: pair[1] for pair in pairs}

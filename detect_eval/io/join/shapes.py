@@ -59,7 +59,7 @@ def shape_columns(records: Records, reading: Reading, image: Ints, images: Image
     boxless = _require_numbers(records)
     if reading.box_format != "xywh":
         columns["box"] = boxes.convert(records.box, reading.box_format, "xywh")
-        if reading.box_format != "cxcywh":
+        if reading.box_format in boxes.CORNER_FORMATS:
             columns["far_corner"] = boxes.convert(records.box, reading.box_format, "xyxy")[:, 2:].copy()
     if reading.scale != ("normalised" if normalised else "pixels"):
         _rescale(columns, records, _transform(records, reading.scale, image, images, normalised))

@@ -23,7 +23,7 @@ def require_pyarrow(name: str) -> Any:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise InputError(f"{name}: Parquet needs pyarrow. Run: pip install 'detect-eval[parquet]'") from None
+        raise InputError(f"{name}: Parquet needs pyarrow. Run: pip install pyarrow") from None
     return pyarrow
 
 
