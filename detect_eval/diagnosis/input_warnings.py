@@ -16,6 +16,8 @@ def truth_warnings(truth: GroundTruth) -> list[str]:
     size, area = width * height, objects.area
     # A mask fills part of its box, but not a thousandth of it, and exceeds it only by rounding.
     wrong = (area > 1.5 * (width + 2) * (height + 2)) | ((area < size / 1000) & (size >= 4) & (area <= 1))
+    if 2 * (thin := area < size / 25).sum() > len(objects):  # a few masks are that thin, but not most
+        wrong |= thin
     warnings = []
     if (count := int(wrong.sum())) > len(objects) // 200:
         row = int(wrong.argmax())

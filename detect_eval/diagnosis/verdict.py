@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats, defined_mean
+from detect_eval.arrays import Bools, Floats, defined_mean
 from detect_eval.curves import accumulate, tally
 from detect_eval.data import Detections, GroundTruth, Reading
 from detect_eval.diagnosis.box_readings import Side, better_box_reading
@@ -18,7 +18,7 @@ from detect_eval.diagnosis.plain_checks import (
 )
 from detect_eval.diagnosis.sample import Sample, draw_sample
 from detect_eval.diagnosis.wording import misreading
-from detect_eval.errors import InputError
+from detect_eval.errors import InputError, counted
 from detect_eval.io.join.classes import class_names, join_classes
 from detect_eval.io.join.images import as_number
 from detect_eval.io.join.shapes import first_reading, looks_like_corners
@@ -29,6 +29,7 @@ from detect_eval.protocols import Protocol
 
 _LEAST_PAIRS = 8_000
 _PAIRS_FOR_A_CLOSER_LOOK = 2_000_000
+_SHARD_SHARE = 0.6  # a file that covers less is judged on its own images, since on all it scores little in any case
 
 
 class _Doubt(NamedTuple):
@@ -171,15 +172,25 @@ def _other_classes(records: Records, doubt: _Doubt, sample: Sample, overlaps: Fl
     return _Doubt(truth, replace(found, cls=cls, reading=reading), other.certain)
 
 
-def _box_ap(truth: GroundTruth, found: Detections, protocol: Protocol) -> float:
-    pixels = protocol.inclusive_pixels and not truth.normalised
-    rules = protocol.changed(iou_type="bbox", area_ranges={}, inclusive_pixels=pixels, class_agnostic=False)
-    return defined_mean(accumulate(tally(match_tables(truth, found, rules)), rules).ap[0])
+def _ap(truth: GroundTruth, found: Detections, rules: Protocol, images: Bools | None) -> float:
+    return defined_mean(accumulate(tally(match_tables(truth, found, rules, images=images)), rules).ap[0])
 
 
 def _verdict(truth: GroundTruth, found: Detections, doubt: _Doubt, protocol: Protocol) -> str | None:
     """The message; None if the whole data set does not bear the sample out."""
-    now, then = _box_ap(truth, found, protocol), _box_ap(doubt.truth, doubt.found, protocol)
+    # Another layout, or another reading of the ground truth, changes the boxes alone.
+    by_boxes = doubt.truth is not truth or doubt.found.reading.box_format != found.reading.box_format
+    pixels = protocol.inclusive_pixels and not truth.normalised
+    iou_type = "bbox" if by_boxes else protocol.iou_type
+    rules = protocol.changed(iou_type=iou_type, area_ranges={}, inclusive_pixels=pixels, class_agnostic=False)
+    score = "AP" if iou_type == protocol.iou_type else "box AP"
+    covered = np.zeros(len(truth.images), np.bool_)
+    covered[found.image] = covered[doubt.found.image] = True
+    images = covered if covered.take(truth.objects.image).mean() < _SHARD_SHARE else None
+    if images is not None:
+        score = f"on the {counted(int(covered.sum()), 'image')} with detections, {score}"
+
+    now, then = _ap(truth, found, rules, images), _ap(doubt.truth, doubt.found, rules, images)
     only_classes = doubt.truth is truth and doubt.found.reading[:2] == found.reading[:2]
     if doubt.truth.reading == misread_layout(truth):
         # A mistake that both files share may well raise the AP. Centres do not, and boxes past an edge can mimic them.
@@ -188,5 +199,4 @@ def _verdict(truth: GroundTruth, found: Detections, doubt: _Doubt, protocol: Pro
         borne_out = then > (now if only_classes else 1.1 * now + 0.005)
     if not borne_out:
         return None
-    score = "AP" if protocol.iou_type == "bbox" else "box AP"
     return misreading((truth, found), (doubt.truth, doubt.found), score, now, then, doubt.certain)

@@ -17,11 +17,13 @@ Files = tuple[GroundTruth, Detections]
 
 def misreading(as_read: Files, mended: Files, score: str, now: float, then: float, refused: bool) -> str:
     causes, flags, as_given = [], [], []
-    for side, old, new in zip(("gt", "dt"), as_read, mended, strict=True):
+    for side, old, new in (("gt", as_read[0], mended[0]), ("dt", as_read[1], mended[1])):
         for name, before, after in zip(Reading._fields, old.reading, new.reading, strict=True):
             if before != after:
                 flag = (f"--{side}-{name}" if name in ("box_format", "scale") else f"--{name}").replace("_", "-")
-                value = after if isinstance(after, str) else ",".join(f"{key}={to}" for key, to in after.items())
+                value = (
+                    after if isinstance(after, str) else ",".join(f"{key}={to}" for key, to in (after or {}).items())
+                )
                 causes.append(f"{old.source}: {_cause(name, before, after)}")
                 flags.append(f"{flag} {shlex.quote(value)}")
                 as_given.append(f"{flag} {before if isinstance(before, str) else 'id'}")

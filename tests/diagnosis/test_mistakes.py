@@ -9,6 +9,7 @@ import pandas
 import pytest
 
 from detect_eval import InputError, evaluate
+from detect_eval.geometry.frames import to_pixels
 from detect_eval.io.join.classes import COCO_IDS
 from tests.scenes import detection, realistic, truth_of
 
@@ -17,12 +18,15 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 BOX_MISTAKES = {
     "xyxy": lambda x, y, w, h: [x, y, x + w, y + h],
     "yxyx": lambda x, y, w, h: [y, x, y + h, x + w],
+    "yxhw": lambda x, y, w, h: [y, x, h, w],
     "cxcywh": lambda x, y, w, h: [x + w / 2, y + h / 2, w, h],
     "normalised": lambda x, y, w, h: [x / 1280, y / 720, w / 1280, h / 720],
     "normalised centres": lambda x, y, w, h: [(x + w / 2) / 1280, (y + h / 2) / 720, w / 1280, h / 720],
     "normalised corners": lambda x, y, w, h: [x / 1280, y / 720, (x + w) / 1280, (y + h) / 720],
     "scale stretched": lambda x, y, w, h: [x / 2, y * 8 / 9, w / 2, h * 8 / 9],
     "scale letterboxed": lambda x, y, w, h: [x / 2, y / 2 + 140, w / 2, h / 2],
+    "scale in percent": lambda x, y, w, h: [x / 12.8, y / 7.2, w / 12.8, h / 7.2],
+    "scale letterboxed corners": lambda x, y, w, h: [x / 2, y / 2 + 140, (x + w) / 2, (y + h) / 2 + 140],
     "scale halved": lambda x, y, w, h: [x / 2, y / 2, w / 2, h / 2],
 }
 
@@ -63,7 +67,7 @@ def test_boxes_of_either_file_in_another_layout(mistake, side):
     assert_refused_and_mended(truth, found, right, f"(?s){mistake.split()[0]}.*--{side}-")
 
 
-@pytest.mark.parametrize("mistake", ["xyxy", "cxcywh", "normalised", "normalised centres"])
+@pytest.mark.parametrize("mistake", ["xyxy", "yxyx", "cxcywh", "normalised", "normalised centres"])
 def test_both_files_with_the_same_mistake(mistake):
     truth, found = realistic(size=SIZE)
     right = evaluate(truth, found).metrics["AP"]
@@ -107,6 +111,79 @@ def test_eighty_against_ninety_one(gapped, first):
     truth["annotations"] = classes_changed(truth["annotations"], ours)
     truth["categories"] = [{**category, "id": ours(category["id"])} for category in truth["categories"]]
     assert_refused_and_mended(truth, classes_changed(found, theirs), right, "categor")
+
+
+@pytest.mark.parametrize("name", ["index1", "alphabetical", "alphabetical1", "-100"])
+def test_a_numbering_with_a_rule_is_named_by_it(name):
+    truth, found = realistic(classes=80, images=15)
+    truth["annotations"] = classes_changed(truth["annotations"], lambda k: COCO_IDS[k - 1])
+    truth["categories"] = [{"id": COCO_IDS[k - 1], "name": f"c{k * 7 % 80:02}"} for k in range(1, 81)]
+    change = {"index1": lambda k: k, "-100": lambda k: COCO_IDS[k - 1] + 100}.get(
+        name, lambda k: k * 7 % 80 + name.endswith("1")
+    )
+    right = evaluate(truth, classes_changed(found, lambda k: COCO_IDS[k - 1])).metrics["AP"]
+    assert_refused_and_mended(truth, classes_changed(found, change), right, f"--class-map {name} it")
+
+
+@pytest.mark.parametrize("scale", ["1000x1000", "640x360", "letterbox:512x512", "fit:512x512", "short:800x1333"])
+def test_the_frame_is_found_among_images_of_many_sizes(scale):
+    truth, found = realistic(size=SIZE, noise=0.02)
+    sizes = np.array([(1280, 720), (480, 640), (500, 375), (1500, 1500)], float)
+    for image in truth["images"]:
+        image["width"], image["height"] = sizes[image["id"] % 4].tolist()
+    padding, factor = to_pixels(scale, sizes)
+    for record in truth["annotations"] + found:
+        record.pop("area", None)
+        record["bbox"] = (record["bbox"] * np.tile(sizes[record["image_id"] % 4] / SIZE, 2)).tolist()
+    right = evaluate(truth, found).metrics["AP"]
+    for record in found:
+        at = record["image_id"] % 4
+        record["bbox"] = (record["bbox"] / np.tile(factor[at], 2) + [*padding[at], 0, 0]).tolist()
+    assert_refused_and_mended(truth, found, right, f"--dt-scale {scale} it")
+
+
+def test_a_small_shard_is_judged_on_its_own_images():
+    truth, found = realistic(images=1500, size=SIZE)
+    shard = [record for record in found if record["image_id"] <= 6]
+    right = evaluate(truth, shard, images=range(1, 7)).metrics["AP"]
+    with pytest.raises(InputError, match=rf"on the 6 images.*xyxy it is {right:.3f}"):
+        evaluate(truth, boxes_changed(shard, BOX_MISTAKES["xyxy"]))
+
+
+@pytest.mark.parametrize("reach", [1, 10, 100])
+def test_small_random_data_raises_no_doubt(reach):
+    rng = np.random.default_rng(reach)
+
+    def record(**fields):
+        return {"image_id": 1, "category_id": int(rng.integers(1, 4)), "bbox": list(rng.random(4) * reach), **fields}
+
+    for _ in range(40):
+        objects = [record() for _ in range(rng.integers(3, 30))]
+        found = [record(score=rng.random(), bbox=known["bbox"]) for known in objects]
+        images, classes = [{"id": 1, "width": 640, "height": 480}], [{"id": k} for k in (1, 2, 3)]
+        result = evaluate({"images": images, "categories": classes, "annotations": objects}, found)
+        assert not any("As read" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("bias", [(0.2, 0.2, 1), (-0.3, -0.3, 1), (0, 0, 1.5), (0.15, 0.15, 0.7)])
+def test_no_scale_is_fitted_to_the_bias_of_a_model(bias):
+    truth, found = realistic(size=SIZE)
+    right, (dx, dy, grown) = evaluate(truth, found).metrics["AP"], bias
+    biased = boxes_changed(found, lambda x, y, w, h: [x + dx * w, y + dy * h, grown * w, grown * h])
+    assert evaluate(truth, biased).metrics["AP"] < right
+
+
+def test_one_small_area_for_every_object_is_named():
+    truth, found = realistic()
+    truth["annotations"] = [{**record, "area": 20} for record in truth["annotations"]]
+    assert "contradicts" in evaluate(truth, found).warnings[0]
+
+
+def test_json_lines_may_open_with_nested_records(tmp_path):
+    truth, found = realistic()
+    path = tmp_path / "found.jsonl"
+    path.write_text("".join(json.dumps({"others": [{"a": 1}], **record}) + "\n" for record in found))
+    assert evaluate(truth, path).metrics["AP"] == evaluate(truth, found).metrics["AP"]
 
 
 def test_two_mistakes_at_once():
