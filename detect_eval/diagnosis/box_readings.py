@@ -50,6 +50,7 @@ def better_box_reading(sample: Sample, truth: GroundTruth, found: Detections, be
     objects = truth.objects
     labelled = side(truth, objects.box[sample.objects], objects.image[sample.objects])
     predicted = side(found, found.box[sample.detections], found.image[sample.detections])
+    misfit = _misfit(predicted.boxes(predicted.reading), predicted.size)
     winner, winning_fit = None, _fit(best)
     for truth_reading, found_reading, fitted in _candidates(sample, labelled, predicted, truth.reading_stated):
         boxes = labelled.boxes(truth_reading), predicted.boxes(found_reading)
@@ -61,7 +62,8 @@ def better_box_reading(sample: Sample, truth: GroundTruth, found: Detections, be
             continue
         hit = np.fmax(other, best) >= HIT_IOU
         wins, losses = (int((hit & (a > b + 0.02)).sum()) for a, b in ((other, best), (best, other)))
-        evidence = Evidence(wins, losses, int((best >= HIT_IOU).sum()), len(best))
+        backed = found_reading.box_format in CORNER_FORMATS and _misfit(boxes[1], predicted.size) < misfit - 0.08
+        evidence = Evidence(wins, losses, int((best >= HIT_IOU).sum()), len(best), backed and not fitted)
         if _fit(other) > 1.1 * _fit(best) and (evidence.decisive if fitted else evidence.suggestive):
             winner, winning_fit = BoxReading(truth_reading, found_reading, evidence), _fit(other)
     return winner

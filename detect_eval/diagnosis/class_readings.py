@@ -33,7 +33,8 @@ class Votes(NamedTuple):
     def evidence(self, present: Ints, other: Ints) -> Evidence:
         """Of two class indices for each label."""
         now, then = present[self.label] == self.cls, other[self.label] == self.cls
-        return Evidence(*(int(self.times[these].sum()) for these in (then & ~now, now & ~then, now, now | ~now)))
+        wins, losses, fitting = (int(self.times[these].sum()) for these in (then & ~now, now & ~then, now))
+        return Evidence(wins, losses, fitting, int(self.times.sum()))
 
     def dominant(self, least: int) -> Ints:
         """The pairs that make up most of both their label's votes and their class's."""

@@ -79,6 +79,7 @@ class Evidence(NamedTuple):
     losses: int  # objects that it fits worse
     present: int  # objects that the present reading fits
     objects: int
+    backed: bool = False  # the image sizes speak for it too
 
     @property
     def gain(self) -> int:
@@ -86,13 +87,13 @@ class Evidence(NamedTuple):
 
     @property
     def one_sided(self) -> bool:
-        return self.wins >= max(2, 4 * self.losses)
+        return self.wins >= max(2, 2.5 * self.losses)
 
     @property
     def decisive(self) -> bool:
         """Too one-sided for chance: many wins and few losses, or in a tiny file nearly everything against nothing."""
         if self.wins >= 8:
-            return self.wins >= 8 + 4 * self.losses
+            return self.wins >= (2 * self.losses if self.backed else 8 + 4 * self.losses)
         return self.wins >= max(4, 0.8 * self.objects) and not self.present
 
     @property

@@ -186,6 +186,16 @@ def test_json_lines_may_open_with_nested_records(tmp_path):
     assert evaluate(truth, path).metrics["AP"] == evaluate(truth, found).metrics["AP"]
 
 
+def test_corners_of_a_loose_model_on_objects_that_fill_their_images():
+    rng = np.random.default_rng(0)
+    truth = {"images": [{"id": at, "width": 100, "height": 100} for at in range(20)], "categories": [{"id": 1}]}
+    boxes = rng.uniform([8, 8, 70, 70], [16, 16, 80, 80], (20, 4))
+    truth["annotations"] = [{"image_id": at, "category_id": 1, "bbox": list(box)} for at, box in enumerate(boxes)]
+    found = [{**r, "bbox": r["bbox"] + rng.normal(0, 7, 4), "score": rng.random()} for r in truth["annotations"]]
+    right = evaluate(truth, found).metrics["AP"]
+    assert_refused_and_mended(truth, boxes_changed(found, BOX_MISTAKES["xyxy"]), right, "xyxy")
+
+
 def test_two_mistakes_at_once():
     truth, found = realistic(size=SIZE)
     wrong = classes_changed(boxes_changed(found, BOX_MISTAKES["xyxy"]), lambda k: k - 1)
