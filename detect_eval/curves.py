@@ -180,7 +180,7 @@ def _fill(curves: Curves, events: Tally, marks: _Marks, protocol: Protocol, wher
     bits = (1 << np.arange(bit, bit + thresholds.stop - thresholds.start)).astype(np.uint16)[:, None]
     positives, length = events.positives, len(events.rank)
     shape = len(bits), len(positives)
-    curve_start = np.append(np.arange(len(bits))[:, None] * length + events.class_start[:-1], len(bits) * length)
+    curve_start = np.append(np.arange(len(bits))[:, None] * length + events.class_start[:-1], [len(bits) * length])
 
     is_hit = events.hit[word] & bits != 0
     at = np.flatnonzero(is_hit)

@@ -112,6 +112,15 @@ def test_an_input_is_never_overwritten(cli, files):
     assert files[1].read_bytes() == before
 
 
+def test_a_file_that_is_read_without_being_named_is_not_overwritten_either(cli, tmp_path):
+    for folder, row in (("labels", "0 0.5 0.5 0.2 0.2"), ("predictions", "0 0.5 0.5 0.2 0.2 0.9")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.txt").write_text(row)
+    (sizes := tmp_path / "image_sizes.csv").write_text(table := "file_name,width,height\na.jpg,640,480\n")
+    assert cli("evaluate", tmp_path / "labels", tmp_path / "predictions", "-o", sizes).exit_code == 2
+    assert sizes.read_text() == table
+
+
 def test_a_closed_pipe_ends_quietly(files):
     reader, writer = os.pipe()
     os.close(reader)

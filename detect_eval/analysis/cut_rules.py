@@ -107,7 +107,7 @@ class Ranked(NamedTuple):
         return Share(tp, objects.sum(), squares, _sums(self.is_tp * self.objects_beside, kept), objects @ objects)
 
     def false_positives(self, kept: Ints) -> Rate:
-        highest = np.maximum.accumulate(np.append(0, self.fp_before + ~self.is_tp))
+        highest = np.maximum.accumulate(np.append([0], self.fp_before + ~self.is_tp))
         return Rate.of(self.precision(kept), highest.take(kept), self.images)
 
 

@@ -72,7 +72,7 @@ class ImageFields:
         """(I,) a field as numbers, NaN where an image has none. None if it holds anything else."""
         try:
             if self._table is not None and (column := self._table.find(field)):
-                return np.append(self._table.numbers(column), np.nan)[self._row]
+                return np.append(self._table.numbers(column), [np.nan])[self._row]
             return np.array(self.values(field), np.float64)
         except (ValueError, TypeError, OverflowError):
             return None

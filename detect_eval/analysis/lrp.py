@@ -33,7 +33,7 @@ def optimal_lrp(result: Result, iou: float | None = None) -> Lrp:
     false_places = np.flatnonzero(matches.outcome(threshold) == FP)
     false = np.searchsorted(false_places, hits.position) - np.searchsorted(false_places, matches.class_start).take(cls)
     true = np.arange(1, len(cls) + 1) - first_hit.take(cls)
-    slack = np.append(0, np.cumsum(np.maximum(1 - hits.overlap, 0)))
+    slack = np.append([0], np.cumsum(np.maximum(1 - hits.overlap, 0)))
     slack = slack[1:] - slack.take(first_hit.take(cls))
     objects = positives.take(cls)
     lrp = (slack / max(1 - iou, 1e-10) + false + objects - true) / (false + objects)

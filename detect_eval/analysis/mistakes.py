@@ -53,11 +53,11 @@ def mistakes(errors: Errors) -> Mistakes:
     hits = matches.hits(result.threshold_index(errors.iou_threshold))
     faint = hits.take(np.flatnonzero(~kept.take(hits.position)))
     kind, place = errors.object_kind.copy(), errors.nearest.copy()
-    overlap = np.append(errors.overlap, np.nan)[place]
+    overlap = np.append(errors.overlap, [np.nan])[place]
     kind[faint.object], place[faint.object], overlap[faint.object] = len(TYPES), faint.position, faint.overlap
     rows = np.flatnonzero(kind != NO_ERROR)
     rows = rows.take(np.lexsort((-result.truth.objects.area.take(rows), kind.take(rows) == len(TYPES))))
-    sides = np.append(matches.rows, -1)[place.take(rows)], rows, overlap.take(rows)
+    sides = np.append(matches.rows, [-1])[place.take(rows)], rows, overlap.take(rows)
     return Mistakes(
         false.by_score(), Cases(result, (*TYPES, LOW_SCORE), kind.take(rows), matches.object_cls.take(rows), *sides)
     )

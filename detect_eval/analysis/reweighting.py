@@ -217,12 +217,12 @@ def _plan(result: Result, unit: Ints, ranking: _Ranking, area: int) -> _Area:
         countable, cls = ranking.countable[area].take(position), ranking.cls.take(position)
         false = seen.take(position) - offsets(countable)[:-1]  # the false positives so far, of any class
         at = np.flatnonzero(hit)
-        last_of_run = np.append(run_starts(false.take(at) + cls.take(at)), len(at))[1:] - 1
+        last_of_run = np.append(run_starts(false.take(at) + cls.take(at)), [len(at)])[1:] - 1
         ends = position.take(at.take(last_of_run)) + 1
         if protocol.interpolation == "trapezoid-sloped":
             ends = np.union1d(ends, class_start.take(cls.take(at) + 1))
         own_cls, own_peak = ranking.cls.take(ends - 1), np.searchsorted(ends, position, "right")
-        matters = np.flatnonzero(np.append(own_cls, -1).take(own_peak) == cls)
+        matters = np.flatnonzero(np.append(own_cls, [-1]).take(own_peak) == cls)
         curve.append(threshold * classes + own_cls.astype(np.int64))
         end.append(ends)
         peak.append(own_peak.take(matters) + peaks)

@@ -113,7 +113,7 @@ def count_by_score(is_positive: Bools, scores: Floats, objects: int | None = Non
     ranked, running = np.full(len(scores) + 1, np.nan), np.zeros(len(scores) + 1, np.int64)
     joined.take(order, out=ranked[1:], mode="clip")
     np.cumsum(np.less(order, hits, out=order), out=running[1:])
-    kept = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
+    kept = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], [True]))
     thresholds, tp = ranked.take(kept), running.take(kept)
     np.subtract(0.0, thresholds, out=thresholds)[0] = np.inf
     totals = (hits, len(scores) - hits) if objects is None else (objects, math.nan)

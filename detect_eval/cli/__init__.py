@@ -23,8 +23,11 @@ class Commands(click.Group):
         return import_module(f"detect_eval.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> None:
+        from detect_eval.io.source import remembering_inputs
+
         try:
-            super().invoke(ctx)
+            with remembering_inputs():
+                super().invoke(ctx)
             sys.stdout.flush()
         except DetectEvalError as error:
             tell("error", str(error))

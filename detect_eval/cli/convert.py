@@ -38,12 +38,10 @@ def command(source: str, output: str, ground_truth: str | None, side: str | None
         raise UsageError("--ground-truth is for converting detections, but --as says that IN is ground truth.")
     if not ground_truth and (given["class_map"] or given["image_key"]):
         raise UsageError("--class-map and --image-key join detections to a ground truth. Give it with --ground-truth.")
-    from detect_eval.io.output import refuse_to_overwrite
+    from detect_eval.cli.outputs import check_outputs
     from detect_eval.io.writers import coco_json, write_records
 
-    refuse_to_overwrite([output], [source, ground_truth, *input_paths(given)])
-    for folder in filter(None, (source, ground_truth)):
-        _refuse_to_overwrite_inside(output, folder)
+    check_outputs({"--output": output}, [source, ground_truth], input_paths(given))
     options = {name: value for name, value in given.items() if value is not None}
     records = _joined(source, ground_truth, options) if ground_truth else _alone(source, side, options)
     warn(records.warnings)
@@ -53,12 +51,6 @@ def command(source: str, output: str, ground_truth: str | None, side: str | None
         write_records(records, output)
         rows = counted(len(records), "object" if records.score is None else "detection")
         click.echo(printable(f"Wrote {rows} to {output}."), err=True)
-
-
-def _refuse_to_overwrite_inside(output: str, folder: str) -> None:
-    inside = os.path.realpath(output).startswith(os.path.join(os.path.realpath(folder), ""))
-    if inside and os.path.isfile(output):
-        raise UsageError(f"{output} is in the input folder, and inputs are never changed. Write to another file.")
 
 
 def _joined(source: str, ground_truth: str, options: dict[str, Any]) -> "Records":

@@ -11,7 +11,7 @@ from detect_eval.io.formats.names import FORMATS
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 SCORING, OUTPUT, READING = "Scoring", "Output", "Reading the files (seldom needed: an error names the flag to use)"
-_BOX_FORMATS = click.Choice(["xywh", "xyxy", "cxcywh", "yxyx"])
+_BOX_FORMATS = click.Choice(["xywh", "xyxy", "cxcywh", "yxyx", "yxhw"])
 
 
 class GroupedOption(click.Option):
@@ -121,9 +121,14 @@ reading_options = together(
     option(READING, "--image-sizes", metavar="FILE", help="A table of file_name, width and height."),
     option(READING, "--gt-format", type=click.Choice(FORMATS), metavar="NAME", help=", ".join(FORMATS) + "."),
     option(READING, "--dt-format", type=click.Choice(FORMATS), metavar="NAME", help="The same, for detections."),
-    option(READING, "--gt-box-format", type=_BOX_FORMATS, metavar="NAME", help="xywh, xyxy, cxcywh or yxyx."),
+    option(READING, "--gt-box-format", type=_BOX_FORMATS, metavar="NAME", help="xywh, xyxy, cxcywh, yxyx or yxhw."),
     option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="The same, for detections."),
-    option(READING, "--gt-scale", metavar="SCALE", help="pixels, normalised, 640x640, letterbox:640, fit:640 or x2."),
+    option(
+        READING,
+        "--gt-scale",
+        metavar="SCALE",
+        help="pixels, normalised, 640x640, letterbox:640, fit:640, short:800x1333 or x2.",
+    ),
     option(READING, "--dt-scale", metavar="SCALE", help="The same, for detections."),
     option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
     option(READING, "--dt-names", metavar="FILE", help="The same, for detections."),
@@ -131,8 +136,8 @@ reading_options = together(
         READING,
         "--class-map",
         metavar="MAP",
-        help="From detections' classes to the ground truth's: id, index, +1, -1, coco80to91, coco91to80, "
-        "0=3,1=dog or FILE.json.",
+        help="From detections' classes to the ground truth's: id, +1, -1, index, alphabetical, coco80to91, "
+        "coco91to80, 0=3,1=dog or FILE.json.",
     ),
     option(READING, "--image-key", type=click.Choice(["id", "name"]), help="What joins the two files' images."),
     option(READING, "--split", metavar="NAME", help="The split of a data.yaml or a VOC folder."),

@@ -57,7 +57,7 @@ class Scored:
     def _scores(self) -> Floats:
         """(M, A, T, R, K) the score at which each recall level is reached, or 0."""
         matches, protocol = self.matches, self.tables.protocol
-        ranked = np.append(self.tables.detections.score.take(matches.rows), 0)  # the extra one stands for "never"
+        ranked = np.append(self.tables.detections.score.take(matches.rows), [0])  # the extra one stands for "never"
         never, class_start = len(matches.rows), matches.class_start
         need = hits_needed(matches.positives, self.levels, protocol.interpolation).transpose(0, 2, 1) - 1
         scores = np.empty((len(protocol.max_dets), len(need), len(protocol.iou_thresholds), *need.shape[1:]))
@@ -67,7 +67,7 @@ class Scored:
             hits = matches.pairs.position.compress(is_hit)
             first = np.searchsorted(hits, class_start)
             at = need[area] + first[:-1]
-            reached = ranked.take(np.append(hits, never))
+            reached = ranked.take(np.append(hits, [never]))
             scores[cap_index, area, threshold] = reached.take(np.where(at < first[1:], at, len(hits)))
         # A recall of 0 is reached at the first detection, be it true, false or ignored.
         scores[..., self.levels <= 0, :] = ranked.take(np.where(np.diff(class_start) > 0, class_start[:-1], never))

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from detect_eval.errors import InputError, UsageError
-from detect_eval.io.source import PathLike
+from detect_eval.io.source import PathLike, was_read
 
 
 @contextmanager
@@ -22,6 +22,8 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
                 yield file
             return
         target = Path(os.path.realpath(path))
+        if target.exists() and was_read(target):
+            raise _is_an_input(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{os.urandom(8).hex()}.part")
         try:
@@ -48,7 +50,11 @@ def refuse_to_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[Pat
     existing = [path for path in inputs if path and os.path.isfile(path)]
     for output in outputs:
         if output and os.path.isfile(output) and any(os.path.samefile(output, path) for path in existing):
-            raise UsageError(f"{os.fspath(output)} is an input, and inputs are never changed. Write to another file.")
+            raise _is_an_input(output)
+
+
+def _is_an_input(path: PathLike) -> UsageError:
+    return UsageError(f"{os.fspath(path)} is an input, and inputs are never changed. Write to another file.")
 
 
 def json_text(value: Any) -> str:

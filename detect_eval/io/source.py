@@ -22,6 +22,7 @@ ALWAYS_EXPANDED_BYTES = 64 << 20
 _CHUNK = 1 << 22
 _GZIP_MAGIC = b"\x1f\x8b"
 _PARQUET_MAGIC = b"PAR1"
+_records_of_inputs: list[set[tuple[int, int]]] = []
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,21 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name}, line {line}: this is not Unicode text. Save the file as UTF-8.") from None
 
 
+@contextmanager
+def remembering_inputs() -> Iterator[None]:
+    """Within the block, ``was_read`` knows every file that is opened, also those that no argument names."""
+    _records_of_inputs.append(set())
+    try:
+        yield
+    finally:
+        _records_of_inputs.pop()
+
+
+def was_read(path: Path) -> bool:
+    status = path.stat()
+    return any((status.st_dev, status.st_ino) in opened for opened in _records_of_inputs)
+
+
 def open_source(path: PathLike) -> Source:
     """Open a file, or standard input for "-". Gzip is undone, and UTF-16, UTF-32 and byte-order marks become UTF-8."""
     name = os.fspath(path)
@@ -75,7 +91,10 @@ def open_source(path: PathLike) -> Source:
     with reading(name), open(name, "rb") as file:
         if not file.seekable():
             return _held(name, Path(name), _read_up_to(file, MAX_FILE_BYTES, name))
-        if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+        status = os.fstat(file.fileno())
+        for opened in _records_of_inputs:
+            opened.add((status.st_dev, status.st_ino))
+        if (size := status.st_size) > MAX_FILE_BYTES:
             raise _too_large(name, MAX_FILE_BYTES)
         return (size > _CHUNK and plain_source(name)) or _held(name, Path(name), file.read(size))
 

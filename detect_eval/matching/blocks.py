@@ -221,7 +221,7 @@ def edges_within_groups(
     object_starts, object_sizes = runs(object_key)
     group_key = object_key.take(object_starts)
     group = np.searchsorted(group_key, key)
-    live = np.flatnonzero(np.append(group_key, -1).take(group) == key)
+    live = np.flatnonzero(np.append(group_key, [-1]).take(group) == key)
     at = spans(starts.take(live), sizes.take(live))
     lowest = float(least_overlaps(protocol).min())
     edges = find_edges(

@@ -73,7 +73,7 @@ def draw_lines(
             handles += ax.plot(x[kept], y[kept], **line_style(len(handles)), **options, zorder=3)
             labels.append(f"{literal(name, 24)} ({measure} {shown(value)})")
         else:
-            others.append(np.column_stack((np.append(x[kept], np.nan), np.append(y[kept], np.nan))))
+            others.append(np.column_stack((np.append(x[kept], [np.nan]), np.append(y[kept], [np.nan]))))
     if others:  # one line with gaps draws far quicker than a thousand lines
         handles += ax.plot(*np.concatenate(others).T, color="#CCCCCC", linewidth=0.7, **options)
         labels.append(f"{len(others):,} better ones")

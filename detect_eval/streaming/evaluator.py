@@ -34,7 +34,7 @@ class Evaluator:
     """Collects batches, and scores them exactly as ``evaluate`` would score the same data in files.
 
     Args:
-        box_format: "xyxy", "xywh", "cxcywh" or "yxyx".
+        box_format: "xyxy", "xywh", "cxcywh", "yxyx" or "yxhw".
         protocol: A preset's name, a TOML file or a ``Protocol``. By default COCO.
         iou_type: "bbox", "segm", "keypoints" or "obb". By default the protocol's own.
         class_names: Names for the report: a list indexed by label, or a dict. Other labels are scored too.

@@ -111,7 +111,7 @@ def test_the_reliability_diagram_equals_scikit_learn():
 
     scores = calibration(result)
 
-    precision, mean_score = calibration_curve(table["outcome"] == "TP", table["score"], n_bins=10)
+    precision, mean_score = calibration_curve(table["outcome"] == "TP", table["score"], n_bins=10, strategy="uniform")
     assert scores.precision == pytest.approx(precision)
     assert scores.mean_score == pytest.approx(mean_score)
 

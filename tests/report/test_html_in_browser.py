@@ -32,7 +32,7 @@ def visit(browser):
     page, trouble = browser.new_page(offline=True), []
     page.set_default_timeout(10_000)
     page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
+    page.on("pageerror", lambda error: trouble.append(error))
     page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
 
     def open_file(path):
