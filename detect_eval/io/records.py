@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, runs
+from detect_eval.arrays import Anything, Bools, Floats, Ints, run_starts
 from detect_eval.data import Classes, Images, Label
 
 Role = Literal["ground truth", "detections"]
@@ -31,13 +31,13 @@ class Labels(NamedTuple):
     @classmethod
     def of_integers(cls, column: Anything) -> "Labels":
         """With the values in rising order. Class ids are mostly small, and image ids mostly come in runs."""
-        if len(column) and (highest := int(column.max())) < 1 << 16 and column.min() >= 0:
+        starts = run_starts(column)
+        if len(column) and (highest := int(column.max())) < max(1 << 16, 16 * len(starts)) and column.min() >= 0:
             used = np.zeros(highest + 1, np.bool_)
             used[column] = True
             return cls([*np.flatnonzero(used).tolist()], (np.cumsum(used, dtype=np.int32) - 1).take(column))
-        starts, sizes = runs(column)
         values, codes = np.unique(column.take(starts), return_inverse=True)
-        return cls(values.tolist(), np.repeat(codes.astype(np.int32), sizes))
+        return cls(values.tolist(), np.repeat(codes.astype(np.int32), np.diff(starts, append=len(column))))
 
     def take(self, rows: Ints) -> "Labels":
         """The given rows, without the values that none of them has."""
