@@ -26,7 +26,7 @@ from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
 
 _CELLS_PER_TASK = 1 << 17
-_CELLS_PER_STEP = 1 << 18
+_CELLS_PER_STEP = 1 << 19
 
 
 class Tally(NamedTuple):

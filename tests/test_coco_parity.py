@@ -57,6 +57,7 @@ def test_the_result_does_not_depend_on_threads_or_blocks(threads, monkeypatch):
     monkeypatch.setattr(ranking, "ROWS_PER_SORT", 90)
     monkeypatch.setattr(candidates, "PAIRS_PER_BATCH", 7)
     monkeypatch.setattr(curves, "_CELLS_PER_TASK", 300)
+    monkeypatch.setattr(curves, "_CELLS_PER_STEP", 100)
     truth, found = realistic(seed=threads, classes=6)
     found = [
         {**found[row], "score": round(found[row]["score"], 1)}

@@ -125,8 +125,14 @@ def pairing(
     """Box overlaps for the matcher, given which objects are regions and the lowest threshold."""
 
     def measure(d: Ints, g: Ints) -> Floats:
+        # The windows hold along one axis. Most of their pairs lie apart along the other, and need no more work.
+        start, end = 1 - axis, 3 - axis
+        meet = detections[start].take(d) <= objects[end].take(g) + pixel
+        at = np.flatnonzero(meet & (objects[start].take(g) <= detections[end].take(d) + pixel))
+        overlap, d, g = np.zeros(len(d)), d.take(at), g.take(at)
         a, b = detections.take(d), objects.take(g)
-        return overlap_ratio(intersection(a, b, pixel), a.area, b.area, any_region and region.take(g), epsilon)
+        overlap[at] = overlap_ratio(intersection(a, b, pixel), a.area, b.area, any_region and region.take(g), epsilon)
+        return overlap
 
     any_region = bool(region.any())
     sample = np.column_stack([side[:: len(side) // 256 + 1] for side in objects[:4]]).astype(np.float64)

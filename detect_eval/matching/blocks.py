@@ -88,10 +88,13 @@ def match_tables(
             roles.active[:] &= chosen.take(column)
             roles.counted[:] &= roles.active
 
-    found, labelled = ByImage.of(detections.image), ByImage.of(objects.image)
-    load = found.counts(len(truth.images)) + np.bincount(objects.image, minlength=len(truth.images))
+    found = ByImage.of(detections.image)
+    # Objects are fewer and often shuffled, so runs would save nothing.
+    labelled, sizes = stable_order(objects.image), np.bincount(objects.image, minlength=len(truth.images))
+    load, first = found.counts(len(truth.images)) + sizes, offsets(sizes)
     blocks = thread_map(
-        lambda part: _match_block(job, found.rows(part), labelled.rows(part)), even_shares(load, ROWS_PER_BLOCK)
+        lambda part: _match_block(job, found.rows(part), labelled[first[part.start] : first[part.stop]]),
+        even_shares(load, ROWS_PER_BLOCK),
     )
     object_cls = np.zeros_like(objects.cls) if protocol.class_agnostic else objects.cls
     return rank_blocks(blocks, detections, protocol, object_cls, roles)
@@ -186,13 +189,15 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
         rows, exhaustive, starts = rows.take(keep), exhaustive.take(keep), offsets(sizes)[:-1]
 
     object_rows = object_rows.compress(job.roles.active.take(object_rows))
-    object_rows = object_rows.take(stable_order(objects.cls.take(object_rows)))
+    object_cls = objects.cls.take(object_rows)
+    order = stable_order(object_cls)
+    object_rows, object_cls = object_rows.take(order), object_cls.take(order)
     object_key = objects.image.take(object_rows)
     if pooled:
         order = stable_order(object_key)
         object_rows, object_key = object_rows.take(order), object_key.take(order)
     else:
-        object_key = job.key(objects.cls.take(object_rows), object_key)
+        object_key = job.key(object_cls, object_key)
     roles = job.roles.take(object_rows)
     edges = edges_within_groups(job.geometry, (rows, key, starts, sizes), (object_rows, object_key), roles, protocol)
 
