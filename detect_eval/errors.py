@@ -40,3 +40,9 @@ def quoted(value: object) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 image", "2,000 boxes" or "3 classes"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "x")) else "s")
+
+
+def record_fault(where: str, cause: str, count: int, fix: str) -> InputError:
+    """The error for the first of ``count`` records that share a fault."""
+    spread = f"; {counted(count, 'record')} are like this" if count > 1 else ""
+    return InputError(f"{where}: {cause}{spread}.\n{fix}")

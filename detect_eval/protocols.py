@@ -99,6 +99,15 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         distance = np.abs(np.subtract(self.iou_thresholds, iou))
         return int(distance.argmin()) if distance.min() < 1e-9 else None
 
+    def named_thresholds(self) -> dict[str, int | None]:
+        """The endings of AP50 and AP75, each with its threshold's index if it is evaluated."""
+        return {"50": self.threshold_index(0.5), "75": self.threshold_index(0.75)}
+
+    @property
+    def usual_threshold(self) -> int:
+        """The index at which counts are taken by default: that of 0.5 or, without it, the first."""
+        return self.threshold_index(0.5) or 0
+
     def changed(self, **rules: Any) -> "Protocol":
         """A copy with some rules replaced, each checked. New area ranges keep "all" unless they redefine it."""
         hints = get_type_hints(Protocol)

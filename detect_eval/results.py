@@ -69,11 +69,11 @@ class Result:
 
     def threshold_index(self, iou: float | None = None) -> int:
         """Where an IoU stands among the thresholds. By default that of 0.5 or, without it, the lowest."""
-        index = self.protocol.threshold_index(0.5 if iou is None else iou)
-        if index is None and iou is not None:
+        index = self.protocol.usual_threshold if iou is None else self.protocol.threshold_index(iou)
+        if index is None:
             known = listed((round(threshold, 6) for threshold in self.protocol.iou_thresholds), 10)
             raise UsageError(f"IoU {iou} was not evaluated; the thresholds are {known}. Add it with --iou-thresholds.")
-        return index or 0
+        return index
 
     def class_index(self, label: Label) -> int:
         """Where a class, given by name or id, stands in ``catalogue``."""

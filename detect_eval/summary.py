@@ -41,7 +41,7 @@ def metric_cells(protocol: Protocol, classes: Classes) -> dict[str, Cells]:
 
     def by_threshold(name: str, whole: Cells) -> dict[str, Cells]:
         cells = {name: whole}
-        for suffix, at in (("50", protocol.threshold_index(0.5)), ("75", protocol.threshold_index(0.75))):
+        for suffix, at in protocol.named_thresholds().items():
             cells[name + suffix] = (
                 whole._replace(classes=~every) if at is None else whole._replace(thresholds=slice(at, at + 1))
             )
@@ -88,7 +88,7 @@ def reported_metrics(protocol: Protocol, classes: Classes) -> list[str]:
 def class_metrics(curves: Curves, protocol: Protocol) -> dict[str, Floats]:
     """(K,) AP50, AP75, AP, AR and AP by size."""
     undefined = np.full(curves.ap.shape[-1], np.nan)
-    at_iou = {"AP50": protocol.threshold_index(0.5), "AP75": protocol.threshold_index(0.75)}
-    columns = {name: undefined if index is None else curves.ap[0, index] for name, index in at_iou.items()}
+    named = protocol.named_thresholds()
+    columns = {f"AP{suffix}": undefined if at is None else curves.ap[0, at] for suffix, at in named.items()}
     columns |= {"AP": curves.ap[0].mean(0), "AR": curves.recall[0, -1].mean(0)}
     return columns | {f"AP{suffix}": curves.ap[area].mean(0) for suffix, area in size_suffixes(protocol).items()}

@@ -137,7 +137,7 @@ def rank_pairs(parts: Sequence[Matched]) -> Matched:
 
 def marks_of(job: Job, ranked: Matched, stated_cut: float | Floats | None) -> Marks:
     if stated_cut is None:
-        cuts = candidate_cuts(ranked.score.take(ranked.matches.hits(_threshold(job)).position))
+        cuts = candidate_cuts(ranked.score.take(ranked.matches.hits(job.protocol.usual_threshold).position))
     else:
         cuts = np.reshape(stated_cut, (-1, 1))
     return Marks(ranked.matches.class_start, _keys(ranked), cuts)
@@ -148,10 +148,6 @@ def _keys(part: Matched) -> Anything:
     keys = np.empty(len(part.score), np.complex128)
     keys.real, keys.imag = -part.score, part.tie
     return keys
-
-
-def _threshold(job: Job) -> int:
-    return job.protocol.threshold_index(0.5) or 0
 
 
 def count_parts(job: Job, marks: Marks, parts: Sequence[Matched]) -> Sums:
@@ -165,7 +161,7 @@ def count_parts(job: Job, marks: Marks, parts: Sequence[Matched]) -> Sums:
             slot[start:stop] = np.searchsorted(own, keys[start:stop], "right") + (pair_start[cls] + cls)
         for counts, countable in zip(between, part.matches.countable, strict=True):
             np.add.at(counts, slot.compress(countable), 1)
-    at_cuts = [counts_at(part.matches, part.score, marks.cuts, _threshold(job)) for part in parts]
+    at_cuts = [counts_at(part.matches, part.score, marks.cuts, job.protocol.usual_threshold) for part in parts]
     return Sums(between, *np.sum([(each.tp, each.fp, each.fn) for each in at_cuts], 0))
 
 

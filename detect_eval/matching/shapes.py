@@ -10,7 +10,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints
 from detect_eval.data import Detections, GroundTruth, Images, Objects, Shapes
-from detect_eval.errors import InputError, UsageError, counted, quoted
+from detect_eval.errors import InputError, UsageError, counted, quoted, record_fault
 from detect_eval.geometry import keypoints, masks, rotated
 from detect_eval.geometry.mask_values import ABSENT, among
 from detect_eval.geometry.pairing import Pairing, everywhere
@@ -36,8 +36,7 @@ class _Side(NamedTuple):
 
     def refuse(self, bad: Bools, cause: str, fix: str) -> None:
         if count := int(bad.sum()):
-            spread = f"; {counted(count, 'record')} are like this" if count > 1 else ""
-            raise InputError(f"{self.where(int(bad.argmax()))}: {cause}{spread}.\n{fix}")
+            raise record_fault(self.where(int(bad.argmax())), cause, count, fix)
 
     def lacks(self, what: str, iou_type: str) -> InputError:
         return InputError(

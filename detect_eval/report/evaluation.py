@@ -81,7 +81,7 @@ def describe_cut(result: "Result") -> str:
 
 def _averages(protocol: Protocol) -> list[str]:
     """The AP columns that these thresholds give, without one that would only repeat AP."""
-    shown = {"AP50": protocol.threshold_index(0.5), "AP75": protocol.threshold_index(0.75)}
+    shown = {f"AP{suffix}": at for suffix, at in protocol.named_thresholds().items()}
     several = len(protocol.iou_thresholds) > 1
     return [column for column in _AVERAGES if column not in shown or (several and shown[column] is not None)]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import Images, Reading
-from detect_eval.errors import InputError, counted, quoted
+from detect_eval.errors import quoted, record_fault
 from detect_eval.geometry import boxes
 from detect_eval.geometry.frames import Transform, to_pixels
 from detect_eval.io.records import Records
@@ -19,8 +19,7 @@ def refuse_rows(records: Records, bad: Bools, cause: str, fix: str) -> None:
     if bad.any():
         row, count = int(bad.argmax()), int(bad.sum())
         box = ", ".join(f"{number:g}" for number in records.box[row]).replace("nan", "NaN")
-        spread = f"; {counted(count, 'record')} are like this" if count > 1 else ""
-        raise InputError(f"{records.where(row)}: {cause.replace('{box}', f'[{box}]')}{spread}.\n{fix}")
+        raise record_fault(records.where(row), cause.replace("{box}", f"[{box}]"), count, fix)
 
 
 def looks_like_corners(box: Floats) -> bool:
