@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from detect_eval.analysis.confusion import confusion_matrix as confusion_matrix
     from detect_eval.analysis.explain import Explanation as Explanation
     from detect_eval.analysis.explain import explain as explain
-    from detect_eval.analysis.gates import Gate as Gate
     from detect_eval.analysis.gates import check_gate as check_gate
+    from detect_eval.analysis.gates.checks import Gate as Gate
     from detect_eval.analysis.image_level import compare_image_level as compare_image_level
     from detect_eval.analysis.image_level import image_level as image_level
     from detect_eval.analysis.image_level import image_scores as image_scores
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from detect_eval.analysis.uncertainty.comparison import compare as compare
     from detect_eval.analysis.uncertainty.intervals import Intervals as Intervals
     from detect_eval.analysis.uncertainty.intervals import intervals as intervals
+    from detect_eval.analysis.uncertainty.ranking import Ranking as Ranking
+    from detect_eval.analysis.uncertainty.ranking import rank as rank
     from detect_eval.data import Detections as Detections
     from detect_eval.data import GroundTruth as GroundTruth
     from detect_eval.errors import DetectEvalError as DetectEvalError
@@ -57,11 +59,12 @@ _HOMES = {
     "Detections": "data",
     "Evaluator": "streaming",
     "Explanation": "analysis.explain",
-    "Gate": "analysis.gates",
+    "Gate": "analysis.gates.checks",
     "GroundTruth": "data",
     "InputError": "errors",
     "Intervals": "analysis.uncertainty.intervals",
     "Protocol": "protocols",
+    "Ranking": "analysis.uncertainty.ranking",
     "Result": "results",
     "Scorecard": "scorecard",
     "Thresholds": "analysis.thresholds.operating_points",
@@ -85,6 +88,7 @@ _HOMES = {
     "load_ground_truth": "loading",
     "match": "matching",
     "preset": "protocols",
+    "rank": "analysis.uncertainty.ranking",
     "score_curve": "analysis.score_curves",
     "score_curves": "analysis.score_curves",
     "write_html": "report.html",

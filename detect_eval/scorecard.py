@@ -56,6 +56,11 @@ class Scorecard:
         def class_sizes(self) -> dict[str, Ints]: ...
 
     @property
+    def headline(self) -> str:
+        """The name of the metric that verdicts, rankings and bare limits are about."""
+        return "AP"
+
+    @property
     def inputs(self) -> dict[str, dict[str, Any]]:
         """What was read from the ground truth and from the detections, and how."""
         return {"ground_truth": truth_account(self.truth), "detections": detection_account(self.header, self.truth)}
@@ -97,15 +102,20 @@ class Scorecard:
         return index
 
     @cached_property
-    def classes(self) -> list[dict[str, Any]]:
-        """A row for each class: id, name, images, objects, detections, TP, FP, FN, P, R, F1, AP50, AP75, AP, AR..."""
-        columns: dict[str, Anything] = {
+    def class_columns(self) -> dict[str, Anything]:
+        """(K,) the columns of ``classes``, for every class of the catalogue."""
+        return {
             "id": object_array(list(self.catalogue.ids)),
             "name": object_array(list(self.catalogue.names)),
             **self.class_sizes,
             **_count_columns(self.counts),
             **class_metrics(self.curves, self.protocol),
         }
+
+    @cached_property
+    def classes(self) -> list[dict[str, Any]]:
+        """A row for each class: id, name, images, objects, detections, TP, FP, FN, P, R, F1, AP50, AP75, AP, AR..."""
+        columns = self.class_columns
         rows = zip(*(self._of_chosen_classes(column).tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
 

@@ -77,6 +77,32 @@ def two_results(first: object, second: object, third: object, options: Mapping[s
     return result_of(a), result_of(b)
 
 
+def results_of(ground_truth: object, runs: list[Any], options: Mapping[str, Any]) -> list[Result]:
+    """The results that were given or, with ground truth, those of each run's detections."""
+    if ground_truth is not None:
+        return list(map(result_of, _evaluate(ground_truth, runs, options)))
+    for run in runs:
+        require_type("Without ground truth, each run", run, Scorecard, "a result")
+    return [result_of(run, None, options) for run in runs]
+
+
+def require_same_task(first: Result, *others: Result) -> None:
+    """Results can be paired, image by image, only if they are of the same labels and rules."""
+
+    def task(result: Result) -> list[Any]:
+        truth = result.truth
+        labels = truth.objects.image, truth.objects.cls, truth.objects.box, result.matches.roles.counted
+        return [list(map(str, truth.images.ids)), list(map(str, truth.classes.ids)), result.image_count, *labels]
+
+    for other in others:
+        if first.protocol.changed(name="") != other.protocol.changed(name=""):
+            raise UsageError("The two results were scored under different rules. Use one protocol for both.")
+        if not all(map(np.array_equal, task(first), task(other))):
+            raise UsageError(
+                "The two results are of different ground truth, images or classes. Score both on the same."
+            )
+
+
 def _evaluate(ground_truth: Any, models: list[Any], options: Mapping[str, Any]) -> list[Result]:
     if any(isinstance(given, Scorecard) for given in (ground_truth, *models)):
         raise UsageError("A result is already scored. Give only results, or only ground truth and detections.")

@@ -1,13 +1,14 @@
 """What is known about each image, such as its camera or video: a field of its record, or a column of a side table."""
 
 import unicodedata
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
+from detect_eval.errors import InputError, Notice, Option, UsageError, counted, listed, quoted, require_type, suggestion
+from detect_eval.grouping import is_grouping, natural_group
 from detect_eval.io.names import AMBIGUOUS, find_images
 from detect_eval.io.records import Labels
 from detect_eval.io.tabular.cells import is_missing
@@ -15,8 +16,47 @@ from detect_eval.io.tabular.table import Table, read_table
 from detect_eval.results import Result
 
 _MOST_KINDS, _IMAGES_PER_KIND = 12, 3
-_BOOKcutING = ("width", "height", "depth", "license", "date_captured")
+_BOOKKEEPING = ("width", "height", "depth", "license", "date_captured")
 _IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
+NO_GROUPS = "none"
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """What counts as one independent observation: an image, or the images that share a field's value."""
+
+    of_image: Ints  # (I,) numbered from 0; -1 for an image that takes no part
+    group_by: str | None = None
+    lone_group: str | None = None  # a field, such as "video", in which all of these ungrouped images are the same
+
+    @property
+    def count(self) -> int:
+        return int(self.of_image.max(initial=-1)) + 1
+
+    @property
+    def noun(self) -> str:
+        return "image" if self.group_by is None else "group"
+
+    def single_images(self) -> Ints:
+        """``of_image`` as it would be without groups."""
+        return np.where(self.of_image < 0, -1, np.cumsum(self.of_image >= 0) - 1)
+
+    def within(self, images: Ints) -> "Units":
+        """Only these images, with their units numbered afresh."""
+        of_image = np.full(len(self.of_image), -1)
+        of_image[images] = np.unique(self.of_image.take(images), return_inverse=True)[1]
+        return replace(self, of_image=of_image)
+
+    def caveats(self) -> list[str]:
+        if self.lone_group is None:
+            return []
+        cause = f"All images have the same {quoted(self.lone_group)}, so nothing here shows how another one would do. "
+        return [
+            Notice(cause, "If its images come in stretches that are alike, name those with ", Option("group_by"), ".")
+        ]
+
+    def __str__(self) -> str:
+        return counted(self.count, self.noun) + (f" by {self.group_by}" if self.group_by else "")
 
 
 class ImageFields:
@@ -81,7 +121,7 @@ class ImageFields:
         """The fields that sort most images into a few kinds, such as a camera, and so are worth slicing by."""
         suitable, chosen = [], np.flatnonzero(self.chosen).tolist()
         for name in self.names:
-            if name not in _BOOKcutING and not name.endswith(("_ids", "_url")):
+            if name not in _BOOKKEEPING and not name.endswith(("_ids", "_url")):
                 try:
                     values = self.values(name)
                 except InputError:  # a column of lists, or one of several with a name; nobody asked for it
@@ -92,18 +132,38 @@ class ImageFields:
                     suitable.append(name)
         return suitable
 
-    def units(self, group_by: str | None) -> Ints:
-        """(I,) what is resampled together with each image, numbered from 0. -1 for an image that is not scored."""
-        unit, chosen = np.full(len(self.chosen), -1), np.flatnonzero(self.chosen).tolist()
-        values: Any = range(len(unit)) if group_by is None else self.values(group_by)
-        if lacking := [self._images.title(image) for image in chosen if values[image] is None]:
+    def units(self, group_by: str | None = None) -> Units:
+        """By default, images are grouped by the video, clip, sequence or patient that they name."""
+        require_type("group_by", group_by, str | None, "the name of a field of the images")
+        alone = Units(np.where(self.chosen, np.cumsum(self.chosen) - 1, -1))
+        if group_by is None:
+            return self._natural_units(alone)
+        if group_by.casefold() == NO_GROUPS:
+            return alone
+        values = self.values(group_by)
+        if lacking := [self._images.title(at) for at in np.flatnonzero(self.chosen).tolist() if values[at] is None]:
             raise InputError(
                 f"{self._source}: {quoted(group_by)} has no value for {counted(len(lacking), 'image')} "
                 f"({listed(lacking)}). Give each image its group, or a value of its own if it stands alone."
             )
-        numbers: dict[Any, int] = {}
-        unit[chosen] = [numbers.setdefault(str(values[image]), len(numbers)) for image in chosen]
-        return unit
+        return self._grouped(group_by)
+
+    def _natural_units(self, alone: Units) -> Units:
+        candidates = {name: self._grouped(name) for name in self.names if natural_group([name])}
+        field = natural_group(name for name, units in candidates.items() if is_grouping(units.count, alone.count))
+        if field is not None:
+            return candidates[field]
+        return replace(alone, lone_group=natural_group(name for name, units in candidates.items() if units.count == 1))
+
+    def _grouped(self, field: str) -> Units:
+        """An image without a value stands alone."""
+        values, chosen = self.values(field), np.flatnonzero(self.chosen).tolist()
+        numbers: dict[str | int, int] = {}
+        of_image = np.full(len(self.chosen), -1)
+        of_image[chosen] = [
+            numbers.setdefault(at if values[at] is None else str(values[at]), len(numbers)) for at in chosen
+        ]
+        return Units(of_image, field)
 
     def _joined(self, source: Any) -> tuple[Table, list[int]]:
         """The table, and its row for each image or -1."""

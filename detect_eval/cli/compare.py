@@ -1,12 +1,12 @@
-"""``detect-eval compare``: is B better than A."""
+"""``detect-eval compare``: is B better than A, or which of many runs is best."""
 
 import click
 
 from detect_eval.cli.options import (
-    DATA_PATH,
-    GATE,
     OUTPUT,
     SCORING,
+    detections_argument,
+    drop_options,
     gate_options,
     ground_truth_argument,
     html_option,
@@ -20,14 +20,15 @@ from detect_eval.cli.options import (
 )
 from detect_eval.cli.runner import Command, Report, Run
 from detect_eval.cli.terminal import progress_bar
+from detect_eval.errors import UsageError
 
 
-@click.command("compare", cls=Command, short_help="Tell whether one detector is better than another.")
+@click.command("compare", cls=Command, short_help="Tell whether one detector is better, or rank many.")
 @ground_truth_argument
-@click.argument("a", metavar="DT_A", type=DATA_PATH)
-@click.argument("b", metavar="DT_B", type=DATA_PATH)
+@detections_argument
+@option("Slices", "--by", multiple=True, metavar="FIELD", help="Also compare on each value of a field. Repeatable.")
 @resampling_options
-@option(GATE, "--max-drop", multiple=True, metavar="DROP", help="Such as 0.01 (for AP) or APs=0.02. Repeatable.")
+@drop_options
 @gate_options
 @output_options
 @html_option
@@ -40,21 +41,39 @@ from detect_eval.cli.terminal import progress_bar
 @scoring_options
 @reading_options
 def command(
-    run: Run, ground_truth: str, a: str, b: str, protocol: str | None, plots: str | None, top: int, iou: float | None
+    run: Run,
+    ground_truth: str,
+    detections: tuple[str, ...],
+    protocol: str | None,
+    plots: str | None,
+    by: tuple[str, ...],
+    top: int,
+    iou: float | None,
 ) -> Report:
-    """Compare the detections DT_B with the baseline DT_A, with paired bootstrap intervals and a verdict.
+    """Compare the second DT with the first, which is the baseline, with paired bootstrap intervals and a verdict.
+
+    Three or more DT, or one folder of them, are ranked.
 
     \b
-    detect-eval compare gt.json old.json new.json --group-by video
-    detect-eval compare gt.json old.json new.json --max-drop 0.01 --format markdown
+    detect-eval compare gt.json old.json new.json --by time_of_day
+    detect-eval compare gt.json old.json new.json --max-significant-drop 0.01 --no-worse-class
+    detect-eval compare gt.json checkpoints/
     """
+    if not by and any(rule.source == "--no-worse-slice" for rule in run.rules):
+        raise UsageError("--no-worse-slice needs slices. Add --by FIELD.")
+    if len(detections) != 2:
+        if by or iou is not None:
+            raise UsageError("--by and --iou are for two runs, a baseline and a candidate.")
+        return _ranking_report(run, ground_truth, detections, protocol, plots, top)
+
     from detect_eval.analysis.uncertainty.comparison import compare, comparison_document, comparison_table
-    from detect_eval.evaluation import evaluate_each
 
     with progress_bar("Comparing") as progress:
-        baseline, result = evaluate_each(ground_truth, [a, b], [protocol], **run.options)
-        gate_section = run.check_gate(result, baseline)
-        comparison = compare(baseline, result, iou=iou, progress=progress, **run.resampling)
+        a, b = detections
+        comparison = compare(
+            ground_truth, a, b, protocol=protocol, by=by, iou=iou, progress=progress, **run.resampling, **run.options
+        )
+        gate_section = run.check_gate(comparison)
         if plots:
             from detect_eval.plots.comparison import save_plots
 
@@ -62,3 +81,24 @@ def command(
     run.write_page(comparison)
     document = comparison_document(comparison, top, gate_section)
     return Report(document, comparison_table(comparison), comparison.to_dict, comparison.warnings)
+
+
+def _ranking_report(
+    run: Run, ground_truth: str, runs: tuple[str, ...], protocol: str | None, plots: str | None, top: int
+) -> Report:
+    """A ranking has no baseline, so a gate can only put floors under its best run."""
+    from detect_eval.analysis.uncertainty.ranking import rank, ranking_document, ranking_table
+    from detect_eval.io.gate_rules import require_baseline
+
+    require_baseline(run.rules, has_baseline=False)
+    with progress_bar("Ranking") as progress:
+        given = runs[0] if len(runs) == 1 else runs
+        ranking = rank(ground_truth, given, protocol=protocol, progress=progress, **run.resampling, **run.options)
+        gate_section = run.check_gate(ranking.best.result)
+        if plots:
+            from detect_eval.plots.comparison import save_ranking_plots
+
+            save_ranking_plots(ranking, plots)
+    run.write_page(ranking)
+    document = ranking_document(ranking, top, gate_section)
+    return Report(document, ranking_table(ranking), ranking.to_dict, ranking.warnings)

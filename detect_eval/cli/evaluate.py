@@ -120,14 +120,15 @@ def _report(result: "Result", sort: str | None, intervals: "Intervals | None", g
 
     document = result_document(result, sort, result.stated_threshold is not None)
     table = full_table(result, sort)
-    values = _values(result, sort, result.warnings)
+    warnings = result.warnings + (intervals.warnings if intervals else [])
+    values = _values(result, sort, warnings)
     if intervals is not None:
         from detect_eval.analysis.uncertainty.intervals import intervals_document, with_interval_columns
 
         document += intervals_document(intervals)
         table = with_interval_columns(table, intervals)
         values["intervals"] = intervals.to_dict()
-    return Report(document + gate_section, table, lambda: values, result.warnings)
+    return Report(document + gate_section, table, lambda: values, warnings)
 
 
 def _side_by_side_report(results: list["Result"], sort: str | None) -> Report:

@@ -216,15 +216,38 @@ html_option = option(
 )
 
 RESAMPLING_KEYWORDS = ("resamples", "seed", "confidence", "group_by", "image_table")
+grouping_options = together(
+    option(
+        INTERVALS,
+        "--group-by",
+        metavar="FIELD",
+        help="Images that share it count as one observation. By default their video, clip, sequence or patient; "
+        "none for single images.",
+    ),
+    option(INTERVALS, "--image-table", metavar="FILE", help="More fields: a table with a row for each image."),
+)
 resampling_options = together(
     option(INTERVALS, "--resamples", type=click.IntRange(0), metavar="N", help="0 for none.  [default: 1000]"),
     option(INTERVALS, "--seed", type=click.IntRange(0), metavar="N", help="Of the resamples.  [default: 0]"),
     option(INTERVALS, "--confidence", type=float, metavar="C", help="Of the intervals.  [default: 0.95]"),
-    option(INTERVALS, "--group-by", metavar="FIELD", help="Resample whole groups of images, such as videos."),
-    option(INTERVALS, "--image-table", metavar="FILE", help="More fields: a table with a row for each image."),
+    grouping_options,
 )
 
 gate_options = together(
     option(GATE, "--fail-under", multiple=True, metavar="FLOOR", help="Such as 0.5 (for AP) or AP50=0.7. Repeatable."),
-    option(GATE, "--gate", metavar="FILE", help="A TOML file of rules, which may be for single classes."),
+    option(GATE, "--gate", metavar="FILE", help="A TOML file of rules, which may be for single classes and slices."),
+)
+
+DROP_KEYWORDS = ("max_drop", "max_significant_drop", "no_worse_class", "no_worse_slice")
+drop_options = together(
+    option(GATE, "--max-drop", multiple=True, metavar="DROP", help="Such as 0.01 (for AP) or APs=0.02. Repeatable."),
+    option(
+        GATE,
+        "--max-significant-drop",
+        multiple=True,
+        metavar="DROP",
+        help="The same, but a drop fails only if it is also beyond the noise.",
+    ),
+    option(GATE, "--no-worse-class", is_flag=True, help="Fail if any class is significantly worse."),
+    option(GATE, "--no-worse-slice", is_flag=True, help="Fail if any slice of --by is significantly worse."),
 )

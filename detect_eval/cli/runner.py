@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from detect_eval import __version__
-from detect_eval.cli.options import DATA_PATH, OUTPUT_PATH, RESAMPLING_KEYWORDS, Format, GroupedCommand
+from detect_eval.cli.options import DATA_PATH, DROP_KEYWORDS, OUTPUT_PATH, RESAMPLING_KEYWORDS, Format, GroupedCommand
 from detect_eval.cli.terminal import checked_streams, print_data, print_document, print_json, progress_bar, tell, warn
 from detect_eval.errors import DetectEvalError, UsageError
 from detect_eval.report.document import Document, Table, as_csv, as_markdown, as_text
@@ -26,9 +26,10 @@ from detect_eval.report.text import printable_lines
 
 if TYPE_CHECKING:
     from detect_eval.analysis.explain import Explanation
-    from detect_eval.analysis.gates import Gate
+    from detect_eval.analysis.gates.checks import Gate
     from detect_eval.analysis.uncertainty.comparison import Comparison
     from detect_eval.analysis.uncertainty.intervals import Intervals
+    from detect_eval.analysis.uncertainty.ranking import Ranking
     from detect_eval.io.gate_rules import Rule
     from detect_eval.results import Result
 
@@ -66,16 +67,18 @@ class Run:
     options: dict[str, Any]  # the stated keywords of ``evaluate``
     gate: "Gate | None" = field(default=None, init=False)
 
-    def check_gate(self, result: "Result", baseline: "Result | None" = None) -> Document:
+    def check_gate(self, subject: "Result | Comparison") -> Document:
         """Apply the rules, if there are any, and return their section of the report. The runner does the rest."""
         if not self.rules:
             return []
-        from detect_eval.analysis.gates import check_gate, gate_document
+        from detect_eval.analysis.gates import check_gate
 
-        self.gate = check_gate(self.rules, result, baseline)
-        return gate_document(self.gate)
+        self.gate = check_gate(self.rules, subject, **self.resampling)
+        return self.gate.document()
 
-    def write_page(self, subject: "Result | Explanation | Comparison", intervals: "Intervals | None" = None) -> None:
+    def write_page(
+        self, subject: "Result | Explanation | Comparison | Ranking", intervals: "Intervals | None" = None
+    ) -> None:
         """Write the page of --html, if that was given."""
         if self.html:
             with progress_bar("Writing the page") as progress:
@@ -103,7 +106,7 @@ class Command(GroupedCommand):
             if report:
                 _deliver(report, run)
         if run.gate and not run.gate.passed:
-            from detect_eval.analysis.gates import gate_lines
+            from detect_eval.analysis.gates.checks import gate_lines
 
             tell("gate failed", "\n".join(gate_lines(run.gate)))
             ctx.exit(ExitCode.GATE_FAILED)
@@ -153,23 +156,23 @@ def _checked_run(stated: dict[str, Any]) -> Run:
 
 def _take_rules(stated: dict[str, Any]) -> list["Rule"]:
     has_baseline = "max_drop" in stated  # a command that has this option gets a tuple for it, though it be empty
-    fail_under, max_drop, file = stated.pop("fail_under", ()), stated.pop("max_drop", ()), stated.pop("gate", None)
-    if not fail_under and not max_drop and file is None:
+    limits = {name: stated.pop(name) for name in ("fail_under", *DROP_KEYWORDS) if name in stated}
+    file = stated.pop("gate", None)
+    if not any(limits.values()) and file is None:
         return []
-    from detect_eval.analysis.gates import require_baseline
-    from detect_eval.io.gate_rules import gate_rules
+    from detect_eval.io.gate_rules import gate_rules, require_baseline
 
-    rules = gate_rules(fail_under, max_drop, file)
+    rules = gate_rules(file=file, **limits)
     require_baseline(rules, has_baseline)
     return rules
 
 
 def _take_resampling(stated: dict[str, Any]) -> dict[str, Any]:
     resampling = {name: stated.pop(name) for name in RESAMPLING_KEYWORDS if name in stated}
-    if resampling:
+    if numbers := {name: value for name, value in resampling.items() if name not in ("group_by", "image_table")}:
         from detect_eval.analysis.uncertainty.bootstrap import Resampling
 
-        Resampling(**{name: value for name, value in resampling.items() if name != "image_table"})  # to check them
+        Resampling(**numbers)  # to check them
     return resampling
 
 

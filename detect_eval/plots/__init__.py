@@ -1,7 +1,13 @@
 """Matplotlib figures of computed values. Each helper takes an optional Axes and returns it."""
 
 from detect_eval.plots.classification import plot_precision_recall, plot_roc
-from detect_eval.plots.comparison import plot_class_differences, plot_class_scatter, plot_differences
+from detect_eval.plots.comparison import (
+    plot_class_differences,
+    plot_class_scatter,
+    plot_differences,
+    plot_ranking,
+    plot_slice_differences,
+)
 from detect_eval.plots.confusion import plot_confusion
 from detect_eval.plots.detection import plot_ap_by_iou, plot_ap_per_class, plot_pr_by_iou, plot_pr_curves, write_plots
 from detect_eval.plots.explanation import plot_class_errors, plot_errors, plot_reliability, plot_slices
@@ -25,9 +31,11 @@ __all__ = [
     "plot_pr_by_iou",
     "plot_pr_curves",
     "plot_precision_recall",
+    "plot_ranking",
     "plot_reliability",
     "plot_roc",
     "plot_score_curve",
+    "plot_slice_differences",
     "plot_slices",
     "save",
     "write_plots",

@@ -113,7 +113,7 @@ def plot_slices(explanation: Explanation, field: str, ax: Axes | None = None) ->
     ax = interval_rows(names, [part.metrics["AP"][:3] for part in parts], [PALETTE[0]] * len(parts), ax)
     ax.axvline(explanation.result.metrics["AP"], color=GREY, linestyle="--", linewidth=1)
     share = f": the lowest {len(parts)} of {len(every):,}" if len(parts) < len(every) else ""
-    xlabel = f"AP with its {percent(explanation.resampling.confidence)} interval (dashed: all images)"
+    xlabel = f"AP with its {percent(explanation.draws.resampling.confidence)} interval (dashed: all images)"
     return finish(ax, f"AP by {literal(field)}{share}", xlabel, "Value (images)")
 
 

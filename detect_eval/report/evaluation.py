@@ -72,9 +72,9 @@ def describe_protocol(protocol: Protocol) -> str:
     return f"Protocol {protocol.name}: {rules}"
 
 
-def input_lines(*results: Scorecard) -> Bullets:
+def input_lines(*results: Scorecard, titles: Sequence[str] = ()) -> Bullets:
     """A line for the ground truth and for each model's detections, saying what was read."""
-    titles = ["Detections"] if len(results) == 1 else ["A", "B"]
+    titles = titles or (["Detections"] if len(results) == 1 else ["A", "B"])
     accounts = {"Ground truth": results[0].inputs["ground_truth"]}
     accounts |= {title: result.inputs["detections"] for title, result in zip(titles, results, strict=True)}
     return Bullets(

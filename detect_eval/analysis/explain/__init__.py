@@ -15,9 +15,9 @@ from detect_eval.analysis.explain.error_types import TOTALS, TYPES
 from detect_eval.analysis.explain.evidence import ClassExplanation, Evidence, scored_class
 from detect_eval.analysis.explain.findings import MEANINGS, findings
 from detect_eval.analysis.explain.mistakes import ImageMistakes
-from detect_eval.analysis.explain.slices import Slice, slices
 from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.uncertainty.bootstrap import Progress, Resampling, describe_resampling
+from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Resampling
+from detect_eval.analysis.uncertainty.slices import Slice, slices
 from detect_eval.data import Label
 from detect_eval.errors import UsageError, counted, listed, quoted
 from detect_eval.geometry import IouType
@@ -80,7 +80,7 @@ class Explanation(Evidence, Printable):
             "false_positives": as_dicts(self.false_positives),
             "misses": as_dicts(self.misses),
             "slices": {field: as_dicts(parts) for field, parts in self.slices.items()},
-            "resampling": vars(self.resampling).copy(),
+            "resampling": self.draws.to_dict(),
             "classes": [self.class_at(index).to_dict() for index in self.focus or self.class_rows],
             "warnings": list(self.warnings),
         }
@@ -123,7 +123,7 @@ def explain(
     >>> round(found.errors.cost["location"], 3)
     0.011
     """
-    resampling = Resampling(resamples, seed, confidence, group_by)
+    resampling = Resampling(resamples, seed, confidence)
     if not isinstance(top, int | np.integer) or top < 0:
         raise UsageError(f"top is {quoted(top)}. Use a whole number from 0.")
     scoring = {"protocol": protocol, "iou_type": iou_type, "score_threshold": score_threshold, "threads": threads}
@@ -131,10 +131,11 @@ def explain(
     iou = result.protocol.iou_thresholds[result.threshold_index(iou)]
     labels = [focus] if isinstance(focus, str | int) else focus
     chosen = tuple(dict.fromkeys(scored_class(result, label) for label in labels))
-    fields, by = ImageFields(result, image_table), list(dict.fromkeys([by] if isinstance(by, str) else by))
+    fields = ImageFields(result, image_table)
+    draws = Draws(resampling, fields.units(group_by))
     with using_threads(threads):
-        sliced = slices(result, fields, by, resampling, progress) if by or group_by else {}
-    return Explanation(result, iou, background, top, chosen, fields, resampling, sliced, list(result.warnings))
+        sliced = slices(result, fields, by, draws, progress)
+    return Explanation(result, iou, background, top, chosen, fields, draws, sliced, list(result.warnings))
 
 
 def explanation_document(explanation: Explanation) -> Document:
@@ -211,9 +212,15 @@ def score_blocks(explanation: Explanation) -> Document:
     if explanation.calibration.reason:
         document.append(f"Calibration is undefined. {explanation.calibration.reason}")
     else:
-        sets = {"all": explanation.calibration, "above the LRP thresholds": explanation.calibration_at_lrp_thresholds}
-        rows = [[name, int(of.count.sum()), of.d_ece, of.la_ece, of.overconfidence] for name, of in sets.items()]
-        document.append(Table(["detections", "count", "D-ECE", "LaECE", "score - precision"], rows))
+        sets = {"all": explanation.calibration, "kept for oLRP": explanation.calibration_at_lrp_thresholds}
+        rows = [
+            [name, int(of.count.sum()), of.d_ece, of.d_ece_floor, of.la_ece, of.la_ece_floor, of.overconfidence]
+            for name, of in sets.items()
+        ]
+        document += [
+            Table(["detections", "count", "D-ECE", "floor", "LaECE", "floor", "score - precision"], rows),
+            "A floor is what perfectly calibrated scores would show by chance on so few detections.",
+        ]
     lrp = explanation.lrp.mean
     return [*document, Table([name.replace("_", " ") for name in lrp], [list(lrp.values())])]
 
@@ -228,6 +235,7 @@ def class_blocks(explanation: Explanation, detail: ClassExplanation) -> Document
     document: Document = [
         Heading(f"{name}: what each error costs at {_at(explanation)}"),
         error_table(detail.errors),
+        "Class errors count both ways: its detections on other classes, and its objects taken for another.",
     ]
     objects = result.matches.positives[:, detail.index].tolist()
     sizes = [(area, f"AP{suffix}") for suffix, area in ({"": 0} | size_suffixes(result.protocol)).items()]
@@ -255,7 +263,7 @@ def class_blocks(explanation: Explanation, detail: ClassExplanation) -> Document
 
 
 def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -> Document:
-    result, resampling = explanation.result, explanation.resampling
+    result, resampling = explanation.result, explanation.draws.resampling
     recall = recall_name(result.protocol)
     others = [name for name in ("AP50", "AP75") if not math.isnan(result.metrics[name])]
     others = [*(others if len(result.protocol.iou_thresholds) > 1 else ()), recall]
@@ -268,8 +276,8 @@ def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -
 
     header = [field, "images", "objects", "AP", f"{percent(resampling.confidence)} interval"]
     header += [f"AP of {row['name']}" for row in focus] or others
-    notes = [f"Intervals are from {describe_resampling(resampling)}."] * bool(resampling.resamples)
-    notes += resampling.caveats(min(part.units for part in parts))
+    notes = [f"Intervals are from {explanation.draws}."] * bool(resampling.resamples)
+    notes += explanation.draws.within(min(parts, key=lambda part: part.units).images).caveats()
     if len(held := {len(part.classes) for part in parts}) > 1:
         notes.append(
             f"Each AP is over the classes that its slice holds, from {min(held)} to {counted(max(held), 'class')}."
@@ -291,14 +299,14 @@ def explanation_table(explanation: Explanation) -> Table:
         }
         | {"AP_at_iou": float(errors.class_ap[index]), **error_cells(errors.to_dict(index))}
         | {"oLRP": float(lrp.classes["oLRP"][index])}
-        | {"D-ECE": float(scores.class_d_ece[index]), "LaECE": float(scores.class_la_ece[index])}
+        | scores.of_class(index)
         for index in explanation.focus or explanation.class_rows
     ]
     objects, ap = int(explanation.result.matches.positives[0].sum()), explanation.result.metrics["AP"]
     rows.append(
         {"group": "all", "name": "all", "objects": objects, "AP": ap, "AP_at_iou": errors.ap}
         | error_cells(errors.to_dict())
-        | {"oLRP": lrp.mean["oLRP"], "D-ECE": scores.d_ece, "LaECE": scores.la_ece}
+        | {"oLRP": lrp.mean["oLRP"], "D-ECE": scores.d_ece, "LaECE": scores.la_ece, "LaECE floor": scores.la_ece_floor}
     )
     rows += [
         {"group": field, "name": part.value, "objects": part.objects}

@@ -58,8 +58,8 @@ class Errors:
     class_cost: dict[str, Floats]  # (K,) for each
 
     @cached_property
-    def class_count(self) -> dict[str, Ints]:
-        """(K,) for TYPES and TOTALS. False positives count under the class that was detected."""
+    def _counts(self) -> dict[str, Ints]:
+        """(K,) for TYPES and TOTALS, with each error under one class: a false positive under the one detected."""
         matches, classes = self.result.matches, len(self.class_ap)
 
         def table(kind: Anything, cls: Ints) -> Ints:
@@ -69,9 +69,16 @@ class Errors:
         false, unfound = table(self.kind, matches.cls), table(self.object_kind, matches.object_cls)
         return dict(zip(TYPES + TOTALS, (*false[:MISSED], unfound[MISSED], false.sum(0), unfound.sum(0)), strict=True))
 
+    @cached_property
+    def class_count(self) -> dict[str, Ints]:
+        """(K,) the errors behind each class's cost. A class error also costs the class whose object was not found."""
+        taken_for_another = self.result.matches.object_cls.compress(self.object_kind == CLASS)
+        both_ways = self._counts["class"] + np.bincount(taken_for_another, minlength=len(self.class_ap))
+        return self._counts | {"class": both_ways}
+
     @property
     def count(self) -> dict[str, int]:
-        return {name: int(counts.sum()) for name, counts in self.class_count.items()}
+        return {name: int(counts.sum()) for name, counts in self._counts.items()}
 
     def detection_types(self) -> Anything:
         """(D,) the name of each detection's error, in file order. None unless it is a false positive."""

@@ -1,6 +1,6 @@
 """Everything that ``explain`` measures. Each part is worked out when it is first read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,15 @@ from detect_eval.analysis.examples import Cases, Example, as_dicts
 from detect_eval.analysis.explain.error_types import Errors, error_types
 from detect_eval.analysis.explain.mistakes import ImageMistakes, Mistakes, label_errors, mistakes
 from detect_eval.analysis.explain.score_quality import Calibration, Lrp, calibration, optimal_lrp
-from detect_eval.analysis.explain.slices import Slice
 from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.uncertainty.bootstrap import Resampling
+from detect_eval.analysis.uncertainty.bootstrap import Draws, Replicates
+from detect_eval.analysis.uncertainty.reweighting import summary_replicates
+from detect_eval.analysis.uncertainty.slices import Slice
 from detect_eval.data import Label
 from detect_eval.errors import UsageError, quoted
 from detect_eval.results import Result
+
+_RESAMPLES_FOR_FINDINGS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +55,19 @@ class Evidence:
     top: int  # the length of each list of examples
     focus: tuple[int, ...]  # the classes that the report goes into
     image_fields: ImageFields
-    resampling: Resampling
+    draws: Draws
     slices: dict[str, list[Slice]]  # by field
     warnings: list[str]
 
     @cached_property
     def errors(self) -> Errors:
         return error_types(self.result, self.iou_threshold, self.background_threshold)
+
+    @cached_property
+    def replicates(self) -> Replicates:
+        """For the findings, which need only standard errors, and need them even where no intervals are wanted."""
+        resampling = replace(self.draws.resampling, resamples=_RESAMPLES_FOR_FINDINGS)
+        return summary_replicates(self.result, Draws(resampling, self.draws.units))
 
     @cached_property
     def confusion(self) -> DetectorConfusion:
@@ -133,7 +142,7 @@ class Evidence:
             metrics=self.class_rows[index],
             errors=self.errors.to_dict(index),
             lrp={part: float(values[index]) for part, values in self.lrp.classes.items()},
-            calibration={"D-ECE": float(scores.class_d_ece[index]), "LaECE": float(scores.class_la_ece[index])},
+            calibration=scores.of_class(index),
             taken_for=taken_for.get(name, {}),
             taken_from=taken_from.get(name, {}),
             worst_images=self.mistakes.worst_images(self.top, index),

@@ -1,14 +1,26 @@
-"""The few things about a detector that matter most, in plain words."""
+"""The few things about a detector that matter most, in plain words.
+
+A finding must be large enough to matter, and beyond what chance would give on so many images and so many tests.
+"""
 
 import math
 from collections.abc import Iterator
+from itertools import permutations
 from statistics import NormalDist
 
 import numpy as np
+from scipy.special import betainc
 
+from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.evidence import Evidence
-from detect_eval.analysis.explain.slices import NO_VALUE
+from detect_eval.analysis.score_curves import Judged
+from detect_eval.analysis.uncertainty.bootstrap import Samples, defined_means
+from detect_eval.analysis.uncertainty.differences import holm, p_values
+from detect_eval.analysis.uncertainty.intervals import Interval
+from detect_eval.analysis.uncertainty.slices import NO_VALUE, Slice
+from detect_eval.arrays import Bools
+from detect_eval.data import Label
 from detect_eval.errors import counted, quoted
 from detect_eval.metrics.summary import size_suffixes
 from detect_eval.report.document import overlap_text, shown, span
@@ -29,7 +41,7 @@ _CAUSES = {
     "background": "Detections on background",
     "missed": "Missed objects",
 }
-MOST_FINDINGS = 6
+MOST_FINDINGS, _MOST_NAMED = 6, 3
 # What is smaller than these is not worth a reader's first look.
 _NOTABLE_COST, _NOTABLE_GAP, _ENOUGH_OBJECTS = 0.005, 0.1, 10
 
@@ -37,8 +49,19 @@ _NOTABLE_COST, _NOTABLE_GAP, _ENOUGH_OBJECTS = 0.005, 0.1, 10
 def findings(evidence: Evidence) -> list[str]:
     if math.isnan(evidence.errors.ap):
         return ["No object counts under this protocol, so there is no AP to explain."]
-    kinds = _focus, _costs, _slices, _weakest_class, _confusion, _labels, _sizes, _tightness, _scores
+    kinds = _focus, _costs, _slices, _weakest_classes, _confusion, _labels, _sizes, _tightness, _scores
     return [finding for kind in kinds for finding in kind(evidence)][: MOST_FINDINGS + len(evidence.focus)]
+
+
+def _are_clear(evidence: Evidence, gaps: Samples) -> Bools:
+    """Whether each gap is above 0 by more than noise and bias can explain, allowing for how many there are."""
+    adjusted = holm(p_values(gaps.spread(evidence.draws.units.count)))
+    return (gaps.value > 0) & (adjusted < 1 - evidence.draws.resampling.confidence)
+
+
+def _reach(evidence: Evidence, tests: int = 1) -> float:
+    """How many standard errors chance seldom reaches in any of so many tests."""
+    return -NormalDist().inv_cdf((1 - evidence.draws.resampling.confidence) / 2 / tests)
 
 
 def _class_loss(evidence: Evidence, index: int) -> str:
@@ -65,77 +88,148 @@ def _costs(evidence: Evidence) -> Iterator[str]:
     if errors.cost[first] < _NOTABLE_COST:
         yield f"{at} is {shown(errors.ap)}, and no single type of error costs as much as {_NOTABLE_COST}."
         return
-    fixed = errors.ap + errors.cost[first]
-    finding = f"{_CAUSES[first]} cost the most: fixing them would lift {at} from {span(errors.ap, fixed)}."
-    if errors.cost[second] >= _NOTABLE_COST:
-        finding += f" Next come {_CAUSES[second].lower()} (+{shown(errors.cost[second])})."
+    most, next_most = errors.cost[first], errors.cost[second]
+    noise = math.hypot(_cost_noise(evidence, first), _cost_noise(evidence, second))
+    if next_most >= _NOTABLE_COST and most - next_most < _reach(evidence) * noise:
+        yield (
+            f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back an "
+            f"{at} of {shown(errors.ap)}. These images do not show which costs more."
+        )
+        return
+    finding = f"{_CAUSES[first]} cost the most: fixing them would lift {at} from {span(errors.ap, errors.ap + most)}."
+    if next_most >= _NOTABLE_COST:
+        finding += f" Next come {_CAUSES[second].lower()} (+{shown(next_most)})."
     yield finding
 
 
+def _cost_noise(evidence: Evidence, name: str) -> float:
+    """A cost's standard error, as that of a sum over images of the mistakes, which weigh more in a small class."""
+    result, unit = evidence.result, evidence.draws.units.of_image
+    false, missed = (
+        cases.take(cases.kind == TYPES.index(name))
+        for cases in (evidence.mistakes.false_positives, evidence.mistakes.misses)
+    )
+    image = np.append(result.detections.image.take(false.detection), result.truth.objects.image.take(missed.object))
+    objects = result.matches.positives[0].take(np.append(false.cls, missed.cls))
+    by_unit = np.bincount(unit.take(image), (objects > 0) / np.maximum(objects, 1))
+    return evidence.errors.cost[name] * (math.sqrt(by_unit @ by_unit) / by_unit.sum() if by_unit.any() else 1)
+
+
 def _slices(evidence: Evidence) -> Iterator[str]:
-    """The widest gap between two slices, if chance would seldom open one so wide among that many pairs."""
-    for field, parts in evidence.slices.items():
-        ap = {part.value: part.metrics["AP"] for part in parts if part.value != NO_VALUE}
-        ap = {value: interval for value, interval in ap.items() if not math.isnan(interval.low)}
-        if len(ap) < 2:
+    """The widest gap between two slices of each field. The intervals allow for the bias of a small slice."""
+    name = evidence.result.headline
+    tested = {field: _with_intervals(parts, name) for field, parts in evidence.slices.items()}
+    pairs = sum(math.comb(len(values), 2) for values in tested.values())
+    for field, values in tested.items():
+        if len(values) < 2:
             continue
-        worst, best = min(ap, key=lambda value: ap[value].high), max(ap, key=lambda value: ap[value].low)
-        chance, quantile = (1 - evidence.resampling.confidence) / 2, NormalDist().inv_cdf
-        widening = quantile(chance / math.comb(len(ap), 2)) / quantile(chance)
-        reach = math.hypot(ap[worst].high - ap[worst].value, ap[best].value - ap[best].low)
-        if ap[best].value - ap[worst].value > widening * reach:
+        worst = min(values, key=lambda value: values[value].high)
+        best = max(values, key=lambda value: values[value].low)
+        low, high = values[worst], values[best]
+        # The limits hold bias and noise. Only the noise of the two adds in quadrature, and grows with the tests.
+        errors = low.standard_error, high.standard_error
+        beyond_bias = min(high.low - low.high + _reach(evidence) * sum(errors), high.value - low.value)
+        if beyond_bias > _reach(evidence, pairs) * math.hypot(*errors):
             yield (
-                f"AP is {shown(ap[worst].value)} where {field} is {quoted(worst)}, against "
-                f"{shown(ap[best].value)} where it is {quoted(best)}."
+                f"{name} is {shown(low.value)} where {field} is {quoted(worst)}, against "
+                f"{shown(high.value)} where it is {quoted(best)}."
             )
 
 
-def _weakest_class(evidence: Evidence) -> Iterator[str]:
-    rows = {index: row for index, row in evidence.class_rows.items() if row["objects"] >= _ENOUGH_OBJECTS}
-    if len(rows) > 1:
-        index, mean = min(rows, key=lambda index: rows[index]["AP"]), evidence.result.metrics["AP"]
-        if mean - rows[index]["AP"] >= _NOTABLE_GAP / 2 and index not in evidence.focus:
-            yield (
-                f"{quoted(rows[index]['name'])} is the weakest class with {_ENOUGH_OBJECTS} objects or more: "
-                f"AP {shown(rows[index]['AP'])} against a mean of {shown(mean)}.{_class_loss(evidence, index)}"
-            )
+def _with_intervals(parts: list[Slice], metric: str) -> dict[Label, Interval]:
+    intervals = {part.value: part.metrics[metric] for part in parts if part.value != NO_VALUE}
+    return {value: interval for value, interval in intervals.items() if not math.isnan(interval.low)}
+
+
+def _weakest_classes(evidence: Evidence) -> Iterator[str]:
+    """The classes that lie clearly under the mean."""
+    name, rows = evidence.result.headline, evidence.class_rows
+    scored = [index for index, row in rows.items() if row["objects"]]
+    tested = [index for index in scored if rows[index]["objects"] >= _ENOUGH_OBJECTS]
+    if len(scored) < 2 or not tested:
+        return
+    every, own = (evidence.replicates.by_class[name].take(classes) for classes in (scored, tested))
+    mean = own._replace(
+ value=defined_means(every.value), bias=defined_means(every.bias), resampled=defined_means(every.resampled))
+    gaps = mean.minus(own)
+    is_weak = _are_clear(evidence, gaps) & (gaps.value >= _NOTABLE_GAP / 2)
+    weak = [tested[at] for at in np.argsort(-gaps.value) if is_weak[at]]
+    named = [f"{quoted(rows[at]['name'])} ({shown(rows[at][name])})" for at in weak[:_MOST_NAMED]]
+    against = f"clearly under the mean {name} of {shown(float(mean.value))}"
+    if len(weak) > 1:
+        more = f" and {len(weak) - _MOST_NAMED:,} more" * (len(weak) > _MOST_NAMED)
+        yield f"The weakest classes are {', '.join(named)}{more}, {against}."
+    elif weak and weak[0] not in evidence.focus:
+        yield f"The weakest class that the images can show is {named[0]}, {against}.{_class_loss(evidence, weak[0])}"
 
 
 def _confusion(evidence: Evidence) -> Iterator[str]:
+    """The commonest confusion whose share of a class is notable, and is shown to be at least half of that."""
     objects = {row["name"]: row["objects"] for row in evidence.class_rows.values()}
+    risk = (1 - evidence.draws.resampling.confidence) / max(len(evidence.confusions), 1)
     for true, detected, count in evidence.confusions:
-        if count >= max(_ENOUGH_OBJECTS / 2, objects[true] * _NOTABLE_GAP / 2):
+        is_notable = count >= max(_ENOUGH_OBJECTS / 2, objects[true] * _NOTABLE_GAP / 2)
+        if is_notable and betainc(count, max(objects[true] - count, 0) + 1, _NOTABLE_GAP / 4) < risk:
             yield f"{quoted(true)} is taken for {quoted(detected)} in {count:,} of its {objects[true]:,} objects."
             return
 
 
 def _labels(evidence: Evidence) -> Iterator[str]:
-    unlabelled, disputed = np.bincount(evidence.suspects.kind, minlength=2).tolist()
+    unlabelled, disputed, shifted = np.bincount(evidence.suspects.kind, minlength=3).tolist()
     parts = [f"{counted(unlabelled, 'confident detection')} where nothing is labelled"] * bool(unlabelled)
     parts += [f"{counted(disputed, 'object')} confidently given another class"] * bool(disputed)
+    parts += [f"{counted(shifted, 'object')} confidently placed elsewhere"] * bool(shifted)
     if parts:
-        yield f"Check the labels: {' and '.join(parts)}. Start with {evidence.suspects.first(1)[0].file_name}."
+        yield f"Check the labels: {', '.join(parts)}. Start with {evidence.suspects.first(1)[0].file_name}."
+
+
+def _gaps(evidence: Evidence, pairs: list[tuple[str, str]]) -> Samples:
+    """For each pair of metrics of the summary, the first less the second."""
+    names, overall = evidence.replicates.names, evidence.replicates.overall
+    higher, lower = (overall.take([names.index(name) for name in side]) for side in zip(*pairs, strict=True))
+    return higher.minus(lower)
 
 
 def _sizes(evidence: Evidence) -> Iterator[str]:
     result = evidence.result
-    names, objects = result.protocol.strata, result.matches.positives.sum(1)
-    sizes = size_suffixes(result.protocol).items()
-    ap = {names[area]: result.metrics[f"AP{suffix}"] for suffix, area in sizes if objects[area] >= _ENOUGH_OBJECTS}
-    if ap and max(ap.values()) - min(ap.values()) >= _NOTABLE_GAP:
-        worst, best = min(ap, key=ap.__getitem__), max(ap, key=ap.__getitem__)
-        yield f"Size matters: AP is {shown(ap[worst])} on {worst} objects and {shown(ap[best])} on {best} ones."
+    objects, metrics = result.matches.positives.sum(1), result.metrics
+    size_of = {
+        f"AP{suffix}": result.protocol.strata[stratum]
+        for suffix, stratum in size_suffixes(result.protocol).items()
+        if objects[stratum] >= _ENOUGH_OBJECTS
+    }
+    if not (pairs := [(high, low) for high, low in permutations(size_of, 2) if metrics[high] > metrics[low]]):
+        return
+    gaps = _gaps(evidence, pairs)
+    clear = np.where(_are_clear(evidence, gaps), gaps.value, 0)
+    if clear.max() >= _NOTABLE_GAP:
+        best, worst = pairs[clear.argmax()]
+        yield (
+            f"Size matters: AP is {shown(metrics[worst])} on {size_of[worst]} objects "
+            f"and {shown(metrics[best])} on {size_of[best]} ones."
+        )
 
 
 def _tightness(evidence: Evidence) -> Iterator[str]:
     loose, tight = (evidence.result.metrics[name] for name in ("AP50", "AP75"))
-    if loose - tight >= 2 * _NOTABLE_GAP:
+    if not loose - tight >= 2 * _NOTABLE_GAP:
+        return
+    gap = _gaps(evidence, [("AP50", "AP75")])
+    if _are_clear(evidence, gap._replace(value=gap.value - _NOTABLE_GAP)).item():  # every detector has some gap
         name = evidence.result.protocol.measure
         yield f"Detections fit loosely: AP falls from {shown(loose)} at {name} 0.5 to {shown(tight)} at {name} 0.75."
 
 
 def _scores(evidence: Evidence) -> Iterator[str]:
-    scores = evidence.calibration_at_lrp_thresholds
-    if scores.count.sum() >= 5 * _ENOUGH_OBJECTS and abs(gap := scores.overconfidence) >= _NOTABLE_GAP:
+    """At the result's score threshold. The best one for each class would stop just after a lucky hit."""
+    result, judged = evidence.result, Judged.of(evidence.result, evidence.iou_threshold)
+    thresholds = np.where(result.matches.positives[0] > 0, class_thresholds(result), np.inf)
+    kept = judged.score >= thresholds.take(judged.cls)
+    if evidence.calibration.reason or kept.sum() < 5 * _ENOUGH_OBJECTS:
+        return
+    excess = judged.score[kept] - judged.is_tp[kept]
+    gap = float(excess.mean())
+    by_unit = np.bincount(evidence.draws.units.of_image.take(judged.image[kept]), excess - gap)
+    if abs(gap) >= max(_NOTABLE_GAP, _reach(evidence) * math.sqrt(by_unit @ by_unit) / len(excess)):
         way = "higher" if gap > 0 else "lower"
         yield f"Scores are not probabilities: those worth keeping run {abs(gap):.2f} {way} than their precision."

@@ -7,11 +7,11 @@ import numpy as np
 
 from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.examples import Cases
-from detect_eval.analysis.explain.error_types import BACKGROUND, BOTH, CLASS, NO_ERROR, TYPES, Errors
+from detect_eval.analysis.explain.error_types import BACKGROUND, BOTH, CLASS, LOCATION, NO_ERROR, TYPES, Errors
 from detect_eval.data import Label
 
 LOW_SCORE = "low score"
-LABEL_ERROR_KINDS = ("unlabelled", "wrong class")
+LABEL_ERROR_KINDS = ("unlabelled", "wrong class", "badly placed")
 
 
 class ImageMistakes(NamedTuple):
@@ -68,19 +68,21 @@ def label_errors(errors: Errors) -> Cases:
     """Likely label errors, the most confident first.
 
     Confident means a score of at least the median true positive's. "unlabelled" is such a detection where no object
-    fits. "wrong class" is one on an object of another class, unless that class was detected there with a higher score.
+    fits. "wrong class" is one on an object of another class, and "badly placed" one that overlaps an object of its
+    class too little. Neither counts if the object was found as it is labelled with a higher score.
     """
     result, matches = errors.result, errors.result.matches
     hits = matches.hits(result.threshold_index(errors.iou_threshold))
     hit_scores = result.scores.take(hits.position)
     confident = np.flatnonzero(result.scores >= (np.median(hit_scores) if len(hit_scores) else np.inf))
-    confident = confident.compress(np.isin(errors.kind.take(confident), (BACKGROUND, BOTH, CLASS)))
-    disputes = errors.kind.take(confident) == CLASS
-    about = np.where(disputes, errors.object.take(confident), -1)
+    confident = confident.compress(np.isin(errors.kind.take(confident), (BACKGROUND, BOTH, CLASS, LOCATION)))
+    error = errors.kind.take(confident)
+    kind = np.select([error == CLASS, error == LOCATION], [1, 2])  # of LABEL_ERROR_KINDS
+    about = np.where(kind > 0, errors.object.take(confident), -1)
     agreeing = np.full(len(matches.object_cls) + 1, -np.inf)
     agreeing[hits.object] = hit_scores
     columns = matches.cls.take(confident), matches.rows.take(confident), about, errors.overlap.take(confident)
-    cases = Cases(result, LABEL_ERROR_KINDS, disputes.astype(np.intp), *columns)
+    cases = Cases(result, LABEL_ERROR_KINDS, kind, *columns)
     cases = cases.take(result.scores.take(confident) > agreeing[about]).by_score()
     once = cases.object < 0
     once[np.unique(cases.object, return_index=True)[1]] = True

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.arrays import Floats, Ints, defined_mean, ratio, run_starts
@@ -28,6 +29,9 @@ class Calibration:
     la_ece: float  # the same for precision times overlap, averaged over classes
     class_d_ece: Floats  # (K,)
     class_la_ece: Floats
+    # What perfectly calibrated scores would show on average. It rises as the detections grow fewer.
+    d_ece_floor: float
+    class_la_ece_floor: Floats
     # The reliability diagram. Bins are (low, high], and the first includes 0.
     edges: Floats  # (BINS + 1,)
     count: Ints  # (BINS,)
@@ -40,12 +44,22 @@ class Calibration:
         """The mean score less the precision: above 0 when scores promise too much."""
         return float(ratio(np.nansum((self.mean_score - self.precision) * self.count), self.count.sum()))
 
+    @property
+    def la_ece_floor(self) -> float:
+        return defined_mean(self.class_la_ece_floor)
+
+    def of_class(self, index: int) -> dict[str, float]:
+        columns = {"D-ECE": self.class_d_ece, "LaECE": self.class_la_ece, "LaECE floor": self.class_la_ece_floor}
+        return {name: float(values[index]) for name, values in columns.items()}
+
     def to_dict(self) -> dict[str, Any]:
         columns = self.edges[:-1], self.edges[1:], self.count, self.mean_score, self.precision
         rows = zip(*(column.tolist() for column in columns), strict=True)
         return {
             "D-ECE": self.d_ece,
             "LaECE": self.la_ece,
+            "D-ECE floor": self.d_ece_floor,
+            "LaECE floor": self.la_ece_floor,
             "overconfidence": self.overconfidence,
             "detections": int(self.count.sum()),
             "bins": [dict(zip(("low", "high", "count", "mean_score", "precision"), row, strict=True)) for row in rows],
@@ -79,20 +93,43 @@ def calibration(
 
     count, promised = sums(BINS, score, cls, None, score)
     (true,) = sums(BINS, hit_score, hit_cls, None)
-    gaps = sums(LAECE_BINS, hit_score, hit_cls, hits.overlap)[0] - sums(LAECE_BINS, score, cls, score)[0]
-    class_la_ece = ratio(np.abs(gaps).sum(1), count.sum(1))
+    fine_count, fine_promised = sums(LAECE_BINS, score, cls, None, score)
+    (overlap,) = sums(LAECE_BINS, hit_score, hit_cls, hits.overlap)
+    class_la_ece = ratio(np.abs(overlap - fine_promised).sum(1), count.sum(1))
+    usual_overlap = float(hits.overlap.mean()) if len(hit_score) else 1.0
     return Calibration(
         iou_threshold=result.protocol.iou_thresholds[iou_index],
         d_ece=float(ratio(np.abs((true - promised).sum(0)).sum(), count.sum())),
         la_ece=defined_mean(class_la_ece),
         class_d_ece=ratio(np.abs(true - promised).sum(1), count.sum(1)),
         class_la_ece=class_la_ece,
+        d_ece_floor=float(ratio(_gap_by_chance(count.sum(0), promised.sum(0), 1).sum(), count.sum())),
+        class_la_ece_floor=ratio(_gap_by_chance(fine_count, fine_promised, usual_overlap).sum(1), count.sum(1)),
         edges=np.linspace(0, 1, BINS + 1),
         count=count.sum(0),
         mean_score=ratio(promised.sum(0), count.sum(0)),
         precision=ratio(true.sum(0), count.sum(0)),
         reason=reason,
     )
+
+
+def _gap_by_chance(count: Ints, promised: Floats, worth: float) -> Floats:
+    """For each bin, how far its hits fall from the sum of its scores on average, if the scores are calibrated.
+
+    Each detection is then a hit, and worth ``worth``, with the chance that its bin's mean score calls for. The mean
+    absolute deviation of such a binomial count is De Moivre's.
+
+    >>> _gap_by_chance(np.array([2]), np.array([1.0]), 1).round(6).tolist()  # 0, 1, 1 or 2 hits for a promise of 1
+    [0.5]
+    """
+    mean_score = promised / np.maximum(count, 1)
+    is_random = (mean_score > 0) & (mean_score < worth)
+    n, chance = count[is_random], mean_score[is_random] / worth
+    above = np.minimum(np.floor(n * chance).astype(np.intp) + 1, n)
+    log_ways = gammaln(n + 1) - gammaln(above + 1) - gammaln(n - above + 1)
+    gap = np.zeros(count.shape)
+    gap[is_random] = 2 * worth * above * np.exp(log_ways + above * np.log(chance) + (n - above + 1) * np.log1p(-chance))
+    return gap
 
 
 @dataclass(frozen=True, eq=False)

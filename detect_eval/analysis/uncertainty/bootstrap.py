@@ -1,16 +1,19 @@
-"""Resampling images, or groups of them, and the spread of each metric over the resamples.
+"""Resampling images, or groups of them, and the spread and the bias of each metric over the resamples.
 
-Shapes: U units (images or groups), B resamples, K classes, S metrics of the summary.
+Shapes: U units (images or groups), B resamples, K classes, S metrics of the summary, N rows of either.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.analysis.image_fields import Units
+from detect_eval.arrays import Anything, Bools, Floats, Ints, distinct, ratio
 from detect_eval.errors import UsageError, counted, quoted
 from detect_eval.parallel import thread_count, thread_map
 from detect_eval.results import Result
@@ -20,6 +23,10 @@ Progress = Callable[[int, int], None] | None
 MAX_RESAMPLES = 100_000
 MAX_CELLS = 1 << 31
 FEW_UNITS = 20
+_HALVINGS = 24
+# The AP of n images runs high by about c / sqrt(n). Halving the images adds (sqrt(2) - 1) times that, which shows.
+_BIAS_PER_GAP = 1 / (math.sqrt(2) - 1)
+_LEAST_BIAS = 0.25  # large classes have less bias than that law says, but on real detectors never under this share
 # Of the variance of a mean over 0, 1, 2, 3 or more units, the share that resampling them shows. With S draws from
 # n units, S being Poisson with mean n, and P the chance that S > 0, it is (n - 1) E[1/S; S > 0] + P (1 - P).
 _VARIANCE_SHOWN = np.array([1, 0.233, 0.616, 0.870, 1])
@@ -32,7 +39,6 @@ class Resampling:
     resamples: int = 1000
     seed: int = 0
     confidence: float = 0.95
-    group_by: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("resamples", self.resamples), ("seed", self.seed)):
@@ -42,38 +48,89 @@ class Resampling:
             raise UsageError(f"resamples is {self.resamples}. Use 2 to {MAX_RESAMPLES:,}, or 0 for no intervals.")
         if not 0 < self.confidence < 1:
             raise UsageError(f"confidence is {self.confidence}. Use a fraction between 0 and 1, such as 0.95.")
-        if not isinstance(self.group_by, str | None):
-            raise UsageError("group_by is the name of a field of the images, or of a column of image_table.")
 
-    def draw(self, units: int) -> NDArray[np.uint8]:
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """The resamples of some units. Models that are given the same draws can be compared resample by resample."""
+
+    resampling: Resampling
+    units: Units
+
+    def __post_init__(self) -> None:
+        if (count := self.units.count) * self.resampling.resamples > MAX_CELLS:
+            raise UsageError(f"That is too many resamples of {count:,} images. Use at most {MAX_CELLS // count:,}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"resampling": self.resampling, "units": self.units}  # the seed gives the rest again
+
+    @cached_property
+    def weights(self) -> NDArray[np.uint8]:
         """(B, U) how often each unit is drawn into each resample."""
-        if units * self.resamples > MAX_CELLS:
-            raise UsageError(f"That is too many resamples of {units:,} images. Use at most {MAX_CELLS // units:,}.")
-        random, weights = np.random.default_rng(self.seed), np.zeros((self.resamples, units), np.uint8)
-        for row in weights if units else ():
-            row[:] = np.bincount(random.integers(units, size=units), minlength=units)
+        count, random = self.units.count, np.random.default_rng(self.resampling.seed)
+        weights = np.zeros((self.resampling.resamples, count), np.uint8)
+        for row in weights if count else ():
+            row[:] = np.bincount(random.integers(count, size=count), minlength=count)
         return weights
 
-    def noun(self) -> str:
-        return "image" if self.group_by is None else "group"
+    @cached_property
+    def halves(self) -> Bools:
+        """(H, U) random halves of the units. With each comes its other half, so that their luck cancels."""
+        count, random = self.units.count, np.random.default_rng([self.resampling.seed, 1])
+        halvings = _HALVINGS if self.resampling.resamples else 0
+        first = random.permuted(np.tile(np.arange(count) % 2 == 0, (halvings, 1)), axis=1)
+        return np.concatenate((first, ~first))
 
-    def caveats(self, units: int) -> list[str]:
-        if not self.resamples or units >= FEW_UNITS:
-            return []
-        return [f"Resampling only {counted(units, self.noun())} gives rough intervals. Aim for {FEW_UNITS} or more."]
+    def within(self, images: Ints) -> "Draws":
+        return Draws(self.resampling, self.units.within(images))
 
-    def to_dict(self, units: int) -> dict[str, Any]:
-        return {**vars(self), "units": units}
+    def caveats(self) -> list[str]:
+        if not self.resampling.resamples or self.units.count >= FEW_UNITS:
+            return self.units.caveats()
+        return [f"Resampling only {self.units} gives rough intervals. Aim for {FEW_UNITS} or more."]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self.resampling), "group_by": self.units.group_by, "units": self.units.count}
+
+    def __str__(self) -> str:
+        return f"{counted(self.resampling.resamples, 'resample')} of {self.units}, seed {self.resampling.seed}"
+
+
+class Scope(NamedTuple):
+    """The objects behind one metric."""
+
+    stratum: int
+    classes: Bools  # (K,)
+    is_class_mean: bool = True  # as against pooled over the classes
+
+
+class Values(NamedTuple):
+    overall: Floats  # (S, B)
+    by_class: Floats  # (S, K, B) NaN where a class has no objects
+
+
+class Reweighted(Protocol):
+    """Some metrics of one result, as if each unit's images were repeated a whole number of times."""
+
+    scopes: dict[str, Scope]  # by the metric's name
+    batch: int  # how many weightings to ask for at once
+
+    def values(self, weights: Anything) -> Values:
+        """From (U, B) weights."""
 
 
 class Spread(NamedTuple):
-    """Equal-length columns. ``units`` counts the units that hold an object behind the value."""
+    """(N,) columns."""
 
     value: Floats
     standard_error: Floats  # NaN with fewer than two units or resamples
-    bias: Floats  # how far the resamples lie above the value, on average
-    units: Ints
+    bias: Floats  # how far the value lies above that of a much larger set of such images
+    units: Ints  # those that hold an object behind the value
+    images: Ints  # the same
     freedom: Floats  # of the standard error, which is rough with few units and also with few resamples
+
+    def take(self, rows: list[int]) -> "Spread":
+        return Spread._make(column[rows] for column in self)
 
     def quantile(self, confidence: float) -> Floats:
         """How many standard errors an interval reaches to each side, by Student's distribution."""
@@ -82,83 +139,150 @@ class Spread(NamedTuple):
         reach: Floats = stdtrit(self.freedom, (1 + confidence) / 2)
         return reach
 
+    def without_bias(self) -> tuple[Floats, Floats]:
+        """The lowest and the highest that each value may be once its bias is taken off."""
+        ends = self.value - self.bias, self.value - _LEAST_BIAS * self.bias
+        return np.minimum(*ends), np.maximum(*ends)
+
+
+class Samples(NamedTuple):
+    """N values, with what the resamples show of each. The columns are as in ``Spread``."""
+
+    value: Floats
+    bias: Floats
+    units: Ints
+    images: Ints
+    resampled: Floats  # (N, B) NaN where a resample holds no object behind the value
+
+    def take(self, rows: Ints | list[int]) -> "Samples":
+        return Samples._make(column[rows] for column in self)
+
+    def minus(self, other: "Samples") -> "Samples":
+        """Paired differences from values that were resampled with the same draws."""
+        support = np.minimum(self.units, other.units), np.minimum(self.images, other.images)
+        return Samples(self.value - other.value, self.bias - other.bias, *support, self.resampled - other.resampled)
+
+    def spread(self, unit_count: int, more_variance: Floats | float = 0) -> Spread:
+        resamples, units = (~np.isnan(self.resampled)).sum(1), self.units
+        squares = np.nansum((self.resampled - defined_means(self.resampled, 1)[:, None]) ** 2, 1)
+        # Drawing U of U units shows only (U - 1) / U of the variance.
+        variance = ratio(squares * unit_count, np.maximum(resamples - 1, 0) * (unit_count - 1)) + more_variance
+        error = np.sqrt(np.where(units > 1, variance, np.nan))
+        freedom = ratio((units - 1) * (resamples - 1), units + resamples - 2)
+        return Spread(self.value, error, self.bias, units, self.images, np.where(np.isnan(error), np.nan, freedom))
+
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
     """One model's metrics on the data and on each resample, or the differences between two models'."""
 
     names: list[str]  # (S,)
+    overall: Samples  # a class that a resample lacks is left out of its mean, as in any evaluation
+    by_class: dict[str, Samples]  # of the metrics that were asked for by class
     class_values: Floats  # (S, K) on the data itself
-    class_units: Ints  # (S, K)
-    metric_units: Ints  # (S,)
-    metrics: Floats  # (S, B) a class that a resample lacks is left out of its mean, as in any evaluation
-    class_ap: Floats  # (K, B) NaN where a resample lacks the class
-    units: int
+    class_units: Ints  # (S, K) 0 for a metric that is no mean over classes
+    unit_count: int
 
     def minus(self, other: "Replicates") -> "Replicates":
-        """Paired differences from a model that was resampled with the same weights."""
-        differences = {
-            name: getattr(self, name) - getattr(other, name) for name in ("class_values", "metrics", "class_ap")
-        }
-        return Replicates(**(vars(self) | differences))
+        by_class = {name: own.minus(other.by_class[name]) for name, own in self.by_class.items()}
+        overall, class_values = self.overall.minus(other.overall), self.class_values - other.class_values
+        return Replicates(self.names, overall, by_class, class_values, self.class_units, self.unit_count)
 
     def of_metrics(self) -> Spread:
-        value, present = mean_over_classes(self.class_values.T), self.class_units > 0
-        # Resampling cannot see how a class with one object might have turned out, and sees little of one with
-        # two or three. Their scatter about the mean stands in for what is missing.
-        classes = present.sum(1)
-        drawn = ratio(-np.expm1(-self.class_units).sum(1), classes)[:, None]
-        rare = self.class_units < len(_VARIANCE_SHOWN) - 1
-        unseen = np.maximum(1 - _VARIANCE_SHOWN.take(self.class_units, mode="clip") / drawn**2, 0) * rare
-        missing = ratio(np.nansum(unseen * (self.class_values - value[:, None]) ** 2, 1), classes**2)
-        return self._spread(value, self.metrics, self.metric_units, missing)
+        return self.overall.spread(self.unit_count, self.unseen_variance())
 
-    def of_classes(self) -> Spread:
-        return self._spread(self.class_values[0], self.class_ap, self.class_units[0])
+    def of_classes(self, name: str) -> Spread:
+        return self.by_class[name].spread(self.unit_count)
 
-    def _spread(self, value: Floats, samples: Floats, units: Ints, more_variance: Floats | float = 0) -> Spread:
-        count = (~np.isnan(samples)).sum(1)
-        mean = ratio(np.nansum(samples, 1), count)
-        squares = np.nansum((samples - mean[:, None]) ** 2, 1)
-        # Drawing U of U units shows only (U - 1) / U of the variance.
-        variance = ratio(squares * self.units, np.maximum(count - 1, 0) * (self.units - 1)) + more_variance
-        freedom = np.where((units > 1) & (count > 1), ratio((units - 1) * (count - 1), units + count - 2), np.nan)
-        return Spread(value, np.sqrt(np.where(units > 1, variance, np.nan)), mean - value, units, freedom)
+    def unseen_variance(self) -> Floats:
+        """(S,) what resampling misses of the variance of a mean over classes.
+
+        It cannot see how a class with one object might have turned out, and sees little of one with two or three.
+        Their scatter about the mean stands in for what is missing.
+        """
+        classes = np.maximum((self.class_units > 0).sum(1), 1)
+        drawn = -np.expm1(-self.class_units).sum(1, keepdims=True) / classes[:, None]
+        is_rare = self.class_units < len(_VARIANCE_SHOWN) - 1
+        unseen = np.maximum(1 - ratio(_VARIANCE_SHOWN.take(self.class_units, mode="clip"), drawn**2), 0) * is_rare
+        variance: Floats = np.nansum(unseen * (self.class_values - self.overall.value[:, None]) ** 2, 1) / classes**2
+        return variance
 
 
-def mean_over_classes(values: Floats) -> Floats:
-    """The mean along the first axis, of what is not NaN."""
-    return ratio(np.nansum(values, 0), (~np.isnan(values)).sum(0))
+def defined_means(values: Floats, axis: int = 0) -> Floats:
+    """The means along an axis, of what is not NaN."""
+    return ratio(np.nansum(values, axis), (~np.isnan(values)).sum(axis))
 
 
-def replicate(result: Result, unit: Ints, weights: NDArray[np.uint8], progress: Progress = None) -> Replicates:
-    """The metrics of the data set in which the images of unit ``u`` occur ``weights[b, u]`` times, for each ``b``."""
-    from detect_eval.analysis.uncertainty.reweighting import Reweighting
+def replicate(
+    result: Result, metrics: Reweighted, draws: Draws, by_class: Collection[str], progress: Progress = None
+) -> Replicates:
+    """The metrics on each resample, and for those named in ``by_class`` each class's too."""
+    names = list(metrics.scopes)
+    is_class_mean = np.array([scope.is_class_mean for scope in metrics.scopes.values()])
+    class_rows = [names.index(name) for name in by_class]
+    observed = Values._make(part[..., 0] for part in metrics.values(np.ones((draws.units.count, 1))))
+    resampled = _in_batches(metrics, draws.weights, class_rows, len(result.catalogue), progress)
+    halved = _in_batches(metrics, draws.halves, list(range(len(names))), len(result.catalogue))
 
-    resamples, units = weights.shape
-    reweighting = Reweighting(result, unit, weights.max(0, initial=1).astype(np.intp))
-    metrics, class_ap = np.empty((len(result.metrics), resamples)), np.empty((len(result.catalogue), resamples))
+    units = _support(result, draws.units.of_image, metrics.scopes.values())
+    images = _support(result, draws.units.single_images(), metrics.scopes.values()) if draws.units.group_by else units
+    # A lone object cannot be halved, so the gap of a class on one or two images shows only part of its bias.
+    class_gap = (defined_means(halved.by_class, 2) - observed.by_class) * (1 + ratio(1, images.by_class**2))
+    # Class by class, since a half that lacks a rare class would otherwise be a mean over other classes.
+    gap = np.where(is_class_mean, defined_means(class_gap, 1), defined_means(halved.overall, 1) - observed.overall)
+    bias, class_bias = _BIAS_PER_GAP * gap, _BIAS_PER_GAP * class_gap
+
+    classes = {
+        names[row]: Samples(observed.by_class[row], class_bias[row], units.by_class[row], images.by_class[row], own)
+        for row, own in zip(class_rows, resampled.by_class, strict=True)
+    }
+    overall = Samples(observed.overall, bias, units.overall, images.overall, resampled.overall)
+    class_units = units.by_class * is_class_mean[:, None]
+    return Replicates(names, overall, classes, observed.by_class, class_units, draws.units.count)
+
+
+def _in_batches(
+    metrics: Reweighted, weights: Anything, class_rows: list[int], class_count: int, progress: Progress = None
+) -> Values:
+    """The values under (B, U) weights, with only some rows by class."""
+    total = len(weights)
+    found = Values(np.empty((len(metrics.scopes), total)), np.empty((len(class_rows), class_count, total)))
 
     def fill(batch: slice) -> None:
-        by_class = reweighting.class_metrics(weights[batch].T)
-        metrics[:, batch], class_ap[:, batch] = [mean_over_classes(values) for values in by_class], by_class[0]
+        overall, by_class = metrics.values(weights[batch].T)
+        found.overall[:, batch], found.by_class[..., batch] = overall, by_class[class_rows]
 
-    batches = [slice(start, start + reweighting.batch) for start in range(0, resamples, reweighting.batch)]
+    batches = [slice(start, start + metrics.batch) for start in range(0, total, metrics.batch)]
     wave = thread_count()
     for first in range(0, len(batches), wave):
         thread_map(fill, batches[first : first + wave])
         if progress:
-            progress(min((first + wave) * reweighting.batch, resamples), resamples)
-    observed = reweighting.class_metrics(np.ones((units, 1)))[..., 0]
-    return Replicates(list(result.metrics), observed, *reweighting.support(), metrics, class_ap, units)
+            progress(min((first + wave) * metrics.batch, total), total)
+    return found
+
+
+class _Support(NamedTuple):
+    """For each metric, how many units hold an object that counts."""
+
+    overall: Ints  # (S,)
+    by_class: Ints  # (S, K)
+
+
+def _support(result: Result, unit: Ints, scopes: Collection[Scope]) -> _Support:
+    matches, object_unit = result.matches, unit.take(result.truth.objects.image)
+    key = matches.object_cls.astype(np.int64) * len(unit) + object_unit
+    held = {
+        stratum: np.divmod(distinct(np.sort(key[matches.roles.counted[stratum] & (object_unit >= 0)])), len(unit) or 1)
+        for stratum in {scope.stratum for scope in scopes}
+    }
+    overall, by_class = [], []
+    for scope in scopes:
+        cls, holder = held[scope.stratum]
+        overall.append(np.count_nonzero(np.bincount(holder[scope.classes.take(cls)])))
+        by_class.append(np.bincount(cls, minlength=matches.class_count) * scope.classes)
+    return _Support(np.array(overall), np.array(by_class))
 
 
 def part_of(progress: Progress, part: int, parts: int) -> Progress:
     """The progress of one of several equal steps, reported as that of the whole."""
     return progress and (lambda done, total: progress(part * total + done, parts * total))
-
-
-def describe_resampling(resampling: Resampling, units: int | None = None) -> str:
-    what = f"{resampling.noun()}s" if units is None else counted(units, resampling.noun())
-    grouped = f" by {resampling.group_by}" if resampling.group_by else ""
-    return f"{counted(resampling.resamples, 'resample')} of {what}{grouped}, seed {resampling.seed}"

@@ -1,7 +1,7 @@
 """Confidence intervals for one model's metrics."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -11,8 +11,9 @@ from detect_eval.analysis.arguments import (
     class_titles,
     result_of,
 )
-from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.uncertainty.bootstrap import Progress, Resampling, Spread, describe_resampling, replicate
+from detect_eval.analysis.image_fields import ImageFields, Units
+from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Replicates, Resampling, Spread
+from detect_eval.analysis.uncertainty.reweighting import summary_replicates
 from detect_eval.arrays import Ints, ratio
 from detect_eval.loading import Data
 from detect_eval.options import checks_types
@@ -37,17 +38,20 @@ class Intervals(Printable):
 
     metrics: dict[str, Interval]
     classes: list[dict[str, Any]]  # id, name, objects, AP, low, high, standard_error
-    resampling: Resampling
-    units: int  # the images or groups that were resampled
-    warnings: list[str]
-    image_fields: ImageFields | None = None  # with the side table, if one was given
+    draws: Draws
+    image_fields: ImageFields
+    headline: str = "AP"  # the metric that ``classes`` has
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.draws.caveats()
 
     def document(self) -> Document:
         return intervals_document(self) + warning_blocks(self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            **self.resampling.to_dict(self.units),
+            **self.draws.to_dict(),
             "metrics": {name: interval._asdict() for name, interval in self.metrics.items()},
             "classes": [dict(row) for row in self.classes],
         }
@@ -69,7 +73,8 @@ def intervals(
     """How far the summary and each class's AP would move on another sample of such images.
 
     Args:
-        group_by: A field of the images, such as "video". Images that share its value are resampled together.
+        group_by: A field of the images, such as "video". Images that share its value are resampled together. By
+            default that is the video, clip, sequence or patient that they name; "none" resamples single images.
         progress: Called with the work done and the work in all.
         image_table: A path or data frame with a row for each image, for fields that the ground truth lacks.
 
@@ -77,58 +82,60 @@ def intervals(
     >>> round(ap.value, 3), ap.low < ap.value < ap.high
     (0.522, True)
     """
-    resampling = Resampling(resamples, seed, confidence, group_by)
+    resampling = Resampling(resamples, seed, confidence)
     result = result_of(ground_truth, detections, options)
     fields = ImageFields(result, image_table)
+    draws = Draws(resampling, fields.units(group_by))
     with using_threads(options.get("threads")):
-        found = intervals_of_units(result, fields.units(group_by), resampling, progress)
-    return found if image_table is None else replace(found, image_fields=fields)
+        return intervals_from(result, summary_replicates(result, draws, progress), draws, fields)
 
 
-def intervals_of_units(result: Result, unit: Ints, resampling: Resampling, progress: Progress = None) -> Intervals:
-    """The metrics, with intervals, of the images whose (I,) ``unit`` is not -1."""
-    units = int(unit.max(initial=-1)) + 1
-    replicates = replicate(result, unit, resampling.draw(units), progress)
-    overall, by_class = replicates.of_metrics(), replicates.of_classes()
-    if (unit >= 0).sum() == result.image_count:  # the result's own values, to the last bit
-        overall = overall._replace(value=np.array(list(result.metrics.values())))
-    counted = result.matches.roles.counted[0] & (unit.take(result.truth.objects.image) >= 0)
-    objects = np.bincount(result.matches.object_cls[counted], minlength=len(result.catalogue)).tolist()
-    ap, catalogue = _wilson(by_class, resampling.confidence), result.catalogue
+def intervals_from(result: Result, replicates: Replicates, draws: Draws, fields: ImageFields) -> Intervals:
+    """The intervals of the images that the draws are of."""
+    confidence, catalogue = draws.resampling.confidence, result.catalogue
+    objects = objects_within(result, draws.units).tolist()
+    by_class = wilson(replicates.of_classes(result.headline), confidence)
     classes = [
-        {"id": catalogue.ids[at], "name": catalogue.names[at], "objects": objects[at]}
-        | dict(zip(("AP", *Interval._fields[1:]), ap[at], strict=True))
-        for at in class_titles(result)
+        {"id": catalogue.ids[at], "name": title, "objects": objects[at]}
+        | dict(zip((result.headline, *Interval._fields[1:]), by_class[at], strict=True))
+        for at, title in class_titles(result).items()
     ]
-    metrics = dict(zip(replicates.names, _wilson(overall, resampling.confidence), strict=True))
-    return Intervals(metrics, classes, resampling, units, resampling.caveats(units))
+    metrics = dict(zip(replicates.names, wilson(replicates.of_metrics(), confidence), strict=True))
+    return Intervals(metrics, classes, draws, fields, result.headline)
 
 
-def _wilson(spread: Spread, confidence: float) -> list[Interval]:
-    """Wilson's interval for a proportion that has this standard error, widened on one side by the bias.
+def objects_within(result: Result, units: Units) -> Ints:
+    """(K,) the objects that count on the images of the units."""
+    counted = result.matches.roles.counted[0] & (units.of_image.take(result.truth.objects.image) >= 0)
+    return np.bincount(result.matches.object_cls[counted], minlength=len(result.catalogue))
+
+
+def wilson(spread: Spread, confidence: float) -> list[Interval]:
+    """Wilson's interval for a proportion that has this standard error, moved by the bias. It holds the value.
 
     The AP of a small sample runs high, and that of its resamples higher again. So percentiles of the resamples would
     not do: with many small classes they miss even the value itself. Nor have they any width at an AP of 0 or 1.
     """
-    value, error, bias, units, _ = spread
+    value, error = spread.value, spread.standard_error
     share = np.clip(value, 0, 1)
-    per_trial = np.where(error < 1e-9, ratio(1, units), ratio(error**2, share * (1 - share)))
+    per_trial = np.where(error < 1e-9, ratio(1, spread.units), ratio(error**2, share * (1 - share)))
     pull = spread.quantile(confidence) ** 2 * per_trial
-    centre, reach = (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    limits = (
-        np.clip(centre - reach - np.maximum(bias, 0), 0, share),
-        np.clip(centre + reach - np.minimum(bias, 0), share, 1),
-    )
-    return list(map(Interval._make, np.column_stack((value, *limits, error)).tolist()))
+    centre = (share + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    lowest, highest = spread._replace(value=centre).without_bias()
+    low, high = np.clip(lowest - reach, 0, share), np.clip(highest + reach, share, 1)
+    return list(map(Interval._make, np.column_stack((value, low, high, error)).tolist()))
 
 
 def intervals_document(found: Intervals) -> Document:
-    title = f"{percent(found.resampling.confidence)} interval"
+    title = f"{percent(found.draws.resampling.confidence)} interval"
     metrics = [[name, value, span(low, high)] for name, (value, low, high, _) in found.metrics.items()]
-    classes = [[row["name"], row["objects"], row["AP"], span(row["low"], row["high"])] for row in found.classes]
+    classes = [
+        [row["name"], row["objects"], row[found.headline], span(row["low"], row["high"])] for row in found.classes
+    ]
     return [
-        Heading(f"Intervals from {describe_resampling(found.resampling, found.units)}"),
-        Table(["class", "objects", "AP", title], [row for row in classes if row[1]]),
+        Heading(f"Intervals from {found.draws}"),
+        Table(["class", "objects", found.headline, title], [row for row in classes if row[1]]),
         Table(["summary", "value", title], [row for row in metrics if not math.isnan(row[1])]),  # type: ignore[arg-type]
     ]
 
@@ -136,6 +143,7 @@ def intervals_document(found: Intervals) -> Document:
 def with_interval_columns(table: Table, found: Intervals) -> Table:
     """A CSV table whose rows start with the class id and whose footer is of all classes, with AP's limits added."""
     limits = {row["id"]: [row["low"], row["high"]] for row in found.classes}
-    overall = found.metrics["AP"]
+    overall = found.metrics[found.headline]
     rows = [[*row, *limits[row[0]]] for row in table.rows]
-    return Table([*table.header, "AP_low", "AP_high"], rows, [*(table.footer or ()), overall.low, overall.high])
+    header = [*table.header, f"{found.headline}_low", f"{found.headline}_high"]
+    return Table(header, rows, [*(table.footer or ()), overall.low, overall.high])

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 import jinja2
 import msgspec
@@ -21,11 +21,13 @@ from detect_eval.analysis.arguments import (
     result_of,
 )
 from detect_eval.analysis.explain import Explanation, explain
-from detect_eval.analysis.explain.slices import slices
 from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.uncertainty.bootstrap import Progress, Resampling, part_of
+from detect_eval.analysis.uncertainty.bootstrap import Progress, part_of
 from detect_eval.analysis.uncertainty.comparison import Comparison
-from detect_eval.analysis.uncertainty.intervals import Intervals, intervals_of_units
+from detect_eval.analysis.uncertainty.intervals import Intervals, intervals_from
+from detect_eval.analysis.uncertainty.ranking import Ranking
+from detect_eval.analysis.uncertainty.reweighting import summary_replicates
+from detect_eval.analysis.uncertainty.slices import field_names, parts_of, slice_differences, slices
 from detect_eval.errors import UsageError, counted, require_type
 from detect_eval.io.output import refuse_to_overwrite, write_text
 from detect_eval.io.pictures import PictureFolder
@@ -43,18 +45,20 @@ from detect_eval.report.document import (
     signed_span,
     span,
 )
-from detect_eval.report.html.content import script_data, template_values
+from detect_eval.report.html.content import reach_of, script_data, template_values
 from detect_eval.report.html.names import image_title
 from detect_eval.report.text import printable
 from detect_eval.results import Result
 from detect_eval.scorecard import Scorecard
 
 _MOST_FIELDS = 4
+Subject = Result | Explanation | Comparison | Ranking | Inputs
+_Sliced = TypeVar("_Sliced", Explanation, Comparison)
 
 
 @checks_types
 def write_html(
-    subject: Result | Explanation | Comparison | Inputs,
+    subject: Subject,
     path: PathLike,
     pictures: PathLike | None = None,
     *,
@@ -65,14 +69,14 @@ def write_html(
     progress: Progress = None,
     **options: Unpack[ReportOptions],
 ) -> None:
-    """Write the report of ``evaluate``, ``explain`` or ``compare`` as one file that opens offline.
+    """Write the report of ``evaluate``, ``explain``, ``compare`` or ``rank`` as one file that opens offline.
 
     Args:
         subject: What one of those returns, or a pair (ground truth, detections) to evaluate with ``options``.
         pictures: The folder of pictures, for crops of the examples; by default ``image_dir``. Nothing outside it
             is read.
         title: By default the names of the detection files.
-        by: Fields of the images, or columns of ``image_table``, to slice by. By default those that an explanation
+        by: Fields of the images, or columns of ``image_table``, to slice by. By default those that the subject
             was sliced by, or else those with a few values.
         image_table: By default the one that the explanation, comparison or intervals were given.
         intervals: What ``intervals`` gave for this result, to choose how the whole page resamples. By default an
@@ -84,50 +88,59 @@ def write_html(
     >>> with TemporaryDirectory() as folder:
     ...     write_html(inputs, f"{folder}/report.html", title="Baseline", by=[])
     """
-    pictures = pictures or options.get("image_dir")
-    comparison = subject if isinstance(subject, Comparison) else None
-    explanation = _explanation_of(subject, options)
     require_type("path", path, str | os.PathLike, "the path of a file")
     require_type("intervals", intervals, Intervals | None, "what intervals returns")
-    result, tested = explanation.result, comparison or intervals
+    pictures = pictures or options.get("image_dir")
+    explanation = _explanation_of(subject, options)
+    result = explanation.result
+    comparison = subject if isinstance(subject, Comparison) else None
+    ranking = subject if isinstance(subject, Ranking) else None
     if intervals and (comparison or not _are_of(intervals, result)):
         raise UsageError("These intervals are not of this result. Leave them out, or give intervals(result).")
     if not result.classes:
         raise UsageError("There are no objects and no detections, so there is nothing to report.")
-    models = [comparison.a, result] if comparison else [result]
     folder = None if pictures is None else PictureFolder(pictures, result.truth.images)
 
-    known = (tested and tested.image_fields) or explanation.image_fields
-    fields = known if image_table is None else ImageFields(result, image_table)
-    sources = [result.truth.source, fields.table_source, *(model.detections.source for model in models)]
-    refuse_to_overwrite([path], sources)
-    resampling = (tested or explanation).resampling
-    if by is not None or not explanation.slices:
-        names = (
-            fields.categorical()[:_MOST_FIELDS]
-            if by is None
-            else list(dict.fromkeys([by] if isinstance(by, str) else by))
-        )
-        sliced = slices(result, fields, names, resampling, part_of(progress, 0, 2)) if names else {}
-        explanation = replace(explanation, slices=sliced)
-    tested = tested or intervals_of_units(
-        result, fields.units(resampling.group_by), resampling, part_of(progress, 1, 2)
-    )
+    tested = comparison or intervals or (ranking.best.intervals if ranking else None)
+    if tested:
+        explanation = replace(explanation, image_fields=tested.image_fields, draws=tested.draws)
+    if image_table is not None:
+        explanation = replace(explanation, image_fields=ImageFields(result, image_table))
+    fields, draws = explanation.image_fields, explanation.draws
+    models = [comparison.a, result] if comparison else [run.result for run in ranking.runs] if ranking else [result]
+    refuse_to_overwrite([path], [result.truth.source, fields.table_source, *(own.header.source for own in models)])
 
-    values = template_values(explanation, tested)
     if comparison:
-        values["baseline_slices"] = slices(comparison.a, fields, list(explanation.slices), Resampling(0))
+        tested = _with_slices(comparison, fields, by, progress)
+    else:
+        explanation = _with_slices(explanation, fields, by, part_of(progress, 0, 2))
+    if not tested:
+        tested = intervals_from(result, summary_replicates(result, draws, part_of(progress, 1, 2)), draws, fields)
+    values = template_values(explanation, tested, ranking)
     data = script_data(explanation, comparison, list(values["rows"]), folder)
     write_text(path, _render(values | {"title": title}, data))
 
 
-def _explanation_of(subject: Result | Explanation | Comparison | Inputs, options: ReportOptions) -> Explanation:
-    if isinstance(subject, Scorecard | Explanation | Comparison):
+def _explanation_of(subject: Subject, options: ReportOptions) -> Explanation:
+    """Of a comparison's B, and of a ranking's best run."""
+    if isinstance(subject, Scorecard | Explanation | Comparison | Ranking):
         refuse_scoring_options({**options, "image_dir": None})  # the pictures are still of use
         options = {}
     if isinstance(subject, Explanation):
         return subject
+    if isinstance(subject, Ranking):
+        return explain(subject.best.result)
     return explain(result_of(subject.b if isinstance(subject, Comparison) else subject, None, options))
+
+
+def _with_slices(subject: _Sliced, fields: ImageFields, by: str | Iterable[str] | None, progress: Progress) -> _Sliced:
+    if by is None and subject.slices:
+        return subject
+    names = fields.categorical()[:_MOST_FIELDS] if by is None else field_names(by)
+    if isinstance(subject, Comparison):
+        parts = parts_of(fields, names)
+        return replace(subject, slices=slice_differences(subject.a, subject.b, parts, subject.draws, progress))
+    return replace(subject, slices=slices(subject.result, fields, names, subject.draws, progress))
 
 
 def _are_of(intervals: Intervals, result: Result) -> bool:
@@ -147,6 +160,7 @@ def _render(values: dict[str, Any], data: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"shown": shown, "counted": counted, "printable": printable, "image_title": image_title}
+    templates.filters["reach"] = reach_of
     number_formats = overlap_text, p_value_phrase, p_value_text, percent, signed, signed_span, span
     templates.globals |= {function.__name__: function for function in number_formats}
     script = '"use strict";\n' + asset("draw.js") + asset("page.js")

@@ -4,6 +4,7 @@ The numbers behind the slider and the curves are rounded for show, and stored on
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,15 @@ from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.explain import Explanation
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.findings import MEANINGS
-from detect_eval.analysis.uncertainty.bootstrap import mean_over_classes
+from detect_eval.analysis.uncertainty.bootstrap import defined_means
 from detect_eval.analysis.uncertainty.comparison import Comparison
+from detect_eval.analysis.uncertainty.differences import Difference
 from detect_eval.analysis.uncertainty.intervals import Intervals
+from detect_eval.analysis.uncertainty.ranking import Ranking, ranking_text, standing
 from detect_eval.arrays import Floats
 from detect_eval.errors import with_flags
 from detect_eval.io.pictures import PictureFolder
+from detect_eval.io.run_files import short_names
 from detect_eval.metrics.counts import Counts, candidate_thresholds
 from detect_eval.metrics.summary import recall_name, reported_metrics
 from detect_eval.report.document import overlap_text
@@ -28,7 +32,7 @@ from detect_eval.report.evaluation import (
     full_table,
 )
 from detect_eval.report.html.galleries import galleries_of, gallery_data
-from detect_eval.report.html.names import ALL, file_title, image_title, model_titles, without_folders
+from detect_eval.report.html.names import ALL, file_title, image_title, without_folders
 from detect_eval.report.text import printable
 from detect_eval.results import Result
 
@@ -37,11 +41,13 @@ _SPREAD_STOPS = 60
 _ROUND_STOPS = np.arange(21) / 20
 
 
-def template_values(explanation: Explanation, tested: Intervals | Comparison) -> dict[str, Any]:
+def template_values(
+    explanation: Explanation, tested: Intervals | Comparison, ranking: Ranking | None
+) -> dict[str, Any]:
     result, protocol = explanation.result, explanation.result.protocol
     results = [tested.a, tested.b] if isinstance(tested, Comparison) else [result]
     sources = [each.detections.source for each in results]
-    paths = [result.truth.source, *sources]
+    paths = [result.truth.source, *sources, *(run.result.header.source for run in (ranking.runs if ranking else ()))]
     accounts = [result.inputs["ground_truth"], *(each.inputs["detections"] for each in results)]
     suspects = [
         case.file_name for case in explanation.suspects.first(1) if image_title(case.file_name) != case.file_name
@@ -57,12 +63,14 @@ def template_values(explanation: Explanation, tested: Intervals | Comparison) ->
     ]
     metrics = [name for name in defined if not (single and name in ("AP50", "AP75"))]
     headline = [name for name in metrics if name in ("AP", "AP50", "AP75", "AR", recall)]
-    warnings = dict.fromkeys([*result.warnings, *explanation.warnings, *tested.warnings])
+    warnings = dict.fromkeys([*result.warnings, *explanation.warnings, *(ranking or tested).warnings])
     return {
         "explanation": explanation,
         "tested": tested,
         "comparing": isinstance(tested, Comparison),
-        "models": model_titles(sources),
+        "models": [ranking.best.name] if ranking else short_names(sources),
+        "ranking": ranking and _ranking_values(ranking),
+        "metric": result.headline,
         "inputs": [f"{file_title(own['source'])} {own['read']}" for own in accounts],
         "truth": file_title(result.truth.source),
         "protocol": describe_protocol(protocol.changed(name=file_title(protocol.name))),
@@ -79,6 +87,23 @@ def template_values(explanation: Explanation, tested: Intervals | Comparison) ->
         "findings": without_folders(explanation.findings, [*paths, *suspects]),
         "warnings": without_folders(map(with_flags, warnings), paths),
     }
+
+
+def _ranking_values(ranking: Ranking) -> dict[str, Any]:
+    limits = [value for run in ranking.runs for value in run.headline[:3] if not math.isnan(value)]
+    return {
+        "text": ranking_text(ranking),
+        "runs": ranking.runs,
+        "standings": [standing(ranking, run) for run in ranking.runs],
+        "classes": ranking.classes,
+        "scale": (min(limits, default=0) - 0.005, max(limits, default=1) + 0.005),
+    }
+
+
+def reach_of(differences: Iterable[Difference]) -> float:
+    """How far from 0 a scale must reach to hold these differences and their intervals."""
+    values = [abs(value) for test in differences for value in (test.difference, test.low, test.high)]
+    return max([0.001, *(value for value in values if not math.isnan(value))])
 
 
 def _shown_classes(explanation: Explanation, results: list[Result]) -> list[int]:
@@ -175,7 +200,7 @@ def _changes(counts: Counts) -> list[list[float]]:
 def pr_lines(result: Result, iou_index: int, classes: list[int]) -> dict[str, list[list[float]]]:
     """Points of recall and precision at a threshold index, for each class with objects and for their mean."""
     levels, precision = result.curves.levels, result.curves.precision[0, iou_index].T
-    curves = {str(at): precision[at] for at in classes} | {ALL: mean_over_classes(precision[classes])}
+    curves = {str(at): precision[at] for at in classes} | {ALL: defined_means(precision[classes])}
     return {key: _corners(levels, curve.round(3)) for key, curve in curves.items() if not np.isnan(curve[0])}
 
 

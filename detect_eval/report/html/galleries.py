@@ -36,6 +36,7 @@ _REASONS = MEANINGS | {
     LOW_SCORE: "found only under the score threshold",
     "unlabelled": "no label fits here",
     "wrong class": "the label may be wrong",
+    "badly placed": "the label may be out of place",
     "newly found": "only B finds it",
     "newly missed": "only A finds it",
 }

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import PurePath, PureWindowsPath
+from pathlib import PureWindowsPath
 
 from detect_eval.io.files import base_name
 
@@ -12,15 +12,6 @@ ALL = "all"  # in the page's data, the key that stands beside the classes' indic
 
 def file_title(source: str) -> str:
     return base_name(source.rstrip("/\\")) or source
-
-
-def model_titles(sources: list[str]) -> list[str]:
-    """File names, after their last folder where the names alone are the same."""
-    titles = list(map(file_title, sources))
-    folders = [PurePath(source).parent.name for source in sources]
-    if len(set(titles)) < len(set(folders)) and all(folders):
-        return [f"{folder}/{title}" for folder, title in zip(folders, titles, strict=True)]
-    return titles
 
 
 def image_title(name: str) -> str:

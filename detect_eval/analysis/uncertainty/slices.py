@@ -1,15 +1,17 @@
 """Metrics on each group of images that share a field's value, from the matches that are already there."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.uncertainty.bootstrap import Progress, Resampling, part_of
-from detect_eval.analysis.uncertainty.intervals import Interval, intervals_of_units
+from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, part_of
+from detect_eval.analysis.uncertainty.differences import Difference, headline_first, metric_differences
+from detect_eval.analysis.uncertainty.intervals import Interval, intervals_from, objects_within
+from detect_eval.analysis.uncertainty.reweighting import paired_replicates, summary_replicates
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data import Label
 from detect_eval.errors import UsageError, quoted
@@ -22,11 +24,24 @@ _MOST_WHOLE_NUMBERS_UNBINNED = 50  # they are more often cameras or sites than m
 _NUMBERED_THING = re.compile(r"(?:\b|_)id$|Id$|(?i:video|camera|site|patient|sequence|scene)$")
 
 
-@dataclass(frozen=True, eq=False)
-class Slice:
+class Part(NamedTuple):
+    """The images that share a field's value."""
+
     field: str
     value: Label  # a range such as "0.2 to 0.5" for a measurement
     images: Ints  # rows of ``truth.images``
+
+    def __str__(self) -> str:
+        return f"{self.field} is {quoted(self.value)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """One model on a ``Part``."""
+
+    field: str
+    value: Label
+    images: Ints
     objects: int
     units: int  # the images or groups that were resampled
     metrics: dict[str, Interval]
@@ -37,20 +52,56 @@ class Slice:
         return vars(self) | {"images": len(self.images), "metrics": metrics}
 
 
+@dataclass(frozen=True, eq=False)
+class SliceDifference:
+    """Two models on a ``Part``. The verdicts allow for the number of slices."""
+
+    field: str
+    value: Label
+    images: Ints
+    objects: int
+    metrics: dict[str, Difference]
+
+    def to_dict(self) -> dict[str, Any]:
+        metrics = {name: difference._asdict() for name, difference in self.metrics.items()}
+        return vars(self) | {"images": len(self.images), "metrics": metrics}
+
+
+def field_names(by: str | Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([by] if isinstance(by, str) else by))
+
+
+def parts_of(fields: ImageFields, by: str | Iterable[str]) -> list[Part]:
+    return [Part(field, *part) for field in field_names(by) for part in partition(fields, field).items()]
+
+
 def slices(
-    result: Result, fields: ImageFields, by: Sequence[str], resampling: Resampling, progress: Progress = None
+    result: Result, fields: ImageFields, by: str | Iterable[str], draws: Draws, progress: Progress = None
 ) -> dict[str, list[Slice]]:
     """For each field, the metrics of each of its values. Each slice is resampled on its own."""
-    unit = fields.units(resampling.group_by)
-    parts = [(field, *part) for field in by for part in partition(fields, field).items()]
-    found: dict[str, list[Slice]] = {field: [] for field in by}
-    for at, (field, value, images) in enumerate(parts):
-        own_unit = np.full(len(unit), -1)
-        own_unit[images] = np.unique(unit.take(images), return_inverse=True)[1]
-        scored = intervals_of_units(result, own_unit, resampling, part_of(progress, at, len(parts)))
+    parts = parts_of(fields, by)
+    found: dict[str, list[Slice]] = {}
+    for at, part in enumerate(parts):
+        own = draws.within(part.images)
+        scored = intervals_from(result, summary_replicates(result, own, part_of(progress, at, len(parts))), own, fields)
         classes = [row for row in scored.classes if row["objects"]]
         objects = sum(row["objects"] for row in classes)
-        found[field].append(Slice(field, value, images, objects, scored.units, scored.metrics, classes))
+        found.setdefault(part.field, []).append(Slice(*part, objects, own.units.count, scored.metrics, classes))
+    return found
+
+
+def slice_differences(
+    a: Result, b: Result, parts: list[Part], draws: Draws, progress: Progress = None
+) -> dict[str, list[SliceDifference]]:
+    """For each field, B less A on each of its values."""
+    confidence, tests, objects = draws.resampling.confidence, [], []
+    for at, part in enumerate(parts):
+        own = draws.within(part.images)
+        tests.append(metric_differences(*paired_replicates(a, b, own, part_of(progress, at, len(parts))), confidence))
+        objects.append(int(objects_within(a, own.units).sum()))
+    found: dict[str, list[SliceDifference]] = {}
+    for part, count, metrics in zip(parts, objects, headline_first(tests, a.headline, confidence), strict=True):
+        found.setdefault(part.field, []).append(SliceDifference(*part, count, metrics))
     return found
 
 

@@ -1,23 +1,9 @@
-"""AP and AR as if each image were repeated a whole number of times, from the matches that are already there.
-
-``Reweighting.class_metrics`` computes what this loop would:
-
-    for each weighting:
-        build the data set in which each image occurs as often as its weight says
-        evaluate it
-
-Repeating an image changes no match, only how often each detection and object counts. Take the ranking TP, TP, FP, TP
-on the images a, b, a, b, with the weights a = 2 and b = 1. After each detection there are 2, 3, 3 and 4 true
-positives among 2, 3, 5 and 6 detections.
-
-Precision rises along a run of true positives, so only the end of each run, a "peak", is visited: here 3/3 and 4/6.
-The counts at the peaks are linear in the weights. They are planned once, as sparse matrices, and many weightings then
-take one product.
+"""The counts that AP and AR are made of, laid out as sparse matrices that any weights can be applied to.
 
 A "unit" is what gets a weight: an image, or a group of images. A "source" is the row of weights that a detection
-counts for, which is its unit's except among tied scores (see ``_spell_out_ties``).
+counts for, which is its unit's except among tied scores (see ``_spell_out_ties``). ``ap`` says what a "peak" is.
 
-Shapes: U units, V sources, B weightings, S metrics, K classes, A strata, T thresholds, R ranked detections, P pairs.
+Shapes: U units, V sources, B weightings, K classes, A strata, R ranked detections.
 """
 
 from typing import NamedTuple
@@ -26,7 +12,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detect_eval.arrays import (
-    Anything,
     Bools,
     Floats,
     Ints,
@@ -39,25 +24,14 @@ from detect_eval.arrays import (
     stable_order,
 )
 from detect_eval.matching.matches import Pairs, lane
-from detect_eval.metrics.interpolation import area_under, hits_needed, recall_levels
-from detect_eval.metrics.summary import Cells, metric_cells
-from detect_eval.parallel import thread_map
+from detect_eval.metrics.summary import Cells
 from detect_eval.protocols import Protocol
 from detect_eval.results import Result
 
 _PEAKS_PER_BUNDLE = 768  # so that a bundle's arrays stay in the cache
-_CELLS_PER_BATCH = 1 << 23
-_NARROWEST_BATCH, _WIDEST_BATCH = 4, 128
 
 
-class Support(NamedTuple):
-    """For each metric, how many units hold an object that counts."""
-
-    by_class: Ints  # (S, K)
-    overall: Ints  # (S,)
-
-
-class _Ranking(NamedTuple):
+class SourceRanking(NamedTuple):
     """The ranked detections of the units, as in ``Matches``."""
 
     source: Ints  # (R,)
@@ -77,7 +51,7 @@ class _Ranking(NamedTuple):
         return np.concatenate((weights, is_present))
 
 
-class _Bundle(NamedTuple):
+class Bundle(NamedTuple):
     """C curves side by side, padded to the same number of peaks L. A curve is one threshold and class."""
 
     threshold: Ints  # (C,)
@@ -88,177 +62,12 @@ class _Bundle(NamedTuple):
     class_stop: Ints  # (C,) the stop at which the class begins
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """The counts of one stratum. A "stop" is a place in the ranking at which some curve needs a running count."""
 
     countable: csr_array  # (stops, V) the countable detections between the stop before and this one
-    bundles: list[_Bundle]
+    bundles: list[Bundle]
     objects: csr_array  # (K, U)
-
-
-class _LevelTables(NamedTuple):
-    """What each recall is worth, by half steps: even entries lie on a recall level, and odd ones between two."""
-
-    reached: Floats  # the AP of a curve whose precision is 1 up to that recall
-    tail: Floats  # the area under 1 - recall over the levels that are not reached
-
-
-class Reweighting:
-    """One result's metrics under any weights.
-
-    Args:
-        unit: (I,) the unit of each image, or -1 to leave the image out.
-        most_copies: (U,) the highest weight that each unit will get, from 1.
-
-    Attributes:
-        batch: How many weightings to ask for at once.
-    """
-
-    def __init__(self, result: Result, unit: Ints, most_copies: Ints) -> None:
-        protocol = result.protocol
-        self._interpolation = protocol.interpolation
-        self._threshold_count = len(protocol.iou_thresholds)
-        self._class_count = len(result.catalogue)
-        self._levels = _level_tables(protocol.interpolation)
-        self._ranking = ranking = _ranking(result, unit, most_copies)
-        self._plans = thread_map(lambda stratum: _plan(result, unit, ranking, stratum), range(len(ranking.countable)))
-        self._metrics = list(metric_cells(protocol, result.catalogue).values())
-        self._found = [_found_objects(result, unit, cells) if cells.is_recall else None for cells in self._metrics]
-
-        output_rows = (self._threshold_count + len(self._metrics)) * self._class_count
-        most_rows = max(output_rows, *(plan.countable.shape[0] for plan in self._plans))
-        self.batch = int(np.clip(_CELLS_PER_BATCH // most_rows, _NARROWEST_BATCH, _WIDEST_BATCH))
-
-    def support(self) -> Support:
-        by_class, overall = [], []
-        for cells in self._metrics:
-            objects = self._plans[cells.stratum].objects
-            by_class.append(np.diff(objects.indptr) * cells.classes)
-            overall.append(np.count_nonzero(cells.classes @ objects))
-        return Support(np.array(by_class), np.array(overall))
-
-    def class_metrics(self, weights: Anything) -> Floats:
-        """(S, K, B) each metric of the summary by class, from (U, B) weights. NaN where a class has no objects."""
-        weights = np.ascontiguousarray(weights, np.int32)
-        sources = self._ranking.source_weights(weights)
-        values = np.empty((len(self._metrics), self._class_count, weights.shape[1]))
-        for stratum, plan in enumerate(self._plans):
-            objects = plan.objects @ weights
-            positives = np.maximum(objects, 1.0)
-            ap = self._ap(plan, sources, positives)
-            for value, cells, found in zip(values, self._metrics, self._found, strict=True):
-                if cells.stratum == stratum:
-                    own_ap = ap[cells.thresholds]
-                    sum_over_thresholds = own_ap.sum(0) if found is None else found @ weights / positives
-                    value[:] = sum_over_thresholds / len(own_ap)
-                    value[(objects == 0) | ~cells.classes[:, None]] = np.nan
-        return values
-
-    def _ap(self, plan: _Plan, sources: Ints, positives: Floats) -> Floats:
-        """(T, K, B) AP in one stratum, from (V, B) weights and (K, B) objects. A curve without a peak has 0."""
-        seen = _scan(np.add, plan.countable @ sources)
-        ap = np.zeros((self._threshold_count, *positives.shape))
-        for bundle in plan.bundles:
-            tp = _true_positives(bundle, sources)
-            precision = _envelope(tp, _judged(bundle, sources, seen))
-            ap[bundle.threshold, bundle.cls] = self._area_under(precision, tp, positives.take(bundle.cls, 0))
-        return ap
-
-    def _area_under(self, precision: Floats, tp: Floats, positives: Floats) -> Floats:
-        """(C, B) AP from (L, C, B) values at the peaks, and (C, B) objects. ``tp`` is overwritten.
-
-        It computes what this loop would, where ``reached`` is the AP that a precision of 1 gives up to a recall:
-
-            for each peak:
-                ap += precision[peak] * (reached(its recall) - reached(the recall at the peak before))
-
-        Under the all-point rule, the module's example with 8 objects has 1 * 3/8 + 4/6 * 1/8.
-        """
-        tail: Floats | float = 0.0
-        if self._interpolation == "all-point":
-            reached = tp / positives
-        else:
-            last_recall = tp[-1] / positives
-            half_step = _half_steps(tp, positives, steps=len(self._levels.reached) // 2)
-            reached = self._levels.reached.take(half_step, mode="clip")
-            if self._interpolation == "trapezoid-sloped":  # the last "peak" is then the end of the ranking
-                slope = precision[-1] / np.maximum(1 - last_recall, 1e-300)
-                tail = slope * self._levels.tail.take(half_step[-1])
-        gain = tp  # its memory is in the cache
-        gain[0] = reached[0]
-        np.subtract(reached[1:], reached[:-1], out=gain[1:])
-        ap: Floats = np.einsum("lcb,lcb->cb", precision, gain) + tail
-        return ap
-
-
-# Applying the weights
-
-
-def _true_positives(bundle: _Bundle, sources: Ints) -> Floats:
-    """(L, C, B) the true positives up to each peak."""
-    since_last_peak = (bundle.hits @ sources).reshape(*bundle.peak_stop.shape, -1)
-    return _scan(np.add, since_last_peak).astype(np.float64)
-
-
-def _judged(bundle: _Bundle, sources: Ints, seen: Ints) -> Ints:
-    """(L, C, B) the true and false positives up to each peak, from the countable detections ``seen`` at each stop."""
-    judged: Ints = (bundle.corrections @ sources).reshape(*bundle.peak_stop.shape, -1)
-    judged[0] -= seen.take(bundle.class_stop, 0)  # those of earlier classes; the scan carries this to every peak
-    _scan(np.add, judged)
-    judged += seen.take(bundle.peak_stop, 0)
-    return judged
-
-
-def _envelope(tp: Floats, judged: Ints) -> Floats:
-    """(L, C, B) the highest precision at each peak or after it."""
-    precision: Floats = judged + np.spacing(1)  # never 0 / 0, even where all weights so far are 0
-    np.divide(tp, precision, out=precision)
-    _scan(np.maximum, precision[::-1])
-    return precision
-
-
-def _half_steps(tp: Floats, positives: Floats, steps: int) -> Ints:
-    """Each recall as an index of ``_LevelTables``: 2n on level n, and 2n + 1 above it. ``tp`` is overwritten.
-
-    >>> _half_steps(np.array([0.0, 1, 2, 4]), np.array(4.0), steps=10).tolist()
-    [0, 5, 10, 20]
-    """
-    level = tp
-    level *= steps
-    level /= positives
-    half_step = np.floor(level)
-    half_step += np.ceil(level, out=level)
-    return half_step.astype(np.intp)
-
-
-def _scan(combine: np.ufunc, rows: Anything) -> Anything:
-    """``combine.accumulate`` in place along the first axis. NumPy's own goes column by column, many times slower.
-
-    It computes what this loop would, by combining neighbours, scanning the pairs, and filling in the rest:
-
-        for n in range(1, len(rows)):
-            rows[n] = combine(rows[n], rows[n - 1])
-
-    >>> _scan(np.add, np.array([1, 2, 3, 4, 5])).tolist()
-    [1, 3, 6, 10, 15]
-    """
-    if len(rows) > 1:
-        odd, later_even = rows[1::2], rows[2::2]
-        combine(odd, rows[:-1:2], out=odd)
-        _scan(combine, odd)
-        combine(later_even, rows[1:-1:2], out=later_even)
-    return rows
-
-
-def _level_tables(interpolation: str) -> _LevelTables:
-    levels = recall_levels(interpolation)
-    half_steps = 2 * (len(levels) - 1)
-    # A class with an object for each half step meets every case, with the rounding of the main evaluation.
-    is_reached = np.arange(half_steps + 1)[:, None] >= hits_needed(np.array(half_steps), levels, interpolation)
-    return _LevelTables(
-        reached=area_under(is_reached.astype(np.float64), interpolation),
-        tail=area_under(~is_reached * (1 - levels), interpolation),
-    )
 
 
 # The ranking, with tied scores spelt out
@@ -277,10 +86,10 @@ class _Copies(NamedTuple):
 
     original: Ints  # (R,) each detection's place in the ranking without copies
     source: Ints  # (R,)
-    copied_unit: Ints  # as in ``_Ranking``
+    copied_unit: Ints  # as in ``SourceRanking``
 
 
-def _ranking(result: Result, unit: Ints, most_copies: Ints) -> _Ranking:
+def ranking_of(result: Result, unit: Ints, most_copies: Ints) -> SourceRanking:
     """The ranking of the images that have a unit."""
     matches = result.matches
     image = result.detections.image.take(matches.rows)
@@ -292,7 +101,7 @@ def _ranking(result: Result, unit: Ints, most_copies: Ints) -> _Ranking:
 
     ties = _ties(cls, image, result.scores.take(kept), matched=pairs.position)
     copies = _spell_out_ties(ties, unit.take(image.take(ties.start)), most_copies)
-    return _Ranking(
+    return SourceRanking(
         source=copies.source,
         cls=cls.take(copies.original),
         countable=matches.countable.take(kept.take(copies.original), 1),
@@ -383,7 +192,7 @@ class _Changes(NamedTuple):
     correction: Ints  # (M,) +1 for a hit that is not countable, -1 for a countable detection that is ignored, or 0
 
 
-def _plan(result: Result, unit: Ints, ranking: _Ranking, stratum: int) -> _Plan:
+def plan_of(result: Result, unit: Ints, ranking: SourceRanking, stratum: int) -> Plan:
     class_start = np.searchsorted(ranking.cls, np.arange(len(result.catalogue) + 1))
     peaks, changes = _peaks_and_changes(ranking, stratum, class_start, result.protocol)
 
@@ -393,7 +202,7 @@ def _plan(result: Result, unit: Ints, ranking: _Ranking, stratum: int) -> _Plan:
     stop_at = np.cumsum(is_stop) - 1  # the last stop at or before each place
     countable = np.flatnonzero(ranking.countable[stratum])
     shape = int(stop_at[-1]) + 1, ranking.source_count
-    return _Plan(
+    return Plan(
         countable=_matrix(stop_at.take(countable) + 1, ranking.source.take(countable), shape),
         bundles=_bundles(
             peaks.curve, stop_at.take(peaks.end), stop_at.take(class_start), changes, ranking.source_count
@@ -403,7 +212,7 @@ def _plan(result: Result, unit: Ints, ranking: _Ranking, stratum: int) -> _Plan:
 
 
 def _peaks_and_changes(
-    ranking: _Ranking, stratum: int, class_start: Ints, protocol: Protocol
+    ranking: SourceRanking, stratum: int, class_start: Ints, protocol: Protocol
 ) -> tuple[_Peaks, _Changes]:
     """Those of every threshold in one stratum."""
     seen = offsets(ranking.countable[stratum])
@@ -424,7 +233,7 @@ def _peaks_and_changes(
     )
 
 
-def _matched(ranking: _Ranking, stratum: int, threshold: int) -> _Matched:
+def _matched(ranking: SourceRanking, stratum: int, threshold: int) -> _Matched:
     taken = np.flatnonzero(lane(ranking.pairs.taken, threshold, stratum))
     position = ranking.pairs.position.take(taken)
     is_hit = lane(ranking.pairs.hit, threshold, stratum).take(taken)
@@ -453,7 +262,7 @@ def _peak_ends(matched: _Matched, seen: Ints) -> Ints:
     return ends
 
 
-def _changes(ranking: _Ranking, matched: _Matched, peak_end: Ints, earlier_peaks: int) -> _Changes:
+def _changes(ranking: SourceRanking, matched: _Matched, peak_end: Ints, earlier_peaks: int) -> _Changes:
     """Give each match to the next peak. A match after the last peak of its class changes nothing, and is left out."""
     next_peak = np.searchsorted(peak_end, matched.position, "right")
     peak_cls = np.append(ranking.cls.take(peak_end - 1), [-1])
@@ -501,7 +310,7 @@ def _layout(peak_count: Ints) -> _Layout:
     return _Layout(curves, first_row, row)
 
 
-def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Changes, sources: int) -> list[_Bundle]:
+def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Changes, sources: int) -> list[Bundle]:
     """From each peak's curve and stop, and the (K + 1,) stops at which the classes begin."""
     if not len(peak_curve):
         return []
@@ -513,11 +322,11 @@ def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Chan
     hits = _matrix(row[is_hit], changes.source[is_hit], shape)
     corrections = _matrix(row[corrects], changes.source[corrects], shape, changes.correction[corrects])
 
-    def bundle(curves: Ints, rows: slice) -> _Bundle:
+    def bundle(curves: Ints, rows: slice) -> Bundle:
         count = peak_count.take(curves)
         # A shorter curve repeats its last peak, which adds no recall and so no area.
         peak = first_peak.take(curves) + np.minimum(np.arange(count[-1])[:, None], count - 1)
-        return _Bundle(
+        return Bundle(
             threshold=threshold.take(curves),
             cls=cls.take(curves),
             hits=hits[rows],
@@ -531,28 +340,32 @@ def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Chan
 
 def _counted_objects(result: Result, unit: Ints, stratum: int) -> csr_array:
     """(K, U) the objects to be found, with one entry for each class and unit that has any."""
-    objects = _by_class_and_unit(result, unit, np.flatnonzero(result.matches.roles.counted[stratum]))
+    objects = _of_objects(result, unit, np.flatnonzero(result.matches.roles.counted[stratum]))
     objects.sum_duplicates()
     return objects
 
 
-def _found_objects(result: Result, unit: Ints, cells: Cells) -> csr_array:
+def found_objects(result: Result, unit: Ints, cells: Cells) -> csr_array:
     """(K, U) the true positives behind a recall, summed over its thresholds."""
     pairs = result.matches.pairs
     thresholds = range(len(result.protocol.iou_thresholds))[cells.thresholds]
     hits = np.sum([lane(pairs.hit, threshold, cells.stratum) for threshold in thresholds], 0)
     within_cap = result.matches.rank.take(pairs.position) < (cells.cap or np.inf)
     kept = np.flatnonzero((hits > 0) & within_cap)
-    return _by_class_and_unit(result, unit, pairs.object.take(kept), hits.take(kept))
+    return _of_objects(result, unit, pairs.object.take(kept), hits.take(kept))
 
 
-def _by_class_and_unit(result: Result, unit: Ints, objects: Ints, values: Ints | None = None) -> csr_array:
-    """(K, U) the sum of a value, by default 1, over some objects. Those on images without a unit are left out."""
-    object_unit = unit.take(result.truth.objects.image.take(objects))
-    kept = np.flatnonzero(object_unit >= 0)
-    cls = result.matches.object_cls.take(objects.take(kept))
-    shape = len(result.catalogue), int(unit.max(initial=-1)) + 1
-    return _matrix(cls, object_unit.take(kept), shape, None if values is None else values.take(kept))
+def _of_objects(result: Result, unit: Ints, objects: Ints, values: Ints | None = None) -> csr_array:
+    cls, image = result.matches.object_cls.take(objects), result.truth.objects.image.take(objects)
+    return by_class_and_unit(cls, image, unit, len(result.catalogue), values)
+
+
+def by_class_and_unit(cls: Ints, image: Ints, unit: Ints, class_count: int, values: Ints | None = None) -> csr_array:
+    """(K, U) the sum of a value, by default 1, over some rows. Those on images without a unit are left out."""
+    row_unit = unit.take(image)
+    kept = np.flatnonzero(row_unit >= 0)
+    shape = class_count, int(unit.max(initial=-1)) + 1
+    return _matrix(cls.take(kept), row_unit.take(kept), shape, None if values is None else values.take(kept))
 
 
 def _matrix(row: Ints, column: Ints, shape: tuple[int, int], values: Ints | None = None) -> csr_array:

@@ -1,0 +1,146 @@
+"""The values that a gate holds to its limits, each with its noise."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from detect_eval.analysis.uncertainty.bootstrap import Draws, Replicates, Spread
+from detect_eval.analysis.uncertainty.differences import differences, p_values
+from detect_eval.analysis.uncertainty.intervals import wilson
+from detect_eval.analysis.uncertainty.reweighting import rate_replicates, summary_replicates
+from detect_eval.analysis.uncertainty.reweighting.counts import RATES
+from detect_eval.analysis.uncertainty.slices import Part
+from detect_eval.arrays import Floats
+from detect_eval.errors import Option, UsageError
+from detect_eval.metrics.summary import recall_name
+from detect_eval.results import Result
+from detect_eval.scorecard import Scorecard
+
+_POWER = 0.8  # a drop is "detectable" if it would be found this often
+
+
+class Subject(NamedTuple):
+    """What one check is about: all images and classes, or one class, or one slice."""
+
+    cls: int | None = None
+    part: Part | None = None
+
+
+class Measurement(NamedTuple):
+    """Without resamples, only the values are known."""
+
+    value: float
+    baseline: float = math.nan
+    low: float = math.nan  # of the value or, with a baseline, of the value less the baseline's
+    high: float = math.nan
+    p_value: float = math.nan  # of that difference; NaN also where the images are too few for any to be significant
+    detectable_drop: float = math.nan
+
+
+class Measurer:
+    """Resamples each model once for each slice, and only when a check first needs it.
+
+    Args:
+        draws: None where the single matches are not at hand, or the two results cannot be paired.
+        class_metrics: Those that some check needs for a class.
+    """
+
+    def __init__(
+        self, result: Scorecard, baseline: Scorecard | None, draws: Draws | None, class_metrics: Collection[str]
+    ) -> None:
+        self._result, self._baseline, self._draws = result, baseline or result, draws
+        self._by_class = {self._in_summary(name) for name in class_metrics if name not in RATES} | {result.headline}
+        self._replicates: dict[tuple[Scorecard, str, bool], Replicates] = {}
+
+    def remember(self, model: Scorecard, replicates: Replicates) -> None:
+        """Take over replicates of all images that were made with the same draws."""
+        if self._by_class <= replicates.by_class.keys():
+            self._replicates[model, str(None), False] = replicates
+
+    def value(self, subject: Subject, metric: str) -> Measurement:
+        result = self._models(metric)[1]
+        value = self._value(result, subject, metric)
+        if self._draws is None or not self._draws.resampling.resamples:
+            return Measurement(value)
+        spread = self._spread(self._replicates_of(result, subject, metric), subject, metric)
+        _, low, high, _ = wilson(spread, self._draws.resampling.confidence)[0]
+        return Measurement(value, low=low, high=high)
+
+    def change(self, subject: Subject, metric: str) -> Measurement:
+        models = self._models(metric)
+        baseline, value = (self._value(model, subject, metric) for model in models)
+        if self._draws is None or not self._draws.resampling.resamples:
+            return Measurement(value, baseline)
+        before, after = (self._replicates_of(model, subject, metric) for model in models)
+        spread, confidence = self._spread(after.minus(before), subject, metric), self._draws.resampling.confidence
+        (test,) = differences(np.array([baseline]), np.array([value]), spread, confidence)
+        if not _can_be_significant(spread, confidence):
+            return Measurement(value, baseline, test.low, test.high)
+        reach = spread.quantile(confidence) + spread.quantile(2 * _POWER - 1)
+        return Measurement(value, baseline, test.low, test.high, test.p_value, (reach * spread.standard_error).item())
+
+    def score_threshold(self, metric: str) -> float | list[float] | None:
+        """The one that a metric is taken at, if it needs one."""
+        if metric not in RATES:
+            return None
+        threshold: float | list[float] = self._models(metric)[1].operating_point["score_threshold"]
+        return threshold
+
+    def _models(self, metric: str) -> tuple[Scorecard, Scorecard]:
+        return self._at_one_threshold if metric in RATES else (self._baseline, self._result)
+
+    @cached_property
+    def _at_one_threshold(self) -> tuple[Scorecard, Scorecard]:
+        """The baseline and the result, both at the stated score threshold or else at the baseline's.
+
+        A model that is deployed in place of another meets that one's threshold, not the one that would suit it.
+        """
+        threshold = (self._baseline if self._result.stated_threshold is None else self._result).score_threshold
+        return _at_threshold(self._baseline, threshold), _at_threshold(self._result, threshold)
+
+    def _value(self, model: Scorecard, subject: Subject, metric: str) -> float:
+        if subject.part is not None:
+            replicates = self._replicates_of(model, subject, metric)
+            return float(replicates.overall.value[replicates.names.index(metric)])
+        if subject.cls is not None:
+            return float(model.class_columns[metric][subject.cls])
+        return float(model.operating_point[metric] if metric in RATES else model.metrics[metric])
+
+    def _replicates_of(self, model: Scorecard, subject: Subject, metric: str) -> Replicates:
+        assert isinstance(model, Result) and self._draws is not None
+        key = model, str(subject.part), metric in RATES
+        if key not in self._replicates:
+            draws = self._draws if subject.part is None else self._draws.within(subject.part.images)
+            self._replicates[key] = (
+                rate_replicates(model, draws)
+                if metric in RATES
+                else summary_replicates(model, draws, None, self._by_class)
+            )
+        return self._replicates[key]
+
+    def _spread(self, replicates: Replicates, subject: Subject, metric: str) -> Spread:
+        if subject.cls is None:
+            return replicates.of_metrics().take([replicates.names.index(metric)])
+        return replicates.by_class[self._in_summary(metric)].take([subject.cls]).spread(replicates.unit_count)
+
+    def _in_summary(self, class_metric: str) -> str:
+        return recall_name(self._result.protocol) if class_metric == "AR" else class_metric
+
+
+def _at_threshold(model: Scorecard, threshold: float | Floats) -> Scorecard:
+    if np.array_equal(model.score_threshold, threshold):
+        return model
+    if not isinstance(model, Result):
+        cause = "P, R and F1 are compared at one score threshold, and a cluster's result holds only its own. "
+        raise UsageError(cause, "Evaluate both models with the same ", Option("score_threshold"), ".")
+    return replace(model, stated_threshold=threshold)
+
+
+def _can_be_significant(spread: Spread, confidence: float) -> bool:
+    """Whether there are enough images and groups for even the plainest difference to pass the test."""
+    plainest = spread._replace(value=np.ones(1), bias=np.zeros(1), standard_error=np.zeros(1))
+    return bool(p_values(plainest).item() < 1 - confidence)

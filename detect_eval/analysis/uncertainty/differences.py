@@ -1,0 +1,110 @@
+"""Tests of paired differences, which allow for noise, for the bias of small sets and for the number of tests."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtr
+
+from detect_eval.analysis.uncertainty.bootstrap import Replicates, Spread
+from detect_eval.arrays import Floats, ratio
+
+BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
+ROUNDING = 1e-12  # a smaller difference is the arithmetic's, not the models'
+
+
+class Difference(NamedTuple):
+    """B less A. The interval and the p-values are NaN where fewer than two images or groups hold an object."""
+
+    a: float
+    b: float
+    difference: float
+    low: float
+    high: float
+    standard_error: float
+    p_value: float
+    p_adjusted: float  # for the number of metrics, classes, slices or runs that were tested with it
+    verdict: str  # of B, from ``p_adjusted``
+
+    def adjusted(self, p_adjusted: float, confidence: float) -> "Difference":
+        return self._replace(p_adjusted=p_adjusted, verdict=_verdict(self.difference, p_adjusted, confidence))
+
+
+def metric_differences(a: Replicates, b: Replicates, confidence: float) -> dict[str, Difference]:
+    """Each metric by itself, from two models' replicates under the same draws."""
+    tests = differences(a.overall.value, b.overall.value, b.minus(a).of_metrics(), confidence)
+    return dict(zip(a.names, tests, strict=True))
+
+
+def class_differences(a: Replicates, b: Replicates, metric: str, confidence: float) -> list[Difference]:
+    """One metric of each class by itself."""
+    before, after = a.by_class[metric], b.by_class[metric]
+    return differences(before.value, after.value, after.minus(before).spread(a.unit_count), confidence)
+
+
+def differences(a: Floats, b: Floats, spread: Spread, confidence: float) -> list[Difference]:
+    """Student's interval and test of each of N differences, not yet adjusted for N."""
+    difference = np.where(np.abs(b - a) < ROUNDING, 0, b - a)
+    spread = spread._replace(value=difference)
+    p_value = p_values(spread)
+    reach = spread.quantile(confidence) * spread.standard_error
+    lowest, highest = spread.without_bias()
+    # The interval holds the difference, and also 0 unless the test rules that out.
+    held = difference, np.where(p_value < 1 - confidence, difference, 0)
+    low = np.maximum(np.minimum(lowest - reach, np.minimum(*held)), -1)
+    high = np.minimum(np.maximum(highest + reach, np.maximum(*held)), 1)
+    rows = np.column_stack((a, b, difference, low, high, spread.standard_error, p_value, p_value)).tolist()
+    return [Difference._make((*row, _verdict(row[2], row[-1], confidence))) for row in rows]
+
+
+def p_values(spread: Spread) -> Floats:
+    """Two-sided, of the claim that each true value is 0, from the part of it that bias cannot explain.
+
+    A share of the resamples could never be under 1 / resamples, which no class would survive a correction with.
+    """
+    lowest, highest = spread.without_bias()
+    beyond_bias = np.clip(np.where(spread.value > 0, lowest, -highest), 0, np.abs(spread.value))
+    # However steady it looks, a lead on n units is no surer than if one more had shown none...
+    error = np.maximum(spread.standard_error, ratio(beyond_bias, spread.units))
+    p_value = 2 * stdtr(spread.freedom, -beyond_bias / np.maximum(error, ROUNDING))
+    # ...and on n images it arises by chance as often as n coins all fall alike.
+    by_chance = np.minimum(0.5 ** (spread.images - 1.0), 1)
+    return np.asarray(np.maximum(p_value, by_chance))
+
+
+def _verdict(difference: float, p_value: float, confidence: float) -> str:
+    if math.isnan(p_value):
+        return UNTESTED
+    return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if difference > 0 else WORSE
+
+
+def together(tests: Sequence[Difference], confidence: float) -> list[Difference]:
+    """The tests with verdicts such that the chance of any false one is what ``confidence`` allows for one."""
+    adjusted = holm([test.p_value for test in tests]).tolist()
+    return [test.adjusted(p_value, confidence) for test, p_value in zip(tests, adjusted, strict=True)]
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    """P-values adjusted for how many there are, by Holm's step-down method. NaN is not a test, and stays NaN."""
+    given = np.asarray(p_values, np.float64)
+    order = np.argsort(given)[: np.count_nonzero(~np.isnan(given))]
+    adjusted = np.full(len(given), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def headline_first(
+    tests: Sequence[dict[str, Difference]], headline: str, confidence: float
+) -> list[dict[str, Difference]]:
+    """Adjust the tests of several metrics on each of some sets of images.
+
+    The headline metric is the question that was asked, so it is adjusted only for the number of sets. The others
+    are adjusted for all tests.
+    """
+    every = iter(together([test for metrics in tests for test in metrics.values()], confidence))
+    headlines = together([metrics[headline] for metrics in tests], confidence)
+    return [
+        {name: next(every) for name in metrics} | {headline: own} for metrics, own in zip(tests, headlines, strict=True)
+    ]
