@@ -12,7 +12,7 @@ from detect_eval.data import Label
 from detect_eval.errors import require_type
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data, load_inputs
-from detect_eval.options import ScoreThreshold, Settings
+from detect_eval.options import EvaluationOptions, ScoreThreshold, Settings
 from detect_eval.parallel import using_threads
 from detect_eval.results import ClusterResult, Result
 from detect_eval.scoring import ProtocolLike, Request, choose, require_every_split, score_tables, split_options
@@ -25,6 +25,13 @@ class _DaskClient(typing.Protocol):
 Cluster = _DaskClient | str
 
 
+class _Options(EvaluationOptions, total=False):
+    """Every keyword option but ``client``, which decides the type of the result."""
+
+    score_threshold: ScoreThreshold
+    threads: int | None
+
+
 @overload
 def evaluate(
     ground_truth: Data,
@@ -32,12 +39,8 @@ def evaluate(
     protocol: ProtocolLike = None,
     iou_type: IouType | None = None,
     *,
-    classes: Iterable[Label] | None = None,
-    images: Iterable[Label] | None = None,
-    score_threshold: ScoreThreshold = None,
-    threads: int | None = None,
     client: None = None,
-    **settings: Unpack[Settings],
+    **options: Unpack[_Options],
 ) -> Result: ...
 @overload
 def evaluate(
@@ -46,12 +49,8 @@ def evaluate(
     protocol: ProtocolLike = None,
     iou_type: IouType | None = None,
     *,
-    classes: Iterable[Label] | None = None,
-    images: Iterable[Label] | None = None,
-    score_threshold: ScoreThreshold = None,
-    threads: int | None = None,
     client: Cluster,
-    **settings: Unpack[Settings],
+    **options: Unpack[_Options],
 ) -> ClusterResult: ...
 def evaluate(
     ground_truth: Data,
@@ -101,12 +100,8 @@ def evaluate_each(
     protocols: Iterable[ProtocolLike] = (None,),
     iou_type: IouType | None = None,
     *,
-    classes: Iterable[Label] | None = None,
-    images: Iterable[Label] | None = None,
-    score_threshold: ScoreThreshold = None,
-    threads: int | None = None,
     client: None = None,
-    **settings: Unpack[Settings],
+    **options: Unpack[_Options],
 ) -> list[Result]: ...
 @overload
 def evaluate_each(
@@ -115,12 +110,8 @@ def evaluate_each(
     protocols: Iterable[ProtocolLike] = (None,),
     iou_type: IouType | None = None,
     *,
-    classes: Iterable[Label] | None = None,
-    images: Iterable[Label] | None = None,
-    score_threshold: ScoreThreshold = None,
-    threads: int | None = None,
     client: Cluster,
-    **settings: Unpack[Settings],
+    **options: Unpack[_Options],
 ) -> list[ClusterResult]: ...
 def evaluate_each(
     ground_truth: Data,

@@ -1,9 +1,9 @@
 """A protocol is a frozen value of rules, and each benchmark is a preset. The engine reads rules, never a name."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, Literal, Unpack, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -23,7 +23,20 @@ COCO_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 COCO_AREAS = {"all": (0.0, 1e10), "small": (0.0, 1024.0), "medium": (1024.0, 9216.0), "large": (9216.0, 1e10)}
 
 
-class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class _NamesUnknownRules(msgspec.StructMeta):
+    """A struct can have no ``__init__`` of its own, so its arguments are checked here."""
+
+    def __call__(cls, *unnamed: object, **rules: object) -> Any:
+        if unnamed:
+            raise UsageError(
+                f"Protocol takes rules by name, as in Protocol(max_dets=300), not {quoted(unnamed[0])}. "
+                "For a benchmark's rules, use preset."
+            )
+        _require_known(rules)
+        return super().__call__(**rules)
+
+
+class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Every rule that can change a number. The defaults are COCO's; docs/protocols.md explains each.
 
     Every value is checked, and thresholds and caps are put in rising order.
@@ -67,6 +80,10 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     # Averaging
     interpolation: Interpolation = "101-point"
     precision_epsilon: bool = True
+
+    if TYPE_CHECKING:  # it takes lists and single numbers too, and stores tuples
+
+        def __init__(self, *, iou_type: IouType = "bbox", **rules: Unpack[Rules]) -> None: ...
 
     def __post_init__(self) -> None:
         for rule, default in zip(self.__struct_fields__, self.__struct_defaults__, strict=True):
@@ -156,11 +173,9 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         >>> Protocol().changed(iou_thresholds=0.5, crowd="count").iou_thresholds
         (0.5,)
         """
-        values: dict[str, Any] = {"iou_type": iou_type or self.iou_type}
-        for rule, value in rules.items():
-            if rule not in self.__struct_fields__:
-                raise UsageError(f"There is no rule or option {rule!r}. {suggestion(rule, self.__struct_fields__)}")
-            values[rule] = _converted(rule, value)
+        _require_known(rules)
+        values = {rule: _converted(rule, value) for rule, value in rules.items()}
+        values["iou_type"] = iou_type or self.iou_type
         if "area_ranges" in values and "all" in self.area_ranges:
             values["area_ranges"] = {"all": self.area_ranges["all"], **values["area_ranges"]}
         if "max_dets_per_image" in values:
@@ -170,6 +185,12 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def to_dict(self) -> dict[str, Any]:
         """The rules by name, as a copy."""
         return asdict(self) | {"area_ranges": dict(self.area_ranges)}
+
+
+def _require_known(rules: Iterable[str]) -> None:
+    for rule in rules:
+        if rule not in Protocol.__struct_fields__:
+            raise UsageError(f"There is no rule or option {rule!r}. {suggestion(rule, Protocol.__struct_fields__)}")
 
 
 @cache

@@ -15,6 +15,7 @@ from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
+from detect_eval.geometry.entry import row_notices
 from detect_eval.io.class_maps import find_classes
 from detect_eval.io.names import find_images
 from detect_eval.io.splits import several_splits
@@ -154,7 +155,7 @@ def score_tables(
         protocol=protocol,
         notices=[
             *input_warnings(truth, detections, protocol, metrics["AP"]),
-            *overlaps.warnings,
+            *row_notices(overlaps.warnings, truth, detections),
             *check_shapes_in_boxes(truth, detections, protocol.geometry, metrics["AP"]),
             *run_warnings(truth, protocol, matches),
             *score_threshold_warnings(stated_threshold, catalogue),

@@ -21,10 +21,10 @@ from detect_eval.analysis.arguments import (
     two_results,
 )
 from detect_eval.arrays import Bools, Floats, Ints, offsets, stable_order
-from detect_eval.classification.auc import AucComparison, Method, compare_auc
+from detect_eval.classification.auc import AucComparison, Method, adjusted_together, compare_auc
 from detect_eval.classification.curves import count_by_score
 from detect_eval.classification.model_summary import ModelSummary, binary_model
-from detect_eval.classification.report import auc_cells, comparison_cells
+from detect_eval.classification.report import auc_cells, comparison_cells, comparison_header
 from detect_eval.data import Label
 from detect_eval.errors import UsageError
 from detect_eval.loading import Data
@@ -97,7 +97,7 @@ def image_level(
     *,
     score_threshold: ScoreThreshold | Floats = None,
     confidence: float = 0.95,
-    method: Method = "delong",
+    method: Method = "wilson",
     **options: Unpack[ScoringOptions],
 ) -> ImageLevel:
     """The classifier metrics for any class and for each one, at a threshold that is by default the result's own.
@@ -153,7 +153,7 @@ def compare_image_level(
         if not (np.array_equal(first.image, second.image) and np.array_equal(first.labels, second.labels)):
             raise mismatch
         tests.append(compare_auc(first.labels, first.scores, second.scores, confidence=confidence))
-    return ImageComparison(tests[0], dict(zip(titles.values(), tests[1:], strict=True)))
+    return ImageComparison(tests[0], adjusted_together(dict(zip(titles.values(), tests[1:], strict=True))))
 
 
 def _each(result: Result, indices: list[int | None]) -> Iterator[ImageScores]:
@@ -217,10 +217,10 @@ def image_level_document(found: ImageLevel, beta: float = 1) -> Document:
 
 def image_comparison_document(found: ImageComparison, names: Sequence[str]) -> Document:
     tests = {name: test for name, test in found.classes.items() if not math.isnan(test.difference)}
-    header = ["Class", "AUC A", "A - B", f"{percent(found.overall.confidence)} interval", "z", "p", "Better"]
+    header = ["Class", "AUC A", *comparison_header(found.overall.confidence)]
     rows = [[name, test.auc_a, *comparison_cells(test)] for name, test in tests.items()]
     return [
         Heading("Do the image-level AUCs differ? (DeLong)"),
-        f"A is {names[0]} and B is {names[1]}. The p-values are not corrected for testing several classes.",
+        f"A is {names[0]} and B is {names[1]}. Verdicts follow the adjusted p, which allows for testing each class.",
         Table(header, rows, ["any class", found.overall.auc_a, *comparison_cells(found.overall)]),
     ]

@@ -15,6 +15,8 @@ from detect_eval.errors import InputError
 from detect_eval.metrics.counts import AVERAGES, Counts, class_mean, share
 
 MAX_MATRIX_CLASSES = 5_000  # 200 MB of counts
+# In an average, as in scikit-learn. To leave such a class out would reward a model for never predicting it.
+_UNDEFINED_COUNTS_AS = {"precision": 0, "recall": 0, "fnr": 1, "f_beta": 0, "npv": 0, "kappa": 0, "mcc": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +77,20 @@ class ConfusionMatrix:
 
     def averages(self, beta: float = 1) -> dict[str, dict[str, float]]:
         """The macro, micro and weighted value of every per-class rate."""
-        rates, support = self.counts.rates(beta), self.counts.support
+        rates = self.counts.rates(beta)
         return {
             average: self.counts.pooled().rates(beta)
             if average == "micro"
-            else {name: class_mean(values, support, average) for name, values in rates.items()}
+            else {name: self.mean_rate(name, values, average) for name, values in rates.items()}
             for average in AVERAGES
         }
+
+    def mean_rate(self, name: str, values: Floats, average: str) -> float:
+        """The "macro" or "weighted" mean of a rate's (K,) values, over the classes that are true or predicted."""
+        takes_part = self.counts.support + self.counts.fp > 0
+        if not np.isnan(values).all():
+            values = np.where(np.isnan(values) & takes_part, _UNDEFINED_COUNTS_AS.get(name, math.nan), values)
+        return class_mean(values[takes_part], self.counts.support[takes_part], average)
 
     @property
     def total(self) -> float:

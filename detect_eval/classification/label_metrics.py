@@ -4,17 +4,13 @@ A rate is that of the ``positive`` class against the rest, which may be left out
 booleans. With ``average`` it is taken over all classes instead.
 """
 
-from collections.abc import Callable
-from operator import attrgetter
-from typing import Any
-
 from numpy.typing import ArrayLike
 
 from detect_eval.classification.confusion import confusion_matrix
 from detect_eval.classification.labels import require_choice
 from detect_eval.data import Label
 from detect_eval.errors import UsageError
-from detect_eval.metrics.counts import AVERAGES, Average, Counts, class_mean
+from detect_eval.metrics.counts import AVERAGES, Average
 
 
 def accuracy(labels: ArrayLike, predicted: ArrayLike) -> float:
@@ -70,7 +66,7 @@ def precision(
     >>> round(precision([1, 1, 0, 0], [1, 1, 1, 0]), 3)
     0.667
     """
-    return _rate(attrgetter("precision"), labels, predicted, positive, average)
+    return _rate("precision", labels, predicted, positive, average)
 
 
 def recall(
@@ -81,7 +77,7 @@ def recall(
     >>> recall([1, 1, 0, 0], [1, 1, 1, 0])
     1.0
     """
-    return _rate(attrgetter("recall"), labels, predicted, positive, average)
+    return _rate("recall", labels, predicted, positive, average)
 
 
 def specificity(
@@ -92,7 +88,7 @@ def specificity(
     >>> specificity([1, 1, 0, 0], [1, 1, 1, 0])
     0.5
     """
-    return _rate(attrgetter("specificity"), labels, predicted, positive, average)
+    return _rate("specificity", labels, predicted, positive, average)
 
 
 def fpr(
@@ -103,7 +99,7 @@ def fpr(
     >>> fpr([1, 1, 0, 0], [1, 1, 1, 0])
     0.5
     """
-    return _rate(attrgetter("fpr"), labels, predicted, positive, average)
+    return _rate("fpr", labels, predicted, positive, average)
 
 
 def fnr(
@@ -114,7 +110,7 @@ def fnr(
     >>> fnr([1, 1, 0, 0], [1, 1, 1, 0])
     0.0
     """
-    return _rate(attrgetter("fnr"), labels, predicted, positive, average)
+    return _rate("fnr", labels, predicted, positive, average)
 
 
 def npv(
@@ -125,7 +121,7 @@ def npv(
     >>> npv([1, 1, 0, 0], [1, 1, 1, 0])
     1.0
     """
-    return _rate(attrgetter("npv"), labels, predicted, positive, average)
+    return _rate("npv", labels, predicted, positive, average)
 
 
 def iou(
@@ -136,7 +132,7 @@ def iou(
     >>> round(iou([1, 1, 0, 0], [1, 1, 1, 0]), 3)
     0.667
     """
-    return _rate(attrgetter("iou"), labels, predicted, positive, average)
+    return _rate("iou", labels, predicted, positive, average)
 
 
 def f1(
@@ -147,7 +143,7 @@ def f1(
     >>> f1([1, 1, 0, 0], [1, 1, 1, 0])
     0.8
     """
-    return _rate(attrgetter("f1"), labels, predicted, positive, average)
+    return _rate("f1", labels, predicted, positive, average)
 
 
 def f_beta(
@@ -163,22 +159,23 @@ def f_beta(
     >>> round(f_beta([1, 1, 0, 0], [1, 1, 1, 0], beta=2), 3)
     0.909
     """
-    return _rate(lambda counts: counts.f_beta(beta), labels, predicted, positive, average)
+    return _rate("f_beta", labels, predicted, positive, average, beta)
 
 
 def _rate(
-    rate: Callable[[Counts], Any],
+    name: str,
     labels: ArrayLike,
     predicted: ArrayLike,
     positive: Label | None,
     average: Average | None,
+    beta: float = 1,
 ) -> float:
     if positive is not None and average is not None:
         raise UsageError("positive picks one class and average takes all of them. Give one of the two.")
     confusion = confusion_matrix(labels, predicted)
     if average is None:
-        return float(rate(confusion.binary(positive)))
+        return float(confusion.binary(positive).rates(beta)[name])
     require_choice("average", average, AVERAGES)
     if average == "micro":
-        return float(rate(confusion.counts.pooled()))
-    return class_mean(rate(confusion.counts), confusion.counts.support, average)
+        return float(confusion.counts.pooled().rates(beta)[name])
+    return confusion.mean_rate(name, confusion.counts.rates(beta)[name], average)

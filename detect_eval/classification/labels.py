@@ -135,6 +135,15 @@ def weight_column(weights: ArrayLike, name: str = "sample_weight") -> Floats:
     return values
 
 
+def group_codes(groups: ArrayLike | None, rows: Anything) -> Ints | None:
+    """(N,) the group of each of the rows, numbered from 0. None without groups."""
+    if groups is None:
+        return None
+    _, codes = _coded(_label_column(groups, "groups"), "groups")
+    same_length(labels=rows, groups=codes)
+    return codes
+
+
 def require_choice(noun: str, value: str, choices: Collection[str]) -> None:
     require_type(f"The {noun}", value, str, f"one of {listed(choices)}")
     if value not in choices:

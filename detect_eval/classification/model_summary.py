@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.classification.auc import AucEstimate, Method, auc_in_words, estimate_auc
+from detect_eval.classification.auc_variance import Spread, spread_of_curve, spread_of_rows
 from detect_eval.classification.confusion import ConfusionMatrix
 from detect_eval.classification.curves import ScoreCurve, class_columns, pooled_curve, weigh_by_score
 from detect_eval.classification.labels import encode
@@ -99,11 +100,15 @@ def binary_model(
     counts: Counts,
     confidence: float,
     method: Method,
+    spread: Spread | None = None,
 ) -> ModelSummary:
-    """One model's curve and its counts at a threshold. ``classes`` names the negative and then the positive rows."""
+    """One model's curve and its counts at a threshold. ``classes`` names the negative and then the positive rows.
+
+    Without a ``spread``, the rows count as independent.
+    """
     cells = np.array([counts.tn, counts.fp, counts.fn, counts.tp], np.float64 if curve.weighted else np.int64)
     confusion = ConfusionMatrix(classes, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), cells)
-    positive, estimate = classes[1], estimate_auc(curve, confidence, method)
+    positive, estimate = classes[1], estimate_auc(spread or spread_of_curve(curve), confidence, method)
     return ModelSummary(name, confusion, counts, threshold, {positive: curve}, {positive: estimate}, positive=positive)
 
 
@@ -115,6 +120,7 @@ class LabelledRows:
     classes: tuple[Label, ...]  # those that some row has
     codes: Ints  # (N,) indices into them
     weights: Floats | None
+    groups: Ints | None  # (N,) numbered from 0
     positive: Label | None
     confidence: float
     method: Method
@@ -159,7 +165,8 @@ def one_column_model(
         counts = weigh_by_score(rows.is_positive, flagged.astype(np.float64), rows.weights).at(1)
     others = [label for label in rows.classes if label != rows.positive]
     negative = others[0] if len(others) == 1 else f"not {rows.positive}"
-    summary = binary_model(name, (negative, rows.positive), curve, threshold, counts, rows.confidence, rows.method)
+    sides, spread = (negative, rows.positive), spread_of_rows(curve, rows.is_positive, scores, rows.groups)
+    summary = binary_model(name, sides, curve, threshold, counts, rows.confidence, rows.method, spread)
     return ScoredModel(summary, scores)
 
 
@@ -191,7 +198,10 @@ def class_columns_model(
 
     confusion = ConfusionMatrix.of_codes(classes, codes, chosen, rows.weights)
     curves = {label: weigh_by_score(codes == at, scores[:, at], rows.weights) for at, label in enumerate(classes)}
-    aucs = {label: estimate_auc(curve, rows.confidence, rows.method) for label, curve in curves.items()}
+    aucs = {}
+    for at, (label, curve) in enumerate(curves.items()):
+        spread = spread_of_rows(curve, codes == at, scores[:, at], rows.groups)
+        aucs[label] = estimate_auc(spread, rows.confidence, rows.method)
     areas = _averaged_areas(curves, pooled_curve(codes, scores, rows.weights))
     counts = rows.positive_counts(confusion)
     summary = ModelSummary(name, confusion, counts, threshold, curves, aucs, areas, rows.positive)

@@ -9,7 +9,7 @@ import numpy as np
 from detect_eval.classification.auc import AucComparison, AucEstimate, auc_in_words
 from detect_eval.classification.confusion import ConfusionMatrix
 from detect_eval.classification.model_summary import ModelSummary
-from detect_eval.errors import counted
+from detect_eval.errors import counted, listed
 from detect_eval.metrics.counts import AVERAGES
 from detect_eval.report.document import (
     Document,
@@ -19,7 +19,6 @@ from detect_eval.report.document import (
     p_value_text,
     percent,
     record_table,
-    shown,
     span,
     threshold_text,
 )
@@ -60,7 +59,7 @@ def model_sections(
     blocks: Document = []
     scored = [model for model in models if model.threshold is not None]
     if scored:
-        blocks += [Heading("Ranking"), _ranking(scored, confidence)]
+        blocks += [Heading("Ranking"), _ranking(scored, confidence), *_within_chance(scored)]
     if comparisons:
         blocks += [Heading("Do the AUCs differ? (DeLong)"), *_comparisons(comparisons, confidence)]
     blocks += [Heading("Decisions"), _decisions(models, beta)]
@@ -92,27 +91,35 @@ def auc_cells(estimate: AucEstimate) -> list[Any]:
     return [estimate.auc, span(estimate.low, estimate.high), auc_in_words(estimate.auc)]
 
 
+def comparison_header(confidence: float) -> list[str]:
+    return ["A - B", f"{percent(confidence)} interval", "DeLong p", "Adjusted p", "Better"]
+
+
 def comparison_cells(test: AucComparison) -> list[Any]:
-    """The difference, its interval, z, p, and which model is better."""
-    better = "unclear" if test.p_value >= 1 - test.confidence else "A" if test.difference > 0 else "B"
-    p_value = p_value_text(test.p_value, 4)
+    better = "unclear" if not test.is_significant else "A" if test.difference > 0 else "B"
     return [
         test.difference,
         span(test.low, test.high),
-        shown(test.z, 2),
-        p_value,
-        "-" if math.isnan(test.z) else better,
+        p_value_text(test.p_value, 4),
+        p_value_text(test.adjusted_p_value, 4),
+        "-" if math.isnan(test.adjusted_p_value) else better,
     ]
 
 
 def _comparisons(tests: Mapping[tuple[str, str], AucComparison], confidence: float) -> Document:
     rows = [[a, b, *comparison_cells(test)] for (a, b), test in tests.items()]
-    blocks: Document = [Table(["A", "B", "A - B", f"{percent(confidence)} interval", "z", "p", "Better"], rows)]
+    blocks: Document = [Table(["A", "B", *comparison_header(confidence)], rows)]
     if not all(test.paired for test in tests.values()):
-        blocks.append("A test between two tables is unpaired, and its z is Student's t.")
-    if len(tests) > 1:
-        blocks.append(f"The p-values are not corrected for making {len(tests)} tests.")
+        blocks.append("A test between two tables is unpaired.")
+    several = f", and allows for making {len(tests)} tests" if len(tests) > 1 else ""
+    blocks.append(f"The verdict follows the adjusted p, which is worked out as the interval is{several}.")
     return blocks
+
+
+def _within_chance(models: Sequence[ModelSummary]) -> Document:
+    estimates = {model.name: model.positive_ranking()[1] for model in models}
+    names = [name for name, estimate in estimates.items() if estimate.low <= 0.5 <= estimate.high]
+    return [f"These rows cannot tell {listed(names)} from chance, which has an AUC of 0.5."] if names else []
 
 
 def confusion_blocks(confusion: ConfusionMatrix) -> Document:
@@ -173,7 +180,10 @@ def _classes(model: ModelSummary, beta: float, weighted: bool) -> Document:
     rows += [[f"{kind} average", confusion.total, *(averages[kind][key] for key in keys)] for kind in AVERAGES]
     blocks: Document = [Table(["Class", "Weight" if weighted else "Rows", *keys.values()], rows)]
     if np.isnan(rates["precision"]).any() or np.isnan(rates["recall"]).any():
-        blocks.append("A value shown as - is undefined, and is left out of the macro and weighted averages.")
+        blocks.append(
+            "A value shown as - is undefined. In the averages, a class that is never predicted has a precision of 0, "
+            "and one that is only predicted has a recall of 0."
+        )
     if model.areas:
         rows = [
             [str(label), *auc_cells(model.aucs[label]), curve.average_precision]

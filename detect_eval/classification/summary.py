@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import combinations
 from numbers import Real
 from typing import Any
@@ -11,11 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.classification.auc import METHODS, AucComparison, Method, checked_confidence, compare_auc
-from detect_eval.classification.confusion import confusion_matrix
+from detect_eval.arrays import Floats
+from detect_eval.classification.auc import (
+    METHODS,
+    AucComparison,
+    AucEstimate,
+    Method,
+    adjusted_together,
+    checked_confidence,
+    compare_auc,
+)
+from detect_eval.classification.auc_variance import FEWEST_GROUPS
+from detect_eval.classification.confusion import ConfusionMatrix, confusion_matrix
 from detect_eval.classification.curves import ScoreCurve, class_columns
 from detect_eval.classification.labels import (
     encode,
+    group_codes,
     positive_class,
     require_choice,
     require_same_spelling,
@@ -23,7 +35,13 @@ from detect_eval.classification.labels import (
     score_array,
     weight_column,
 )
-from detect_eval.classification.model_summary import LabelledRows, ModelSummary, class_columns_model, one_column_model
+from detect_eval.classification.model_summary import (
+    LabelledRows,
+    ModelSummary,
+    ScoredModel,
+    class_columns_model,
+    one_column_model,
+)
 from detect_eval.classification.report import model_sections
 from detect_eval.classification.scales import EVEN_ODDS, Scale, are_probabilities
 from detect_eval.data import Label
@@ -42,12 +60,19 @@ class Summary(Printable):
     support: Mapping[Label, int]  # the rows of each true class
     positive: Label | None
     models: Sequence[ModelSummary]
-    comparisons: Mapping[tuple[str, str], AucComparison]
+    tests: Mapping[tuple[str, str], AucComparison]  # each as if it were the only one; see ``comparisons``
     beta: float
     confidence: float
     method: Method
     warnings: tuple[str, ...]
     weighted: bool = False  # then counts are sums of weights, and there are no intervals or tests
+    groups: int | None = None  # how many the rows fall into, if they are grouped
+    group_by: str | None = None  # the column that names them, if the rows came from a table
+
+    @property
+    def comparisons(self) -> dict[tuple[str, str], AucComparison]:
+        """The test of each pair of models, with p-values that are adjusted for the number of tests."""
+        return adjusted_together(self.tests)
 
     def document(self) -> Document:
         return self.sections() + warning_blocks(self.warnings)
@@ -66,6 +91,9 @@ class Summary(Printable):
             opening += " Name the positive one with --positive for TP, FP, FN, TN and their rates."
         if self.weighted:
             opening += " Rows are weighted, so counts are sums of weights, and intervals and tests are left out."
+        elif self.groups:
+            by = f" by {quoted(self.group_by)}" if self.group_by else ""
+            opening += f" Intervals and tests allow for the rows being in {counted(self.groups, 'group')}{by}."
         return opening
 
     def positive_curves(self) -> dict[str, ScoreCurve]:
@@ -77,12 +105,18 @@ class Summary(Printable):
             if label == self.positive
         }
 
+    def positive_aucs(self) -> dict[str, AucEstimate]:
+        """By model name, the AUCs of ``positive_curves``."""
+        return {model.name: auc for model in self.models for label, auc in model.aucs.items() if label == self.positive}
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "rows": sum(self.support.values()),
             "labels": [{"label": label, "rows": rows} for label, rows in self.support.items()],
             "positive": self.positive,
             "weighted": self.weighted,
+            "groups": self.groups,
+            "group_by": self.group_by,
             "beta": self.beta,
             "confidence": self.confidence,
             "interval": None if self.weighted else self.method,
@@ -101,10 +135,11 @@ def summarize(
     classes: Sequence[Label] | None = None,
     scales: Mapping[str, Scale] | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     threshold: float | None = None,
     beta: float = 1,
     confidence: float = 0.95,
-    method: Method = "delong",
+    method: Method = "wilson",
 ) -> Summary:
     """Evaluate each model, and test the AUCs of each pair that has a threshold.
 
@@ -115,6 +150,7 @@ def summarize(
             decisions are these.
         scales: By model name, what its scores are: "probability", "percent", "logit" or "log-probability".
         sample_weight: (N,) how much each row counts. There are then no intervals and no tests.
+        groups: (N,) the patient, video or the like of each row. Intervals and tests allow for its rows being alike.
         threshold: For the positive class's scores, in their own units. By default it stands for a probability of
             0.5. Scores outside 0 to 1 that have no scale default to the best threshold by Youden's J.
 
@@ -127,60 +163,117 @@ def summarize(
     scores, predicted, scales = scores or {}, predicted or {}, scales or {}
     if not scores and not predicted:
         raise UsageError("There is nothing to evaluate. Give scores or predicted labels.")
+    _check_options(scales, threshold, beta, confidence, method)
+
+    rows = _labelled_rows(labels, sample_weight, groups, confidence, method)
+    arrays = _score_arrays(rows, scores)
+    confusions = {name: _confusion(rows, name, values) for name, values in predicted.items()}
+    rows = replace(rows, positive=_positive_class(rows, arrays, confusions, classes, positive))
+
+    scored, warnings = [], _label_warnings(rows.classes)
+    for name, values in arrays.items():
+        decided, scale = predicted.get(name), scales.get(name)
+        if values.ndim == 2:
+            scored.append(class_columns_model(rows, name, values, classes, scale, decided, threshold))
+        else:
+            scored.append(one_column_model(rows, name, values, scale, decided, threshold))
+            warnings += _default_threshold_warnings(scored[-1].summary, scale, threshold) if decided is None else []
+    models = [model.summary for model in scored] + [
+        ModelSummary(name, confusion, rows.positive_counts(confusion), positive=rows.positive)
+        for name, confusion in confusions.items()
+        if name not in arrays
+    ]
+    warnings += [warning for model in models for warning in _model_warnings(model, rows.classes)]
+    warnings += _few_groups_warnings(models)
+    return Summary(
+        support=dict(zip(rows.classes, np.bincount(rows.codes).tolist(), strict=True)),
+        positive=rows.positive,
+        models=models,
+        tests=_paired_tests(rows, scored),
+        beta=beta,
+        confidence=confidence,
+        method=method,
+        warnings=tuple(warnings),
+        weighted=rows.weights is not None,
+        groups=None if rows.groups is None else int(rows.groups.max(initial=-1)) + 1,
+    )
+
+
+def _check_options(
+    scales: Mapping[str, Scale], threshold: float | None, beta: float, confidence: float, method: Method
+) -> None:
     require_type("threshold", threshold, Real | None, "a number")
     if threshold is not None and math.isnan(threshold):
         raise UsageError("The threshold is NaN. Give a number.")
-    for stated in scales.values():
-        require_choice("scale", stated, EVEN_ODDS)
+    for scale in scales.values():
+        require_choice("scale", scale, EVEN_ODDS)
     require_choice("interval method", method, METHODS)
-    beta, confidence = checked_beta(beta), checked_confidence(confidence)
+    checked_beta(beta)
+    checked_confidence(confidence)
 
-    seen, (codes,) = encode(labels=labels)
-    arrays = {name: score_array(values, name) for name, values in scores.items()}
-    same_length(labels=codes, **{f"scores of {name}": values for name, values in arrays.items()})
-    weights = None if sample_weight is None else weight_column(sample_weight)
-    if weights is not None:
+
+def _labelled_rows(
+    labels: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None, confidence: float, method: Method
+) -> LabelledRows:
+    """Without a positive class yet, since that may be one which only a model knows."""
+    classes, (codes,) = encode(labels=labels)
+    weights, group = None, group_codes(groups, codes)
+    if sample_weight is not None:
+        weights, group = weight_column(sample_weight), None  # groups bear only on intervals and tests
         same_length(labels=codes, sample_weight=weights)
-    confusions = {name: confusion_matrix(labels, values, sample_weight=weights) for name, values in predicted.items()}
-    for name, confusion in confusions.items():
-        guessed = [confusion.classes[at] for at in np.unique(confusion.predicted)]
-        require_same_spelling(quoted(name), guessed, seen)
+    return LabelledRows(labels, classes, codes, weights, group, None, confidence, method)
 
-    known = {*seen, *(label for confusion in confusions.values() for label in confusion.classes)}
+
+def _score_arrays(rows: LabelledRows, scores: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+    arrays = {name: score_array(values, name) for name, values in scores.items()}
+    same_length(labels=rows.codes, **{f"scores of {name}": values for name, values in arrays.items()})
+    return arrays
+
+
+def _confusion(rows: LabelledRows, name: str, predicted: ArrayLike) -> ConfusionMatrix:
+    confusion = confusion_matrix(rows.labels, predicted, sample_weight=rows.weights)
+    guessed = [confusion.classes[at] for at in np.unique(confusion.predicted)]
+    require_same_spelling(quoted(name), guessed, rows.classes)
+    return confusion
+
+
+def _positive_class(
+    rows: LabelledRows,
+    arrays: Mapping[str, Floats],
+    confusions: Mapping[str, ConfusionMatrix],
+    classes: Sequence[Label] | None,
+    stated: Label | None,
+) -> Label | None:
+    """Among the classes that some row has, or that some model predicts or scores."""
+    known = {*rows.classes, *(label for confusion in confusions.values() for label in confusion.classes)}
     for values in arrays.values():
         if values.ndim == 2:
-            known.update(class_columns(labels, values, classes).classes)
-    needs_positive = any(values.ndim == 1 for values in arrays.values())
-    positive = positive_class(sorted(known, key=str), positive, is_needed=needs_positive)
-    rows = LabelledRows(labels, seen, codes, weights, positive, confidence, method)
+            known.update(class_columns(rows.labels, values, classes).classes)
+    is_needed = any(values.ndim == 1 for values in arrays.values())
+    return positive_class(sorted(known, key=str), stated, is_needed)
 
-    models, warnings = [], _label_warnings(seen)
-    positive_scores = {}
-    for name, values in arrays.items():
-        decided, scale = predicted.get(name), scales.get(name)
-        if values.ndim == 1:
-            scored = one_column_model(rows, name, values, scale, decided, threshold)
-        else:
-            scored = class_columns_model(rows, name, values, classes, scale, decided, threshold)
-        models.append(scored.summary)
-        if scored.positive_scores is not None:
-            positive_scores[name] = scored.positive_scores
-        if decided is None and values.ndim == 1:
-            warnings += _default_threshold_warnings(scored.summary, scale, threshold)
-    for name, confusion in confusions.items():
-        if name not in arrays:
-            models.append(ModelSummary(name, confusion, rows.positive_counts(confusion), positive=positive))
-    for model in models:
-        warnings += _model_warnings(model, seen)
 
-    comparisons = {
-        (a, b): compare_auc(rows.is_positive, positive_scores[a], positive_scores[b], confidence=confidence)
-        for a, b in combinations(positive_scores, 2)
-        if weights is None
+def _paired_tests(rows: LabelledRows, models: Sequence[ScoredModel]) -> dict[tuple[str, str], AucComparison]:
+    """Of each pair of models that have scores for the positive class."""
+    if rows.weights is not None:
+        return {}
+    scores = {model.summary.name: model.positive_scores for model in models if model.positive_scores is not None}
+    test = partial(compare_auc, rows.is_positive, groups=rows.groups, confidence=rows.confidence, method=rows.method)
+    return {(a, b): test(scores[a], scores[b]) for a, b in combinations(scores, 2)}
+
+
+def _few_groups_warnings(models: Sequence[ModelSummary]) -> list[str]:
+    classes = {
+        label: None
+        for model in models
+        for label, estimate in model.aucs.items()
+        if estimate.spread.groups and math.isnan(estimate.low) and not math.isnan(estimate.auc)
     }
-    support = dict(zip(seen, np.bincount(codes).tolist(), strict=True))
-    weighted = weights is not None
-    return Summary(support, positive, models, comparisons, beta, confidence, method, tuple(warnings), weighted)
+    text = (
+        f"There are too few groups for an interval or a test of the AUC of {listed(classes)}. That takes "
+        f"{FEWEST_GROUPS} groups with rows of the class, and {FEWEST_GROUPS} with other rows."
+    )
+    return [Notice(text, code="few-groups")] if classes else []
 
 
 def _label_warnings(labels: Sequence[Label]) -> list[str]:
@@ -208,12 +301,15 @@ def _model_warnings(model: ModelSummary, labels: Sequence[Label]) -> list[str]:
     name, warnings = quoted(model.name), []
     if not model.curves and (strangers := sorted(set(model.confusion.classes) - set(labels))):
         warnings.append(f"{name} predicts {listed(strangers)}, which no row has as its label. Check the spelling.")
-    auc = model.metrics().get("auc")
+    metrics = model.metrics()
+    auc = metrics.get("auc")
     skill = model.confusion.kappa if auc is None else 2 * auc - 1
-    if auc is not None and auc < 0.5:
+    highest_auc = metrics.get("auc_high", max((own.high for own in model.aucs.values()), default=math.nan))
+    if highest_auc < 0.5:
         text = f"{name} ranks worse than chance. Its scores may be inverted, or be those of another class."
         warnings.append(Notice(text, code="chance"))
     elif skill < _ABOUT_CHANCE and len(labels) > 1:
-        text = f"{name} does about as well as chance, or worse. Check that its rows line up with the true labels."
-        warnings.append(Notice(text, code="chance"))
+        inverted = ", and that its scores are not inverted" if skill < 0 and model.curves else ""
+        text = f"{name} does about as well as chance on these rows, or worse. Check that they line up with the "
+        warnings.append(Notice(f"{text}true labels{inverted}.", code="chance"))
     return warnings

@@ -39,6 +39,8 @@ COLUMNS = "Reading the table"
 )
 @option(COLUMNS, "--weight", metavar="COLUMN", help="How much each row counts.  [default: sample_weight or weight]")
 @option(COLUMNS, "--no-weight", is_flag=True, help="Count all rows alike, whatever columns there are.")
+@option(COLUMNS, "--only", metavar="COLUMN=VALUE", multiple=True, help="Keep only such rows, as in split=test.")
+@option(COLUMNS, "--pool", is_flag=True, help="Evaluate rows of several models, epochs or splits together.")
 @option(COLUMNS, "--encoding", metavar="NAME", help="The code page of text that is not Unicode, such as cp1252 or gbk.")
 @option(
     SCORING, "--threshold", type=float, help="Scores at or above it count as positive.  [default: 0.5; 0 for logits]"
@@ -47,10 +49,16 @@ COLUMNS = "Reading the table"
 @option(SCORING, "--confidence", default=0.95, show_default=True, help="The level of the intervals.")
 @option(
     SCORING,
+    "--group-by",
+    metavar="COLUMN",
+    help="Allow for rows that share its value being alike, or none.  [default: a patient, video, sequence or clip]",
+)
+@option(
+    SCORING,
     "--interval",
     "method",
-    type=click.Choice(["delong", "hanley-mcneil"]),
-    default="delong",
+    type=click.Choice(["wilson", "delong", "hanley-mcneil"]),
+    default="wilson",
     show_default=True,
     help="How the AUC's interval is found.",
 )
@@ -70,6 +78,9 @@ def command(
     predicted: tuple[str, ...],
     weight: str | None,
     no_weight: bool,
+    only: tuple[str, ...],
+    pool: bool,
+    group_by: str | None,
     positive: str | None,
     classes: str | None,
     encoding: str | None,
@@ -100,6 +111,9 @@ def command(
         predicted=predicted,
         weight=weight,
         no_weight=no_weight,
+        group_by=group_by,
+        only=_filters(only),
+        pool=pool,
         classes=_class_list(classes, encoding),
         positive=positive,
         threshold=threshold,
@@ -117,6 +131,13 @@ def command(
         save_plots(summary, plots)
     document = summary.sections(column_sections)
     return Report(document, flat_table(summary.models, beta), lambda: values | summary.to_dict(), summary.warnings)
+
+
+def _filters(pairs: tuple[str, ...]) -> dict[str, str]:
+    filters = {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+    if len(filters) < len(pairs) or not all("=" in pair for pair in pairs):
+        raise UsageError(Option("only"), " takes a column and one value, as in split=test. Repeat it for more columns.")
+    return filters
 
 
 def _class_list(classes: str | None, encoding: str | None) -> list[str]:
@@ -151,6 +172,7 @@ def _evaluate(
         classes=read.classes,
         scales=read.scales,
         sample_weight=read.weights,
+        groups=read.groups,
         threshold=stated.threshold,
         beta=beta,
         confidence=confidence,
@@ -166,22 +188,22 @@ def _evaluate(
             Option("positive"),
             ".",
         )
-    return replace(summary, warnings=(*read.warnings, *summary.warnings)), read.columns
+    return replace(summary, group_by=read.group_by, warnings=(*read.warnings, *summary.warnings)), read.columns
 
 
 def _with_unpaired_tests(summary: "Summary", other: "Summary", title: str) -> "Summary":
-    from detect_eval.classification.auc import compare_curves
+    from detect_eval.classification.auc import compare_unpaired
 
     if summary.weighted or other.weighted:
         raise UsageError(
             "The test of ", Option("versus"), " does not hold for weighted rows. Add ", Option("no_weight", True), "."
         )
-    ours, theirs = summary.positive_curves(), other.positive_curves()
+    ours, theirs = summary.positive_aucs(), other.positive_aucs()
     tests = {
-        (name, f"{name} in {title}"): compare_curves(curve, theirs[name], summary.confidence)
-        for name, curve in ours.items()
+        (name, f"{name} in {title}"): compare_unpaired(own.spread, theirs[name].spread, own.confidence, own.method)
+        for name, own in ours.items()
         if name in theirs
     }
     if not tests:
         raise UsageError(Option("versus"), " needs a column of scores that has the same name in both tables.")
-    return replace(summary, comparisons={**summary.comparisons, **tests}, warnings=summary.warnings + other.warnings)
+    return replace(summary, tests={**summary.tests, **tests}, warnings=summary.warnings + other.warnings)

@@ -22,6 +22,7 @@ from detect_eval.distributed.connection import connected
 from detect_eval.distributed.tasks import Instructions, Job, Plan
 from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import IouType
+from detect_eval.geometry.entry import row_notices
 from detect_eval.loading import InputOptions, read_ground_truth
 from detect_eval.metrics.summary import summarise
 from detect_eval.options import ScoreThreshold
@@ -88,6 +89,7 @@ def evaluate_on_cluster(
         truth, chosen_images = cleaned(truth, chosen_images, used)
         warnings = [
             *run_warnings.input_warnings(truth, header, used, metrics["AP"]),
+            *row_notices(totals.row_warnings, truth, header),
             *check_shapes_in_boxes(truth, sample, used.geometry, metrics["AP"]),
             *totals.warnings,
             *run_warnings.score_threshold_warnings(stated_threshold, catalogue),

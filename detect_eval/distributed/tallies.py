@@ -14,6 +14,7 @@ from detect_eval.arrays import Anything, Floats, Ints, falling_order, offsets, s
 from detect_eval.data import Detections, GroundTruth
 from detect_eval.diagnosis.run_warnings import run_warnings
 from detect_eval.distributed.tasks import Job, Piece, Plan
+from detect_eval.geometry.entry import RowWarning
 from detect_eval.matching import Matches, Pairs, image_cap, match_tables
 from detect_eval.matching.greedy import Roles
 from detect_eval.metrics.counts import Counts, best_f1_threshold, candidate_thresholds, counts_at
@@ -31,6 +32,7 @@ class Matched(NamedTuple):
     objects: Ints  # the ground truth's row of each object
     sizes: Ints  # (K,) all the detections that take part
     duplicates: int
+    row_warnings: Sequence[RowWarning]
 
 
 class Marks(NamedTuple):
@@ -59,6 +61,7 @@ class Totals(NamedTuple):
     capped: int
     image_cap: int | None
     warnings: list[str]
+    row_warnings: Sequence[RowWarning]
 
 
 def match_part(job: Job, plan: Plan, part: int, pieces: Sequence[Piece], limits: tuple[Floats, Ints] | None) -> Matched:
@@ -68,25 +71,28 @@ def match_part(job: Job, plan: Plan, part: int, pieces: Sequence[Piece], limits:
     repeats, capped = found.repeated_rows(), 0
     if job.drops_repeats:
         found, rows = found.without(repeats), np.delete(rows, repeats)
-    if limits is not None:
-        score, row = (limit.take(found.cls + 1) for limit in limits)
-        admitted = (found.score > score) | ((found.score == score) & (rows <= row))
-        capped = int((~admitted if job.images is None else ~admitted & job.images.take(found.image)).sum())
-        found, rows = found.take(np.flatnonzero(admitted)), rows.compress(admitted)
     owned = plan.owner == part
     objects = np.flatnonzero(owned.take(job.truth.objects.image))
+    truth = _part_of(job.truth, owned, objects)
     # The fullest image may have another owner, so the cap is taken from the whole ground truth.
     protocol = job.protocol.changed(max_dets_per_image=image_cap(job.truth, job.protocol, job.images))
     with using_threads(job.threads):
-        matches = match_tables(
-            _part_of(job.truth, owned, objects), found, protocol, images=job.images, classes=job.classes
-        )
+        overlaps = protocol.overlaps(truth, found)
+        row_warnings = [warning.renumbered(objects, rows) for warning in overlaps.warnings]
+        if limits is not None:
+            score, row = (limit.take(found.cls + 1) for limit in limits)
+            admitted = (found.score > score) | ((found.score == score) & (rows <= row))
+            capped = int((~admitted if job.images is None else ~admitted & job.images.take(found.image)).sum())
+            found, rows = found.take(np.flatnonzero(admitted)), rows.compress(admitted)
+            overlaps = protocol.overlaps(truth, found)
+        matches = match_tables(truth, found, protocol, overlaps, images=job.images, classes=job.classes)
     if job.protocol.score_ties == "file":
         tie = rows.take(matches.rows)
     else:
         tie = plan.image_start.take(found.image.take(matches.rows)) + matches.rank
     slim = replace(matches, rows=np.zeros(0, np.intp), capped=matches.capped + capped)
-    return Matched(slim, found.score.take(matches.rows), tie, objects, np.diff(matches.class_start), len(repeats))
+    sizes = np.diff(matches.class_start)
+    return Matched(slim, found.score.take(matches.rows), tie, objects, sizes, len(repeats), row_warnings)
 
 
 def _part_of(truth: GroundTruth, owned: Anything, objects: Ints) -> GroundTruth:
@@ -137,7 +143,8 @@ def rank_pairs(parts: Sequence[Matched]) -> Matched:
         image_cap=tables[0].image_cap,
     )
     sizes, duplicates = np.sum([part.sizes for part in parts], 0), sum(part.duplicates for part in parts)
-    return Matched(matches, score.take(order), tie.take(order), np.arange(len(by_row)), sizes, duplicates)
+    row_warnings = list(map(RowWarning.added, zip(*(part.row_warnings for part in parts), strict=True)))
+    return Matched(matches, score.take(order), tie.take(order), np.arange(len(by_row)), sizes, duplicates, row_warnings)
 
 
 def marks_of(job: Job, ranked: Matched, stated_threshold: float | Floats | None) -> Marks:
@@ -198,4 +205,5 @@ def totals_of(job: Job, ranked: Matched, marks: Marks, sums: Sums, stated_thresh
         matches.capped,
         matches.image_cap,
         run_warnings(job.truth, job.protocol, matches),
+        ranked.row_warnings,
     )

@@ -3,7 +3,7 @@
 Shapes: D detections, G objects, N rows of either.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data import Classes, Detections, GroundTruth, Images, Objects, ShapeColumn, Shapes
-from detect_eval.errors import GIVE_SIZES, InputError, Option, quoted, record_fault
+from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Objects, ShapeColumn, Shapes
+from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, counted, quoted, record_fault
 from detect_eval.geometry.pairing import Pairing
 
 LARGEST_COORDINATE = 1e15
@@ -34,6 +34,47 @@ class OverlapRules(NamedTuple):
     mask_area: str
 
 
+class RowWarning(NamedTuple):
+    """Something odd in some rows of one table. Its counts add up over the parts of a run on a cluster."""
+
+    code: str
+    wording: str  # with the fields {counted}, as in "3 records", and {first}, which is the first of them
+    noun: str
+    of_objects: bool  # or else of the detections
+    rows: int  # how many
+    first_row: int
+    first_image: int
+
+    @classmethod
+    def of(cls, side: "Side", flagged: Bools, code: str, wording: str, noun: str) -> "RowWarning":
+        first_row = int(flagged.argmax()) if flagged.any() else -1
+        first_image = int(side.shapes.image[first_row]) if flagged.any() else -1
+        return cls(code, wording, noun, isinstance(side.shapes, Objects), int(flagged.sum()), first_row, first_image)
+
+    def renumbered(self, object_rows: Ints, detection_rows: Ints) -> "RowWarning":
+        """Given the place that each row of a part has in the whole table."""
+        places = object_rows if self.of_objects else detection_rows
+        return self._replace(first_row=int(places[self.first_row])) if self.rows else self
+
+    @staticmethod
+    def added(parts: Sequence["RowWarning"]) -> "RowWarning":
+        earliest = min(parts, key=lambda part: (not part.rows, part.first_row))
+        return earliest._replace(rows=sum(part.rows for part in parts))
+
+    def notice(self, truth: GroundTruth, detections: Detections) -> Notice:
+        first = _record(self.first_row, truth.images.ids[self.first_image])
+        text = self.wording.format(counted=counted(self.rows, self.noun), first=first)
+        return Notice(f"{(truth if self.of_objects else detections).source}: {text}", code=self.code)
+
+
+def row_notices(warnings: Iterable[RowWarning], truth: GroundTruth, detections: Detections) -> list[Notice]:
+    return [warning.notice(truth, detections) for warning in warnings if warning.rows]
+
+
+def _record(row: int, image_id: Label) -> str:
+    return f"record {row + 1} (image_id {quoted(image_id)})"
+
+
 class Overlaps(NamedTuple):
     """A geometry applied to the detections and the objects of one evaluation. It never changes, and it pickles."""
 
@@ -41,7 +82,7 @@ class Overlaps(NamedTuple):
     detection_area: Floats | None = None  # (D,) None means each box's width times its height
     unmeasurable: Bools | None = None  # (G,) objects that are always ignored, such as people without keypoints
     object_area: Floats | None = None  # (G,) None means the objects' own column
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[RowWarning, ...] = ()  # the same ones for any tables, if need be with no rows
 
     def areas_of(self, detections: Detections, rows: Ints) -> Floats:
         """The areas that place some detections in area ranges."""
@@ -125,7 +166,7 @@ class Side(NamedTuple):
     images: Images
 
     def where(self, row: int) -> str:
-        return f"{self.source}, record {row + 1} (image_id {quoted(self.images.ids[self.shapes.image[row]])})"
+        return f"{self.source}, {_record(row, self.images.ids[self.shapes.image[row]])}"
 
     def refuse(self, bad: Bools, cause: str, fix: str) -> None:
         if count := int(bad.sum()):

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array
 from detect_eval.data import Classes, Detections, GroundTruth, Objects, Shapes
-from detect_eval.errors import InputError, Notice, Option, counted, quoted
+from detect_eval.errors import InputError, Option, quoted
 from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.entry import (
     Extents,
@@ -24,6 +24,7 @@ from detect_eval.geometry.entry import (
     Outline,
     OverlapRules,
     Overlaps,
+    RowWarning,
     Side,
     are_absurd,
     both_sides,
@@ -212,20 +213,18 @@ def _require_only_crowds(side: Side, is_rle: Bools) -> None:
         raise InputError(cause, Option("iou_type", "segm"), ".", code="missing-shapes")
 
 
-def _regions_of(side: Side) -> tuple[Regions, list[Notice]]:
+def _regions_of(side: Side) -> tuple[Regions, list[RowWarning]]:
     shapes, repaired = _shapes_of(side)
     is_box = shapely.is_missing(shapes)
     if len(is_box) and is_box.all():
         raise side.lacks('polygons (the key "segmentation", or a column of WKT)', "polygon")
     shapes[is_box] = _of_corners(box_corners(side.shapes.box[is_box]))[0]
-    warnings = []
-    if repaired.any():
-        cause = f"{side.source}: repaired {counted(int(repaired.sum()), 'self-crossing polygon')}"
-        first = side.where(int(repaired.argmax())).removeprefix(f"{side.source}, ")
-        warnings.append(Notice(f"{cause}, such as {first}. Each covers what it encloses.", code="repaired-polygons"))
-    if is_box.any():
-        cause = f"{side.source}: has {counted(int(is_box.sum()), 'record')} without a polygon"
-        warnings.append(Notice(f"{cause}. Each is scored as the rectangle of its box.", code="scored-as-boxes"))
+    of_repairs = "repaired {counted}, such as {first}. Each covers what it encloses."
+    of_boxes = "has {counted} without a polygon. Each is scored as the rectangle of its box."
+    warnings = [
+        RowWarning.of(side, repaired, "repaired-polygons", of_repairs, "self-crossing polygon"),
+        RowWarning.of(side, is_box, "scored-as-boxes", of_boxes, "record"),
+    ]
     return Regions.of(shapes), warnings
 
 

@@ -1,7 +1,7 @@
 """The columns of a classifier's table as checked labels and numbers, however a script happened to save them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, object_array
+from detect_eval.arrays import Bools, Floats, Ints, object_array
 from detect_eval.data import Label
 from detect_eval.errors import InputError, Option, UsageError, counted, quoted, suggestion
 from detect_eval.io.records import Labels
 from detect_eval.io.source import Source
-from detect_eval.io.tabular.table import Table, read_table
+from detect_eval.io.tabular.table import Column, Table, read_table
 
 _INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]0{1,2})?")
 _TRUTH = {"false": False, "true": True}
@@ -45,12 +45,15 @@ def typed(label: Label) -> Label:
 class ClassifierTable:
     """A table with a row for each example. A column is converted once, when it is first asked for."""
 
-    def __init__(self, source: Source, usual_names: Iterable[str]) -> None:
+    def __init__(self, source: Source, usual_names: Iterable[str], only: Mapping[str, str] | None = None) -> None:
+        """``only`` keeps the rows that have these values in these columns."""
         self._table = read_table(source, usual_names)
         self.source = self._table.source
         self.names = self._table.names
         if not len(self):
             raise InputError(f"{self.source}: has no rows. Give a header and one row for each example.")
+        for name, value in (only or {}).items():
+            self._table = _rows_with(self._table, self.named(name), value)
         self._sample = cache(self._take_sample)
         self._unwrapped = cache(self._unwrap)
         self._parsed = cache(self._parse)
@@ -88,6 +91,15 @@ class ClassifierTable:
                 code="scores-for-labels",
             )
         return labels
+
+    def groups(self, name: str) -> Ints:
+        """(N,) numbers from 0, the same for the rows that share a value. A row with a blank cell stands alone."""
+        labels = self.labels(name)
+        codes = labels.codes.astype(np.intp)
+        if "" in labels.values:
+            blank = np.flatnonzero(codes == labels.values.index(""))
+            codes[blank[1:]] = len(labels.values) + np.arange(len(blank) - 1)
+        return codes
 
     def weights(self, name: str) -> Floats:
         weights = self.numbers(name)
@@ -170,6 +182,22 @@ class ClassifierTable:
             f"{self._table.where(int(rows.argmax()))}: {quoted(name)} is blank or NaN, as in "
             f"{counted(int(rows.sum()), 'row')} in all. Fill in or remove those rows."
         )
+
+
+def _rows_with(table: Table, name: str, value: str) -> Table:
+    """The rows that have a value in one column, with messages that still name the file's lines."""
+    labels = table.labels(name)
+    is_wanted = np.array([typed(label) == typed(value) for label in map(str, labels.values)])
+    rows = np.flatnonzero(is_wanted.take(labels.codes))
+    if not len(rows):
+        hint = suggestion(value, map(str, labels.values))
+        raise UsageError(f"{table.source}: no row has {quoted(value)} in {quoted(name)}. {hint}")
+
+    def column(place: int) -> Column:
+        whole = table.column(place)
+        return whole.take(rows) if isinstance(whole, Labels) else whole[rows]
+
+    return replace(table, column=column, rows=len(rows), where=lambda row: table.where(int(rows[row])))
 
 
 def _is_list(cell: Any) -> bool:

@@ -172,13 +172,18 @@ def warn_of_lone_logits(account: Account, models: Sequence[Scores]) -> None:
                 account.warn(text, Option("score", other), ".", code="column-left-out")
 
 
-def warn_of_pooled_runs(account: Account) -> None:
-    """Rows of several models, epochs or splits in one long table would be pooled into one result."""
+def require_one_run(account: Account) -> None:
+    """Rows of several models, epochs or splits in one long table would be pooled into a number that describes none."""
     for name in filter(headers.tells_runs_apart, account.free()):
         if len(runs := account.table.labels(name).values) > 1:
-            account.warn(
-                f"{quoted(name)} has several values, {listed(runs)}, and their rows are evaluated together. "
-                "For a result of one alone, keep only its rows.",
+            example = "test" if "test" in runs else runs[-1]
+            raise UsageError(
+                f"{account.table.source}: {quoted(name)} has several values, {listed(runs)}, and a result of them all "
+                "would describe none. Choose one, as with ",
+                Option("only", {name: example}),
+                ". If the rows belong together, as the folds of a cross-validation do, add ",
+                Option("pool", True),
+                ".",
                 code="rows-pooled",
             )
 

@@ -1,22 +1,24 @@
-"""From a table and the user's options to the arguments of ``summarize``: the truth, the models and the weights."""
+"""From a table and the user's options to the arguments of ``summarize``: truth, models, groups and weights."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, object_array
+from detect_eval.arrays import Anything, Floats, Ints, object_array
 from detect_eval.classification.columns import evidence, headers
 from detect_eval.classification.columns.class_order import in_one_order
 from detect_eval.classification.columns.roles import (
     Account,
     ColumnUse,
+    choose_group,
     choose_predicted,
     choose_truth,
     choose_weights,
     columns_like,
     could_be_weights,
+    groups_rows,
 )
 from detect_eval.classification.columns.score_columns import ScoreFinder, Scores
 from detect_eval.classification.labels import positive_class, require_same_spelling
@@ -37,6 +39,9 @@ class TableOptions:
     predicted: Sequence[str] = ()
     weight: str | None = None
     no_weight: bool = False
+    group_by: str | None = None  # a column, or "none"
+    only: Mapping[str, str] = field(default_factory=dict)  # by column, the value that a row must have
+    pool: bool = False  # whether rows of several models, epochs or splits are meant to be evaluated together
     classes: Sequence[str] = ()
     positive: str | None = None
     threshold: float | None = None
@@ -44,6 +49,10 @@ class TableOptions:
     @property
     def names_models(self) -> bool:
         return bool(self.scores or self.predicted)
+
+    @property
+    def group_column(self) -> str | None:
+        return None if (self.group_by or "").casefold() == "none" else self.group_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +66,8 @@ class TableContents:
     classes: tuple[Label, ...] | None  # of every (N, K) array of scores
     positive: Label | None
     weights: Floats | None
+    group_by: str | None
+    groups: Ints | None
     columns: ColumnUse
     warnings: list[str]
 
@@ -71,76 +82,147 @@ class PairedModels(NamedTuple):
     predictions: dict[str, Labels]  # under the name of the scores that they follow from, or else of their column
 
 
+class NamedColumns(NamedTuple):
+    """Those that the user named, as the table spells them."""
+
+    scores: list[str]
+    predicted: list[str]
+    weight: str | None
+    group: str | None
+
+
+class Truth(NamedTuple):
+    column: str
+    labels: Labels
+    classes: tuple[Label, ...] | None  # as the user stated them
+    positive: Label | None
+
+
 class LabelColumns(NamedTuple):
-    truth: Labels
+    truth: Truth
     predictions: dict[str, Labels]  # by column
 
 
 def read_columns(source: Source, stated: TableOptions) -> TableContents:
-    """Decide what each column holds: first the truth, then the models, and last the weights."""
-    named = [stated.label, stated.weight, *stated.scores, *stated.predicted]
-    table = ClassifierTable(source, [*headers.USUAL_NAMES, *filter(None, named)])
-    account = Account(table)
-    score_columns = list(dict.fromkeys(map(table.named, stated.scores)))
-    predicted_columns = list(dict.fromkeys(map(table.named, stated.predicted)))
-    weight_column = table.named(stated.weight) if stated.weight else None
-    account.use("named by the user", *score_columns, *predicted_columns, *filter(None, [weight_column]))
-
-    stated_labels = [*stated.classes, *filter(None, [stated.positive])]
-    truth_column = table.named(stated.label) if stated.label else choose_truth(account, stated_labels)
-    if truth_column in account.roles:
-        raise UsageError(f"{table.source}: {quoted(truth_column)} cannot be the true labels and something else too.")
-    account.roles = {truth_column: "true labels", **account.roles}
-    truth = table.checked_labels(truth_column)
-    classes = _stated_classes(table, stated.classes, truth)
-    positive = None if stated.positive is None else _spelt_like(truth, stated.positive)
-
-    finder = ScoreFinder(table, truth, classes, has_positive=positive is not None)
-    if stated.names_models:
-        models = finder.stated(score_columns)
-    else:
-        predicted_columns, models = _recognise_models(account, finder)
-        if not stated.label and not predicted_columns:
-            evidence.require_labels_not_predicted(account, truth_column, truth, models)
-        if not models and not predicted_columns:
-            raise _no_model(account)
-        evidence.warn_of_pooled_runs(account)
-    truth, predictions = _spelt_alike(table, truth_column, predicted_columns, classes)
-    for name, labels in predictions.items():
-        require_same_spelling(f"{table.source}: {quoted(name)}", labels.values, truth.values)
-    account.use("predicted labels", *predictions)
-
-    models = [scores for scores in models if classes or not _leave_out_top_scores(account, scores, predictions)]
-    models = in_one_order(account, models, truth, predictions, classes)
-    if len(sets := [scores for scores in models if len(scores.columns) > 1]) == 1:
-        models = [replace(scores, name="class scores") if scores in sets else scores for scores in models]
-    if stated.names_models:
-        evidence.warn_of_confidences(account, models, truth)
-        evidence.warn_of_lone_logits(account, models)
-    elif predictions:
-        models, predictions = _paired(account, models, predictions, truth, positive, stated.threshold)
-    else:
-        evidence.require_no_confidence(account, models, truth_column, truth)
-        evidence.require_scores_of_positive(account, models, truth, positive)
-    if not models and not predictions:
-        raise _no_model(account)
-    for scores in models:
-        evidence.state_scale(account, scores, stated.threshold)
-
-    if weight_column is None and not stated.no_weight:
-        weight_column = choose_weights(account, [] if stated.names_models else models)
-    weights = _weights(account, weight_column)
+    """Decide what each column holds: first the truth, then the models and the groups, and last the weights."""
+    mentioned = [stated.label, stated.weight, stated.group_column, *stated.scores, *stated.predicted, *stated.only]
+    account = Account(ClassifierTable(source, [*headers.USUAL_NAMES, *filter(None, mentioned)], stated.only))
+    named = _claim_named_columns(account, stated)
+    truth = _read_truth(account, stated)
+    found = _find_models(account, stated, named, truth)
+    if not stated.pool:
+        evidence.require_one_run(account)
+    truth, predictions = _read_predictions(account, truth, found.predicted_columns)
+    models = _in_class_order(account, found.scores, predictions, truth)
+    models, predictions = _checked_models(account, stated, models, predictions, truth)
+    group_by = _group_column(account, stated, named.group)
+    weights = _read_weights(account, stated, named.weight, models)
+    if group_by and (weights is not None or not models):
+        account.ignore("there are no intervals to group", group_by)
+        group_by = None
     return TableContents(
-        labels=_expanded(truth),
+        labels=_expanded(truth.labels),
         scores={scores.name: scores.values for scores in models},
         scales={scores.name: scores.scale for scores in models if scores.scale},
         predicted={name: _expanded(labels) for name, labels in predictions.items()},
         classes=next((scores.classes for scores in models if scores.is_by_class), None),
-        positive=positive,
+        positive=truth.positive,
         weights=weights,
+        group_by=group_by,
+        groups=account.table.groups(group_by) if group_by else None,
         columns=account.closed(),
         warnings=account.warnings,
     )
+
+
+def _claim_named_columns(account: Account, stated: TableOptions) -> NamedColumns:
+    """So that none of them is recognised as something else."""
+    table = account.table
+    named = NamedColumns(
+        scores=list(dict.fromkeys(map(table.named, stated.scores))),
+        predicted=list(dict.fromkeys(map(table.named, stated.predicted))),
+        weight=table.named(stated.weight) if stated.weight else None,
+        group=table.named(stated.group_column) if stated.group_column else None,
+    )
+    for name, value in stated.only.items():
+        account.use(f"a filter, for the rows with {quoted(value)}", table.named(name))
+    account.use("named by the user", *named.scores, *named.predicted, *filter(None, [named.weight, named.group]))
+    return named
+
+
+def _read_truth(account: Account, stated: TableOptions) -> Truth:
+    table = account.table
+    stated_labels = [*stated.classes, *filter(None, [stated.positive])]
+    column = table.named(stated.label) if stated.label else choose_truth(account, stated_labels)
+    if column in account.roles:
+        raise UsageError(f"{table.source}: {quoted(column)} cannot be the true labels and something else too.")
+    account.roles = {column: "true labels", **account.roles}
+    labels = table.checked_labels(column)
+    positive = None if stated.positive is None else _spelt_like(labels, stated.positive)
+    return Truth(column, labels, _stated_classes(table, stated.classes, labels), positive)
+
+
+def _find_models(account: Account, stated: TableOptions, named: NamedColumns, truth: Truth) -> RecognisedModels:
+    finder = ScoreFinder(account.table, truth.labels, truth.classes, has_positive=truth.positive is not None)
+    if stated.names_models:
+        return RecognisedModels(named.predicted, finder.stated(named.scores))
+    found = _recognise_models(account, finder)
+    if not stated.label and not found.predicted_columns:
+        evidence.require_labels_not_predicted(account, truth.column, truth.labels, found.scores)
+    if not found.scores and not found.predicted_columns:
+        raise _no_model(account)
+    return found
+
+
+def _read_predictions(account: Account, truth: Truth, columns: Sequence[str]) -> LabelColumns:
+    truth, predictions = _spelt_alike(account.table, truth, columns)
+    for name, labels in predictions.items():
+        require_same_spelling(f"{account.table.source}: {quoted(name)}", labels.values, truth.labels.values)
+    account.use("predicted labels", *predictions)
+    return LabelColumns(truth, predictions)
+
+
+def _in_class_order(
+    account: Account, models: list[Scores], predictions: dict[str, Labels], truth: Truth
+) -> list[Scores]:
+    """The models, with every score for a class in one order. A single set of such columns gets a plain name."""
+    if not truth.classes:
+        models = [scores for scores in models if not _leave_out_top_scores(account, scores, predictions)]
+    models = in_one_order(account, models, truth.labels, predictions, truth.classes)
+    sets = [scores for scores in models if len(scores.columns) > 1]
+    return [replace(scores, name="class scores") if sets == [scores] else scores for scores in models]
+
+
+def _checked_models(
+    account: Account, stated: TableOptions, models: list[Scores], predictions: dict[str, Labels], truth: Truth
+) -> PairedModels:
+    """Hold the scores against what they were taken for. Where the user named them, a doubt is only a warning."""
+    if stated.names_models:
+        evidence.warn_of_confidences(account, models, truth.labels)
+        evidence.warn_of_lone_logits(account, models)
+    elif predictions:
+        models, predictions = _paired(account, models, predictions, truth.labels, truth.positive, stated.threshold)
+    else:
+        evidence.require_no_confidence(account, models, truth.column, truth.labels)
+        evidence.require_scores_of_positive(account, models, truth.labels, truth.positive)
+    if not models and not predictions:
+        raise _no_model(account)
+    for scores in models:
+        evidence.state_scale(account, scores, stated.threshold)
+    return PairedModels(models, predictions)
+
+
+def _group_column(account: Account, stated: TableOptions, named: str | None) -> str | None:
+    column = named if stated.group_by else choose_group(account)
+    if column is None:
+        return None
+    if not groups_rows(account.table, column):
+        account.leave_out(
+            "no grouping: every row differs, or all are the same", (column,), "Rows count as independent."
+        )
+        return None
+    account.use("groups", column)
+    return column
 
 
 def _spelt_like(truth: Labels, label: str) -> Label:
@@ -160,13 +242,11 @@ def _stated_classes(table: ClassifierTable, spelt: Sequence[str], truth: Labels)
     return classes
 
 
-def _spelt_alike(
-    table: ClassifierTable, truth_column: str, predicted_columns: Sequence[str], classes: Sequence[Label] | None
-) -> LabelColumns:
+def _spelt_alike(table: ClassifierTable, truth: Truth, predicted_columns: Sequence[str]) -> LabelColumns:
     """The true and the predicted labels, all as text if any are. With stated classes, an index names its class."""
-    truth = table.checked_labels(truth_column)
+    classes = truth.classes
     predictions = {name: table.checked_labels(name) for name in predicted_columns}
-    as_text = any(isinstance(labels.values[0], str) for labels in (truth, *predictions.values()))
+    as_text = any(isinstance(labels.values[0], str) for labels in (truth.labels, *predictions.values()))
     if not as_text:
         return LabelColumns(truth, predictions)
     for name, (values, codes) in predictions.items():
@@ -175,7 +255,7 @@ def _spelt_alike(
             predictions[name] = Labels([classes[int(index)] for index in values], codes)
         else:
             predictions[name] = as_written
-    return LabelColumns(table.labels(truth_column, as_text=True), predictions)
+    return LabelColumns(truth._replace(labels=table.labels(truth.column, as_text=True)), predictions)
 
 
 def _expanded(labels: Labels) -> Anything:
@@ -183,7 +263,9 @@ def _expanded(labels: Labels) -> Anything:
     return values.take(labels.codes)
 
 
-def _weights(account: Account, column: str | None) -> Floats | None:
+def _read_weights(account: Account, stated: TableOptions, column: str | None, models: list[Scores]) -> Floats | None:
+    if column is None and not stated.no_weight:
+        column = choose_weights(account, [] if stated.names_models else models)
     if column is None:
         return None
     weights = account.table.weights(column)

@@ -10,6 +10,7 @@ import numpy as np
 from detect_eval.classification.columns import headers
 from detect_eval.classification.columns.score_columns import Scores
 from detect_eval.errors import InputError, Notice, Option, Part, UsageError, listed, quoted
+from detect_eval.grouping import is_grouping, natural_group
 from detect_eval.io.classifier_table import ClassifierTable, Kind, typed
 from detect_eval.io.records import Labels
 from detect_eval.io.tabular.table import name_key
@@ -183,6 +184,18 @@ def _may_be_named_for_a_model(table: ClassifierTable, name: str) -> bool:
 
 def _holds_labels(table: ClassifierTable, name: str) -> bool:
     return table.kind(name) in (Kind.WHOLE_NUMBERS, Kind.TEXT)
+
+
+def choose_group(account: Account) -> str | None:
+    """The column that names a patient, a video or the like, if some rows share one and not all do."""
+    table = account.table
+    named = [name for name in account.free() if natural_group([name]) and table.names.count(name) == 1]
+    shared = [name for name in named if _holds_labels(table, name) and groups_rows(table, name)]
+    return natural_group(shared)
+
+
+def groups_rows(table: ClassifierTable, name: str) -> bool:
+    return is_grouping(int(table.groups(name).max()) + 1, len(table))
 
 
 def could_be_weights(name: str) -> bool:

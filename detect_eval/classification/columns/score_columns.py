@@ -63,6 +63,21 @@ class Family(NamedTuple):
     columns: list[str]
     classes: list[Label] | None  # None if that part is not the class
 
+    @property
+    def spells_classes(self) -> bool:
+        """Whether that part is a class in words. A number may just as well count models."""
+        return self.classes is not None and isinstance(self.classes[0], str | bool)
+
+    @property
+    def first_number(self) -> int | None:
+        numbered = _NUMBERED.fullmatch(self.columns[0])
+        return int(numbered[2][:18]) if numbered else None
+
+    @property
+    def counts_models(self) -> bool:
+        numbered = _NUMBERED.fullmatch(self.columns[0])
+        return numbered is not None and headers.counts_models(numbered[1])
+
 
 @dataclass(frozen=True, eq=False)
 class ScoreFinder:
@@ -260,31 +275,43 @@ class ScoreFinder:
     def _is_one_model(self, family: Family, are_scores: bool) -> bool:
         """Whether a family is a model's scores for each class, and neither several models nor features."""
         first = family.columns[0]
-        has_fractions = any(self.table.kind(name) is Kind.FRACTIONS for name in family.columns)
-        names_classes = family.classes is not None and isinstance(family.classes[0], str | bool)
         are_scores = are_scores or self._is_named_as_scores(first)
-        if not are_scores and not has_fractions:
+        if not are_scores and not self._has_fractions(family):
             return False  # one-hot features, or the truth again
-        if names_classes:
-            return are_scores or _class_key(first) in map(_class_key, self._known) or self._adds_up(family)
+        if family.spells_classes and (are_scores or self._is_bare_class(first)):
+            return True
         if self._adds_up(family):
             return True
-        numbered = _NUMBERED.fullmatch(first)
-        if not are_scores or (numbered and headers.counts_models(numbered[1])):
+        if not are_scores or family.counts_models:
             return False
         if self.classes is not None:
             return len(family.columns) == len(self.classes)
-        if len(self.truth.values) > 2:
-            if family.classes is not None or _unnamed_classes(family.columns, self.truth.values):
-                return True
-            # With a positive class, columns that do not name the classes are each a model's scores for that one.
-            return not self.has_positive and (numbered is not None or headers.says_logits(first))
-        names_sides = family.classes is not None and numbered is None
-        if names_sides or (headers.says_logits(first) and numbered and int(numbered[2][:18]) == 0):
+        return self._scores_many_classes(family) if len(self.truth.values) > 2 else self._scores_two_classes(family)
+
+    def _has_fractions(self, family: Family) -> bool:
+        return any(self.table.kind(name) is Kind.FRACTIONS for name in family.columns)
+
+    def _is_bare_class(self, name: str) -> bool:
+        return _class_key(name) in map(_class_key, self._known)
+
+    def _scores_many_classes(self, family: Family) -> bool:
+        """For scores that do not add up, beside labels of three classes or more."""
+        if family.classes is not None or _unnamed_classes(family.columns, self.truth.values):
             return True
-        if (family.classes is None and len(family.columns) > 2) or not self._pull_apart(*family.columns[:2]):
+        # With a positive class, columns that do not name the classes are each a model's scores for that one.
+        return not self.has_positive and (family.first_number is not None or headers.says_logits(family.columns[0]))
+
+    def _scores_two_classes(self, family: Family) -> bool:
+        """For scores that do not add up, beside labels of two classes. Where the names do not tell, the ranking does."""
+        names_sides = family.classes is not None and family.first_number is None  # such as "neg" and "pos"
+        are_logits_from_0 = headers.says_logits(family.columns[0]) and family.first_number == 0
+        if names_sides or are_logits_from_0:
+            return True
+        if family.classes is None and len(family.columns) > 2:
             return False
-        if numbered is None:
+        if not self._pull_apart(*family.columns[:2]):
+            return False
+        if family.first_number is None:
             raise UsageError(
                 f"{self.table.source}: {listed(family.columns)} may be two models, or one model's scores for two "
                 "classes. Name the models with ",
