@@ -6,12 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from detect_eval.errors import wrong_type
 from detect_eval.parallel import thread_count
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 Anything = NDArray[Any]
+
+
+def as_floats(name: str, values: ArrayLike) -> Floats:
+    """A caller's number, or numbers in any shape, with our own error for anything else."""
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise wrong_type(name, values, "numbers") from None
 
 
 def stable_order(key: Anything) -> Ints:

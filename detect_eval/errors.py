@@ -134,4 +134,8 @@ def record_fault(where: str, cause: str, count: int, *fix: Part) -> InputError:
 def require_type(name: str, value: object, kind: Any, expected: str) -> None:
     """Raise unless an argument is an instance of ``kind``, naming what was given."""
     if not isinstance(value, kind):
-        raise UsageError(f"{name} must be {expected}, not {type(value).__name__} ({quoted(value)}).", code="wrong-type")
+        raise wrong_type(name, value, expected)
+
+
+def wrong_type(name: str, value: object, expected: str) -> UsageError:
+    return UsageError(f"{name} must be {expected}, not {type(value).__name__} ({quoted(value)}).", code="wrong-type")

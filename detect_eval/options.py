@@ -129,6 +129,7 @@ _PLAIN_TYPES: dict[Any, tuple[Any, str]] = {
     float: (Real, "a number"),
     int: (Integral, "a whole number"),
     str: (str, "text"),
+    os.PathLike: (os.PathLike, "a path"),
     NoneType: (NoneType, "None"),
     Callable: (Callable, "a function"),
     Iterable: (Iterable, "a list"),

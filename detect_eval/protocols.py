@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import cache
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, get_type_hints
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec.structs import asdict, force_setattr, replace
 
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data import Detections, GroundTruth
-from detect_eval.errors import UsageError, quoted, suggestion
+from detect_eval.errors import UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
 from detect_eval.options import Interpolation, Rules, Treatment
@@ -114,6 +115,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     def overlaps(self, truth: GroundTruth, detections: Detections) -> Overlaps:
         """Raises ``InputError`` unless both tables have sound shapes of this geometry."""
+        require_type("truth", truth, GroundTruth, "what load_ground_truth returns")
+        require_type("detections", detections, Detections, "what load_detections returns")
         rules = OverlapRules(*(getattr(self, rule) for rule in OverlapRules._fields))
         overlaps = self.geometry.overlaps(truth, detections, rules)
         rounds = self.box_arithmetic == "float32" and self.geometry.column != "box"  # boxes are float32 throughout
@@ -152,6 +155,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     def threshold_index(self, iou: float) -> int | None:
         """Where a threshold stands among the T thresholds, allowing for the rounding of their grid."""
+        require_type("iou", iou, Real, "a number")
         distance = np.abs(np.subtract(self.iou_thresholds, iou))
         return int(distance.argmin()) if distance.min() < 1e-9 else None
 

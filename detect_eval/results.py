@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, defined_mean, object_array
+from detect_eval.arrays import Anything, Bools, Floats, Ints, as_floats, defined_mean, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Shapes
 from detect_eval.diagnosis.run_warnings import cap_warning, repeat_warning, without_caps
-from detect_eval.errors import UsageError
+from detect_eval.errors import UsageError, require_type
 from detect_eval.geometry.entry import Outline, Overlaps
 from detect_eval.matching import IGNORED, TP, Matches, match_tables
 from detect_eval.metrics.counts import Counts, best_f1_threshold, candidate_thresholds, counts_at
 from detect_eval.metrics.curves import Curves, PrCurve, accumulate, pr_curve, tally
+from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 from detect_eval.scorecard import Scorecard, class_sizes
 
@@ -86,7 +87,12 @@ class Result(_Printed):
 
     def counts_at(self, cuts: ArrayLike, iou: float | None = None) -> Counts:
         """(K, C) true and false positives and misses at score thresholds that are (C,) or, per class, (K, C)."""
-        return counts_at(self.matches, self.scores, np.asarray(cuts, np.float64), self.threshold_index(iou))
+        thresholds, classes = as_floats("cuts", cuts), len(self.catalogue)
+        if thresholds.shape[:-1] not in ((), (1,), (classes,)):
+            raise UsageError(
+                f"cuts has the shape {thresholds.shape}. Give a list, or one for each of {classes} classes."
+            )
+        return counts_at(self.matches, self.scores, thresholds, self.threshold_index(iou))
 
     @cached_property
     def score_threshold(self) -> float | Floats:
@@ -140,8 +146,10 @@ class Result(_Printed):
     def class_sizes(self) -> dict[str, Ints]:
         return class_sizes(self.truth, self.matches)
 
+    @checks_types
     def outline(self, shapes: Shapes, row: int) -> Outline:
         """A row of the objects or the detections as it is drawn, in the geometry that was scored."""
+        require_type("shapes", shapes, Shapes, "the result's truth.objects or detections")
         return self.protocol.geometry.drawn(shapes, row, self.truth.classes)
 
     def _object_ids(self) -> Anything:

@@ -19,6 +19,7 @@ from detect_eval.matching import Matches
 from detect_eval.metrics.counts import Counts
 from detect_eval.metrics.curves import Curves
 from detect_eval.metrics.summary import class_metrics
+from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
@@ -91,6 +92,7 @@ class Scorecard:
 
     def class_index(self, label: Label) -> int:
         """Where a class, given by name or id, stands in ``catalogue``."""
+        require_type("label", label, str | Real, "the name or id of a class")
         index = int(find_classes([label], self.catalogue)[0])
         if index < 0:
             raise UsageError(f"There is no class {quoted(label)}. {suggestion(str(label), self.catalogue.names)}")
@@ -133,8 +135,10 @@ class Scorecard:
             "warnings": list(self.warnings),
         }
 
+    @checks_types
     def flat(self, prefix: str = "", per_class: bool = True) -> dict[str, float]:
         """Names and floats for a logger, such as "AP" and "AP/person". What is undefined is left out."""
+        require_type("per_class", per_class, int | np.bool_, "True or False")
         values = dict(self.metrics)
         for row in self.classes if per_class else ():
             name = row["name"] if f"AP/{row['name']}" not in values else f"{row['name']} ({row['id']})"

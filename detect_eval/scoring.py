@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,8 @@ def choose(
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
         require_type(noun, labels, Iterable | int, "a list of names or ids")
         labels = [labels] if isinstance(labels, str | int) else list(labels)
+        for label in labels:
+            require_type(f"Each of the {noun}", label, str | Real | os.PathLike, "a name or an id")
         if not labels:
             raise UsageError(f"The list of {noun} to score is empty. Leave it out to score them all.")
         index: Ints = find(labels, catalogue)

@@ -66,8 +66,10 @@ detect_eval.evaluate(1, 2)
 detect_eval.evaluate(a, b, client="tcp://scheduler").match_table()
 detect_eval.explain(a, b, dt_box_format="corners")
 detect_eval.Evaluator(crowd="skip")
+detect_eval.Protocol(max_detz=1)
 detect_eval.evaluate(a, [b, b], "voc12", "segm", max_dets=[1], class_map={0: "cat"}, score_threshold=0.5).match_table()
 detect_eval.compare(a, b, b, dt_box_format="xyxy", iou_thresholds=[0.5])
+detect_eval.Protocol(iou_thresholds=[0.5], max_dets=[1, 10]).max_dets[0]
 """
 
 
@@ -77,7 +79,7 @@ def test_a_type_checker_rejects_mistakes_and_accepts_the_rest(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", tmp_path / "program.py"]
     lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     assert {int(line.partition("program.py:")[2].partition(":")[0]) for line in lines if ": error:" in line} == set(
-        range(3, 10)
+        range(3, 11)
     )
 
 
@@ -114,6 +116,28 @@ def test_presets_cannot_be_changed():
 def test_a_wrong_type_is_named(arguments, named):
     with pytest.raises(UsageError, match=named):
         evaluate(**dict(zip(("ground_truth", "detections"), realistic(), strict=True)) | arguments)
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda result: result.counts_at("a"), r"cuts must be numbers, not str \('a'\)"),
+        (lambda result: result.flat(3), "prefix must be text, not int"),
+        (lambda result: result.pr_curve([1]), "label must be .* not list"),
+        (lambda result: result.outline("objects", 0), "shapes must be .* not str"),
+        (lambda result: result.protocol.threshold_index("a"), "iou must be a number, not str"),
+        (lambda _: detect_eval.match("a"), "iou must be numbers, not str"),
+        (lambda _: detect_eval.average_precision(["no"], 1), "is_tp must be numbers, not list"),
+        (lambda _: detect_eval.gate_rules([0.5]), "must be text, .* not float"),
+        (lambda _: detect_eval.gate_rules(file=3), "file must be .* not int"),
+        (lambda _: evaluate(*realistic(), classes=[{}]), "Each of the classes must be .* not dict"),
+        (lambda _: Protocol(max_detz=1), "Did you mean 'max_dets'"),
+        (lambda _: Protocol("coco"), "use preset"),
+    ],
+)
+def test_methods_and_small_functions_name_a_wrong_type(call, named):
+    with pytest.raises(UsageError, match=named):
+        call(evaluate(*realistic()))
 
 
 @pytest.mark.parametrize(

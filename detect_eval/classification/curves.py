@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, ratio
+from detect_eval.arrays import Anything, Bools, Floats, Ints, as_floats, ratio
 from detect_eval.classification.labels import (
     class_list,
     encode,
@@ -77,7 +77,7 @@ class ScoreCurve:
 
     def point(self, threshold: ArrayLike) -> Any:
         """The index of the point that keeps the same rows as ``threshold``, or an array of them."""
-        return len(self.thresholds) - 1 - np.searchsorted(self.thresholds[:0:-1], threshold)
+        return len(self.thresholds) - 1 - np.searchsorted(self.thresholds[:0:-1], as_floats("threshold", threshold))
 
     def at(self, threshold: ArrayLike) -> Counts:
         """The counts at any score threshold, or at an array of them."""

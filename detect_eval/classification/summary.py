@@ -47,6 +47,7 @@ from detect_eval.classification.scales import EVEN_ODDS, Scale, are_probabilitie
 from detect_eval.data import Label
 from detect_eval.errors import Notice, Option, UsageError, counted, listed, quoted, require_type
 from detect_eval.metrics.counts import checked_beta
+from detect_eval.options import checks_types
 from detect_eval.report.document import Block, Document, Printable
 from detect_eval.report.evaluation import warning_blocks
 
@@ -77,6 +78,7 @@ class Summary(Printable):
     def document(self) -> Document:
         return self.sections() + warning_blocks(self.warnings)
 
+    @checks_types
     def sections(self, columns: Sequence[Block] = ()) -> Document:
         """The report without its warnings. ``columns`` says how a table was read, and follows the opening line."""
         blocks: Document = [self._opening(), *columns]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from detect_eval.errors import InputError, Option, UsageError, quoted, suggestion
+from detect_eval.errors import InputError, Option, UsageError, quoted, require_type, suggestion
 from detect_eval.io.config import read_toml
 from detect_eval.options import PathLike, checks_types
 
@@ -46,6 +46,7 @@ def gate_rules(
     for kind, texts in ((FAIL_UNDER, fail_under), (MAX_DROP, max_drop)):
         flag = "--" + kind.replace("_", "-")
         for text in [texts] if isinstance(texts, str) else texts:
+            require_type(f"Each limit of {kind}", text, str, 'text, such as "AP50=0.7"')
             for metric, named, number in (word.rpartition("=") for word in text.split(",")):
                 try:
                     limit = float(number)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, falling_order
+from detect_eval.arrays import Bools, Floats, Ints, as_floats, falling_order
 from detect_eval.errors import UsageError
 from detect_eval.matching.blocks import image_cap, match_tables
 from detect_eval.matching.candidates import Edges
@@ -50,7 +50,7 @@ def match_outcomes(
     >>> match_outcomes([[0.6], [0.9]], scores=[0.3, 0.8]).outcome.tolist()  # the surer one takes the object
     [[0, 1]]
     """
-    overlaps = np.asarray(iou, np.float64)
+    overlaps = as_floats("iou", iou)
     if overlaps.shape == (0,):
         overlaps = overlaps.reshape(0, 0)
     if overlaps.ndim != 2 or np.isnan(overlaps).any():
@@ -58,10 +58,10 @@ def match_outcomes(
             "iou must be a matrix without NaN, with a row for each detection and a column for each object."
         )
     count, objects = overlaps.shape
-    score = np.zeros(count) if scores is None else np.asarray(scores, np.float64)
+    score = np.zeros(count) if scores is None else as_floats("scores", scores)
     if score.shape != (count,) or np.isnan(score).any():
         raise UsageError(f"scores must be {count} numbers, one for each row of iou, and none may be NaN.")
-    distinct, asked = np.unique(np.asarray(thresholds, np.float64).ravel(), return_inverse=True)
+    distinct, asked = np.unique(as_floats("thresholds", thresholds).ravel(), return_inverse=True)
     protocol = Protocol().changed(iou_thresholds=distinct, **rules)
     region, ignored = _flags(crowd, objects, "crowd"), _flags(ignore, objects, "ignore")
 
@@ -101,7 +101,7 @@ def match(
 
 
 def _flags(values: ArrayLike | None, count: int, name: str) -> Bools:
-    flags = np.zeros(count, np.bool_) if values is None else np.asarray(values, np.bool_)
+    flags = np.zeros(count, np.bool_) if values is None else as_floats(name, values) != 0
     if flags.shape != (count,):
         raise UsageError(f"{name} must be {count} flags, one for each column of iou.")
     return flags

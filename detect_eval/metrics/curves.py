@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import (
+from detect_eval.arrays import as_floats, (
     Bools,
     Floats,
     Ints,
@@ -62,6 +62,7 @@ class PrCurve(NamedTuple):
         return envelope(self.precision, np.array([len(self.precision)]))
 
 
+@checks_types
 def pr_curve(is_tp: ArrayLike, objects: int, scores: ArrayLike | None = None) -> PrCurve:
     """The raw precision-recall curve of one class.
 
@@ -76,8 +77,8 @@ def pr_curve(is_tp: ArrayLike, objects: int, scores: ArrayLike | None = None) ->
     >>> curve.precision.round(2).tolist(), curve.envelope.round(2).tolist()
     ([1.0, 0.5, 0.67], [1.0, 0.67, 0.67])
     """
-    flags = np.asarray(is_tp, np.bool_)
-    score = np.full(flags.shape, np.nan) if scores is None else np.asarray(scores, np.float64)
+    flags = as_floats("is_tp", is_tp) != 0
+    score = np.full(flags.shape, np.nan) if scores is None else as_floats("scores", scores)
     if flags.ndim != 1 or score.shape != flags.shape or (scores is not None and np.isnan(score).any()):
         raise UsageError("is_tp and scores must be lists of the same length, without NaN.")
     if flags.sum() > objects:

@@ -14,7 +14,7 @@ from detect_eval.classification.curves import ScoreCurve
 from detect_eval.classification.model_summary import MAX_LISTED_MATRIX
 from detect_eval.classification.summary import Summary
 from detect_eval.errors import require_type
-from detect_eval.options import PathLike
+from detect_eval.options import PathLike, checks_types
 from detect_eval.plots.confusion import plot_confusion
 from detect_eval.plots.style import GREY, PALETTE, axes, file_names, finish, legend, line_style, literal, save
 from detect_eval.report.document import shown
@@ -23,6 +23,7 @@ NAMED_LINES = 2 * len(PALETTE)
 _STEPS = 4_000  # finer than any screen or print
 
 
+@checks_types
 def plot_roc(curves: ScoreCurve | Mapping[Any, ScoreCurve], ax: Axes | None = None, title: str = "ROC") -> Axes:
     """One curve, or several by name, with the line of chance.
 
@@ -40,6 +41,7 @@ def plot_roc(curves: ScoreCurve | Mapping[Any, ScoreCurve], ax: Axes | None = No
     return finish(ax, literal(title, 56), "False-positive rate", "True-positive rate (recall)")
 
 
+@checks_types
 def plot_precision_recall(
     curves: ScoreCurve | Mapping[Any, ScoreCurve], ax: Axes | None = None, title: str = "Precision and recall"
 ) -> Axes:
@@ -113,6 +115,7 @@ def _rounded(confusion: ConfusionMatrix) -> ConfusionMatrix:
     return replace(confusion, count=np.array([float(f"{weight:.4g}") for weight in confusion.count]))
 
 
+@checks_types
 def save_plots(summary: Summary, folder: PathLike) -> list[Path]:
     """Write roc.png and pr.png for the positive class, and each model's own plots.
 

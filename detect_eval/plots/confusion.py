@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from detect_eval.arrays import Ints
 from detect_eval.errors import require_type
+from detect_eval.options import checks_types
 from detect_eval.plots.style import GREY, axes, finish, literal
 
 MOST_CLASSES = 100
@@ -28,6 +29,7 @@ class Confusion(Protocol):
     def matrix(self) -> Ints: ...
 
 
+@checks_types
 def plot_confusion(confusion: Confusion, ax: Axes | None = None, title: str = "Confusion matrix") -> Axes:
     """Counts, on a logarithmic colour scale with empty cells white.
 

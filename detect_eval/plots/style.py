@@ -17,8 +17,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from detect_eval.errors import require_type
 from detect_eval.io.output import atomic_file
-from detect_eval.options import PathLike
+from detect_eval.options import PathLike, checks_types
 from detect_eval.report.text import printable, shortened
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Their yellow is too faint for a line on white.
@@ -57,6 +58,7 @@ class NotebookAxes(Axes):
 
 def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.6)) -> Axes:
     """The given Axes, or new ones on a figure of their own, ``size`` inches wide and high."""
+    require_type("ax", ax, Axes | None, "Matplotlib's Axes")
     if ax is None:
         ax = Figure(figsize=size, layout="constrained").add_subplot(axes_class=NotebookAxes)
         ax.spines[["top", "right"]].set_visible(False)
@@ -108,6 +110,7 @@ def picture(ax: Axes | Figure, format: str = "png") -> bytes:
     return drawn.getvalue()
 
 
+@checks_types
 def save(ax: Axes | Figure, path: PathLike) -> Path:
     """Write the figure whole or not at all, in the format of the path's extension (PNG without one).
 
@@ -116,6 +119,7 @@ def save(ax: Axes | Figure, path: PathLike) -> Path:
     ...     save(axes(), f"{folder}/empty.svg").name
     'empty.svg'
     """
+    require_type("ax", ax, Axes | Figure, "what a plot returns, or a Figure")
     drawn = picture(ax, Path(path).suffix[1:].lower() or "png")
     with atomic_file(path) as file:
         file.write(drawn)

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -61,6 +62,7 @@ def test_auc_and_delong_are_those_of_the_rows():
     _, second = rows_by_hand(objects, detections[::2], images, "dog")
 
     assert image_level(a).to_dict()["classes"][1]["auc"] == pytest.approx(roc_auc_score(labels, first), abs=1e-12)
-    assert compare_image_level(a, b).classes["dog"] == compare_auc(labels, first, second)
+    among_classes, alone = compare_image_level(a, b).classes["dog"], compare_auc(labels, first, second)
+    assert among_classes == replace(alone, adjusted_p_value=2 * alone.adjusted_p_value)
     with pytest.raises(UsageError, match="same ground truth"):
         compare_image_level(a, evaluated(objects[5:], detections, images))

@@ -507,7 +507,6 @@ def test_every_report_accounts_for_every_column(classify):
 @pytest.mark.parametrize(
     ("columns", "options", "words"),
     [
-        ({"score": P, "split": NO_YES[FEATURES["sex"]]}, [], "evaluated together"),
         ({"score": P, "class_weight": WEIGHTS}, [], "--weight class_weight"),
         ({"pred": GUESS, "conf": CONFIDENCE}, ["--score", "conf"], "confidence in whichever class"),
         (columns_of("logit_{}", LOGITS), ["--score", "logit_1"], "--score logit_0"),
@@ -518,6 +517,28 @@ def test_every_report_accounts_for_every_column(classify):
 )
 def test_a_reading_that_may_be_unmeant_is_warned_of(classify, columns, options, words):
     assert words in " ".join(report(classify({"label": Y, **columns}, *options))["warnings"])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+@pytest.mark.parametrize("options", [[], ["--score", "score"]])
+def test_rows_of_several_runs_are_pooled_only_when_asked(classify, suffix, options):
+    columns = {"label": [*Y, *Y], "score": [*P, *OTHER], "model": ["new"] * ROWS + ["old"] * ROWS}
+    refusal = classify(columns, *options, suffix=suffix)
+    alone = only_model(classify(columns, *options, "--only", "Model=old", suffix=suffix))
+
+    assert refusal.exit_code == 2
+    assert "--only model=old" in " ".join(refusal.stderr.split())
+    assert alone["metrics"]["auc"] == pytest.approx(sk.roc_auc_score(Y, OTHER))
+    assert report(classify(columns, *options, "--pool", suffix=suffix))["rows"] == 2 * ROWS
+
+
+def test_only_the_chosen_rows_are_read_and_they_keep_their_lines(classify):
+    columns = {"label": [1, 0, 1, 0, 1], "score": [None, 0.2, 0.9, 0.3, None], "epoch": [1, 2, 2, 3, 3]}
+
+    assert report(classify(columns, "--only", "epoch=2"))["rows"] == 2
+    assert "line 6" in classify(columns, "--only", "epoch=3").stderr
+    assert "no row has '4'" in classify(columns, "--only", "epoch=4").stderr
+    assert "split=test" in classify(columns, "--only", "epoch").stderr
 
 
 def test_a_table_in_a_code_page(cli, tmp_path):

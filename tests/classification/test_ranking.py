@@ -131,14 +131,16 @@ def test_asah_gives_the_published_values(public_data):
     table = pd.read_csv(public_data / "asah/aSAH.csv")
     published = json.loads((public_data / "asah/expected.json").read_text())["published"]
     labels = table["outcome"]
-    estimates = {name: c.auc_interval(labels, table[name], positive="Poor") for name in published["delong_variance"]}
+    delong = {"positive": "Poor", "method": "delong"}
+    estimates = {name: c.auc_interval(labels, table[name], **delong) for name in published["delong_variance"]}
 
     assert {name: estimates[name].auc for name in published["auc"]} == close(published["auc"])
     assert {name: found.standard_error**2 for name, found in estimates.items()} == close(published["delong_variance"])
     assert [estimates["ndka"].low, estimates["ndka"].high] == close(published["delong_ci_95"]["ndka"])
     for pair, expected in published["paired_test"].items():
         a, b = (table[name] for name in pair.split("_vs_"))
-        test = c.compare_auc(labels, a, b, positive="Poor")
+        test = c.compare_auc(labels, a, b, **delong)
+        assert c.compare_auc(labels, a, b, positive="Poor").p_value == test.p_value == test.adjusted_p_value
         assert [test.z, test.p_value, test.low, test.high] == close([expected["z"], expected["p"], *expected["ci_95"]])
         test, expected = c.compare_auc_unpaired(labels, a, labels, b, positive="Poor"), published["unpaired_test"][pair]
         assert [test.z, test.p_value] == close([expected["D"], expected["p"]])

@@ -69,17 +69,27 @@ def test_whole_matrix_metrics_equal_scikit_learn(pair):
 
 @given(label_pairs([0, 1, 2, 5]), st.sampled_from(["macro", "micro", "weighted"]))
 def test_averages_equal_scikit_learn(pair, average):
-    precision, recall, f_beta, _ = sk.precision_recall_fscore_support(
-        *pair, beta=2, average=average, zero_division=np.nan
-    )
-    if average == "weighted" and not set(pair[0]) & set(pair[1]):
-        precision = math.nan  # every class with a precision has the weight 0
+    precision, recall, f_beta, _ = sk.precision_recall_fscore_support(*pair, beta=2, average=average)
 
     assert c.precision(*pair, average=average) == close(precision)
     assert c.recall(*pair, average=average) == close(recall)
     assert c.f_beta(*pair, 2, average=average) == close(f_beta)
     assert c.iou(*pair, average=average) == close(sk.jaccard_score(*pair, average=average))
     assert c.confusion_matrix(*pair).averages(2)[average]["f_beta"] == close(f_beta)
+
+
+def test_always_guessing_one_class_earns_no_better_average():
+    labels, guesses = list(range(10)) * 5, [0] * 50
+    for average in ("macro", "weighted"):
+        rates = c.confusion_matrix(labels, guesses).averages()[average]
+        assert [rates[name] for name in ("precision", "recall", "npv")] == close([0.01, 0.1, 0.81])
+
+
+def test_a_class_that_is_neither_true_nor_predicted_is_in_no_average():
+    summary = c.summarize([0, 1, 1], {"net": [[0.8, 0.1, 0.1], [0.6, 0.3, 0.1], [0.1, 0.8, 0.1]]}, classes=[0, 1, 2])
+    rates = summary.models[0].confusion.averages()["macro"]
+
+    assert [rates[name] for name in ("precision", "recall", "fnr", "specificity")] == [0.75, 0.75, 0.25, 0.75]
 
 
 def test_undefined_is_nan():

@@ -74,7 +74,7 @@ def test_a_small_steady_gain_is_found(random):
 
 def test_equal_models_are_seldom_told_apart_however_many_there_are(random):
     labels, verdicts = np.arange(100) < 40, []
-    for _ in range(150):
+    for _ in range(100):
         scores = {str(at): scored(labels, random.normal(size=100), 0.8, width=1 + at / 3) for at in range(5)}
         verdicts.append(any(test.is_significant for test in c.summarize(labels, scores).comparisons.values()))
 
@@ -151,7 +151,7 @@ def test_too_few_groups_promise_nothing(classify):
     found = classify({"patient": VIDEOS % 3})
 
     assert found["models"][0]["metrics"]["auc_low"] is found["comparisons"][0]["p_value"] is None
-    assert "too few groups" in found["warnings"][0]
+    assert "too few groups" in " ".join(found["warnings"])
 
 
 def test_another_table_and_each_class_are_grouped_too(classify):

@@ -66,6 +66,19 @@ def test_every_geometry(client, iou_type, tmp_path):
     assert assert_as_local(client, truth, cut(tmp_path, found), iou_type=iou_type).metrics["AP"] > 0.05
 
 
+@pytest.mark.parametrize("options", [{}, {"max_dets_per_class": 5}])
+def test_repaired_polygons_are_counted_over_all_shards(client, options, tmp_path):
+    truth, found = scene("bbox")
+    for records in (truth["annotations"], found):
+        for at, record in enumerate(records):
+            x, y, width, height = record["bbox"]
+            corners = [x, y], [x + width, y], [x + width, y + height], [x, y + height]
+            order = (0, 2, 1, 3) if at % 7 == 5 else range(4)
+            record["segmentation"] = [[value for corner in order for value in corners[corner]]]
+    result = assert_as_local(client, truth, cut(tmp_path, found), iou_type="polygon", **options)
+    assert sum("self-crossing polygons" in warning for warning in result.warnings) == 2
+
+
 @pytest.mark.parametrize(
     "options",
     [

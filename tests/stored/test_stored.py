@@ -71,7 +71,9 @@ def test_a_converted_file_is_read_whole(cli, path):
 def test_reports_and_gates_keep_their_keys_and_numbers(cli, monkeypatch, folder, file, expected):
     monkeypatch.chdir(folder)
 
-    run = cli(*expected["command"].split(), "--format", "json")
+    as_then = ["--interval", "delong"] if file == "report-classify.json" else []  # the default of that release
+
+    run = cli(*expected["command"].split(), *as_then, "--format", "json")
 
     assert run.exit_code == expected["exit_code"], run.stderr
     stored = json.loads((folder / file).read_text())

@@ -217,9 +217,7 @@ def _group_column(account: Account, stated: TableOptions, named: str | None) -> 
     if column is None:
         return None
     if not groups_rows(account.table, column):
-        account.leave_out(
-            "no grouping: every row differs, or all are the same", (column,), "Rows count as independent."
-        )
+        account.leave_out("unique to each row, or the same in all", (column,), "Rows count as independent.")
         return None
     account.use("groups", column)
     return column

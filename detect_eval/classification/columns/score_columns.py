@@ -302,7 +302,7 @@ class ScoreFinder:
         return not self.has_positive and (family.first_number is not None or headers.says_logits(family.columns[0]))
 
     def _scores_two_classes(self, family: Family) -> bool:
-        """For scores that do not add up, beside labels of two classes. Where the names do not tell, the ranking does."""
+        """For scores that do not add up, beside labels of two classes. If names do not tell, the ranking does."""
         names_sides = family.classes is not None and family.first_number is None  # such as "neg" and "pos"
         are_logits_from_0 = headers.says_logits(family.columns[0]) and family.first_number == 0
         if names_sides or are_logits_from_0:
