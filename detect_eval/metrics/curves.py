@@ -26,10 +26,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import as_floats, (
+from detect_eval.arrays import (
     Bools,
     Floats,
     Ints,
+    as_floats,
     balanced_slices,
     falling_order,
     offsets,
