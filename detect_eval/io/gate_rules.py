@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from detect_eval.errors import InputError, Option, UsageError, quoted, suggestion
+from detect_eval.errors import InputError, Option, UsageError, quoted, require_type, suggestion
 from detect_eval.io.config import read_toml
 from detect_eval.options import PathLike, checks_types
 
@@ -71,7 +71,8 @@ def gate_rules(
 
 
 def _stated(kind: str, text: str) -> Iterator[Rule]:
-    for metric, named, number in (word.rpartition("=") for word in str(text).split(",")):
+    require_type(f"Each limit of {kind}", text, str, 'text, such as "AP50=0.7"')
+    for metric, named, number in (word.rpartition("=") for word in text.split(",")):
         try:
             limit = float(number)
         except ValueError:

@@ -16,10 +16,10 @@ from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.evidence import Evidence
 from detect_eval.analysis.score_curves import Judged
 from detect_eval.analysis.uncertainty.bootstrap import Samples, defined_means
-from detect_eval.analysis.uncertainty.differences import holm, p_values
+from detect_eval.analysis.uncertainty.differences import p_values
 from detect_eval.analysis.uncertainty.intervals import Interval
 from detect_eval.analysis.uncertainty.slices import NO_VALUE, Slice
-from detect_eval.arrays import Bools
+from detect_eval.arrays import Bools, holm
 from detect_eval.data import Label
 from detect_eval.errors import counted, quoted
 from detect_eval.metrics.summary import size_suffixes
@@ -150,7 +150,8 @@ def _weakest_classes(evidence: Evidence) -> Iterator[str]:
         return
     every, own = (evidence.replicates.by_class[name].take(classes) for classes in (scored, tested))
     mean = own._replace(
- value=defined_means(every.value), bias=defined_means(every.bias), resampled=defined_means(every.resampled))
+        value=defined_means(every.value), bias=defined_means(every.bias), resampled=defined_means(every.resampled)
+    )
     gaps = mean.minus(own)
     is_weak = _are_clear(evidence, gaps) & (gaps.value >= _NOTABLE_GAP / 2)
     weak = [tested[at] for at in np.argsort(-gaps.value) if is_weak[at]]

@@ -11,10 +11,11 @@ from detect_eval.analysis.gates.measuring import Measurer, Subject
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Resampling
 from detect_eval.analysis.uncertainty.comparison import Comparison
-from detect_eval.analysis.uncertainty.differences import ROUNDING, holm
+from detect_eval.analysis.uncertainty.differences import ROUNDING
 from detect_eval.analysis.uncertainty.intervals import objects_within
 from detect_eval.analysis.uncertainty.reweighting.counts import RATES
 from detect_eval.analysis.uncertainty.slices import Part, field_names, parts_of
+from detect_eval.arrays import holm
 from detect_eval.errors import Option, UsageError, listed, quoted, require_type, suggestion
 from detect_eval.io.gate_rules import FAIL_UNDER, MAX_SIGNIFICANT_DROP, Rule, require_baseline
 from detect_eval.loading import Data

@@ -10,27 +10,22 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from detect_eval.analysis.arguments import (
-    ScoringOptions,
-    class_titles,
-    result_of,
-)
+from detect_eval.analysis.arguments import ScoringOptions, class_titles, result_of
+from detect_eval.analysis.image_fields import ImageFields, Units
 from detect_eval.analysis.score_curves import Judged
-from detect_eval.analysis.thresholds.bounds import Rate, Share
+from detect_eval.analysis.thresholds.measuring import held_out_counts, measured
 from detect_eval.analysis.thresholds.operating_points import (
     FEWEST_IMAGES,
     FEWEST_OBJECTS,
-    Estimate,
     OperatingPoint,
     Status,
     Thresholds,
 )
 from detect_eval.analysis.thresholds.search import Goal, Ranked, choose_threshold
-from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio
-from detect_eval.data import Label
+from detect_eval.analysis.thresholds.shrinkage import shrunk_thresholds
+from detect_eval.arrays import Floats, Ints, falling_order
 from detect_eval.errors import UsageError
 from detect_eval.loading import Data
-from detect_eval.metrics.counts import Counts
 from detect_eval.options import checks_types
 from detect_eval.results import Result
 
@@ -38,10 +33,10 @@ MAX_FOLDS = 100
 
 
 class _Choice(NamedTuple):
-    threshold: float
-    status: Status
-    fold_thresholds: list[float]
+    threshold: float = math.nan
+    status: Status | None = None
     within_reach: float = math.nan
+    fold_thresholds: tuple[float, ...] = ()
 
 
 @checks_types
@@ -59,13 +54,16 @@ def choose_thresholds(
     iou: float | None = None,
     folds: int = 5,
     seed: int = 0,
+    group_by: str | None = None,
+    image_table: Data | None = None,
     **options: Unpack[ScoringOptions],
 ) -> Thresholds:
     """The score threshold for each class, or one for all, that meets every target; without one, the best by F-beta.
 
     With ``bound``, the chance of being given a threshold that misses its targets on more images of the same kind is
     about ``1 - confidence`` at most, for each threshold. Where that cannot be shown there is no threshold, and
-    ``status`` says why.
+    ``status`` says why. By F-beta, a class's threshold is drawn toward the shared one unless its data is clear.
+    ``group_by`` and ``image_table`` are as in ``intervals``: a group counts as one observation, and stays in one fold.
 
     >>> found = choose_thresholds("datasets/example/gt.json", "datasets/example/model_a.json", per_class=False)
     >>> found.overall.threshold
@@ -75,56 +73,82 @@ def choose_thresholds(
     if not 2 <= folds <= MAX_FOLDS or seed < 0:
         raise UsageError(f"folds must be from 2 to {MAX_FOLDS}, and the seed a whole number from 0.")
     result = result_of(ground_truth, detections, options)
-    judged, titles, classes = Judged.of(result, iou), class_titles(result), len(result.catalogue)
-    fold = np.full(len(result.truth.images), -1)
-    images = slice(None) if result.chosen_images is None else result.chosen_images
-    fold[images] = np.random.default_rng(seed).permutation(result.image_count) % folds
-    fold_sizes = np.bincount(fold[images], minlength=folds)
-    training = [(fold != at, result.image_count - size) for at, size in enumerate(fold_sizes.tolist())]
+    units = ImageFields(result, image_table).units(group_by)
+    judged, class_count = Judged.of(result, iou), len(result.catalogue)
+    fold = _folds(units, folds, seed)
+    samples = [
+        units,
+        *(units.within(np.flatnonzero((fold >= 0) & (fold != at))) for at in range(fold.max(initial=0) + 1)),
+    ]
+    choices = _choices(judged, goal, samples, class_count if per_class else None)
+    by_class = choices if per_class else choices * class_count
 
-    if per_class:
-        choices = [_choose(judged.of_class(index), goal, result.image_count, training) for index in range(classes)]
-    else:
-        choices = [_choose(judged, goal, result.image_count, training)] * max(classes, 1)
-    chosen = np.array([choice.threshold for choice in choices[:classes]])
-    thresholds = np.where(np.isnan(chosen), goal.safe_side, chosen)
-    fold_thresholds = np.array([choice.fold_thresholds for choice in choices[:classes]]).reshape(classes, folds)
-    fold_thresholds[np.isnan(chosen)] = goal.safe_side
-
-    kept = judged.score >= thresholds.take(judged.cls)
-    held_out = _held_out(judged, fold, fold_thresholds, fold_sizes)
-    rows = _measured(judged, kept, held_out, result.image_count, goal)
+    chosen = np.array([choice.threshold for choice in by_class])
+    deployed = np.where(np.isnan(chosen), goal.safe_side, chosen)
+    in_folds = np.array([choice.fold_thresholds for choice in by_class]).reshape(class_count, len(samples) - 1)
+    in_folds[np.isnan(chosen)] = goal.safe_side
+    kept, held_out = judged.score >= deployed.take(judged.cls), held_out_counts(judged, fold, in_folds)
+    rows = measured(judged, kept, held_out, units, goal)
+    # Thresholds that were each fitted to their class flatter the whole by more than any bound allows for.
     pooled = judged._replace(cls=np.zeros_like(judged.cls), object_cls=np.zeros_like(judged.object_cls))
-    (whole,) = _measured(pooled, kept, np.nansum(held_out, 1, keepdims=True), result.image_count, goal)
+    (whole,) = measured(pooled, kept, np.nansum(held_out, 1, keepdims=True), units, goal, bounded=len(choices) == 1)
 
-    def point(label: Label | None, name: str, choice: _Choice | None, own: bool, row: dict[str, Any]) -> OperatingPoint:
-        threshold, status, in_folds, reach = choice or (math.nan, None, [], math.nan)
-        verdict = (status, reach) if own else (None, math.nan)
-        return OperatingPoint(label, name, threshold, *verdict, **row, fold_thresholds=tuple(in_folds))
-
-    overall = point(None, "all classes", None if per_class else choices[0], not per_class, whole)
-    points = [point(result.catalogue.ids[at], name, choices[at], per_class, rows[at]) for at, name in titles.items()]
+    overall = OperatingPoint(None, "all classes", **(_Choice() if per_class else choices[0])._asdict(), **whole)
+    if not per_class:  # the verdict is on all classes together
+        by_class = [choices[0]._replace(status=None, within_reach=math.nan)] * class_count
+    points = [
+        OperatingPoint(result.catalogue.ids[at], name, **by_class[at]._asdict(), **rows[at])
+        for at, name in class_titles(result).items()
+    ]
     iou = result.protocol.iou_thresholds[result.threshold_index(iou)]
-    return Thresholds(goal, per_class, overall, points, thresholds, iou, result)
+    return Thresholds(goal, per_class, overall, points, deployed, iou, result, units)
 
 
-def _choose(judged: Judged, goal: Goal, images: int, training: Sequence[tuple[Bools, int]]) -> _Choice:
-    no_thresholds, objects = [math.nan] * len(training), judged.object_image
-    if not len(objects):
-        return _Choice(math.nan, "no objects", no_thresholds)
+def _folds(units: Units, folds: int, seed: int) -> Ints:
+    """(I,) each image's fold, or -1. With fewer units than folds, each is a fold."""
+    of_unit = np.random.default_rng(seed).permutation(units.count) % folds
+    return np.append(of_unit, [-1]).take(units.of_image)
+
+
+def _choices(judged: Judged, goal: Goal, samples: Sequence[Units], class_count: int | None) -> list[_Choice]:
+    """One for each class or, without ``class_count``, one for all. The first sample is of all images."""
+    parts = [judged] if class_count is None else [judged.of_class(index) for index in range(class_count)]
+    ranked = [_ranked(part, samples[0]) for part in parts]
+    if goal.targets or len(ranked) == 1:
+        thresholds = [[choose_threshold(own.on(sample), goal) for own in ranked] for sample in samples]
+    else:
+        pooled = _ranked(judged, samples[0])
+        shared = [choose_threshold(pooled.on(replace(sample, group_by=None)), goal) for sample in samples]
+        thresholds = [
+            shrunk_thresholds([own.on(sample) for own in ranked], threshold, goal.beta)
+            for sample, threshold in zip(samples, shared, strict=True)
+        ]
+    by_part = np.reshape(thresholds, (len(samples), len(ranked))).T
+    return [_choice(own.on(samples[0]), goal, found) for own, found in zip(ranked, by_part, strict=True)]
+
+
+def _ranked(judged: Judged, units: Units) -> Ranked:
     order = falling_order(judged.score)
-    ranked = Ranked.of(judged.score.take(order), judged.is_tp.take(order), judged.image.take(order), objects, images)
-    threshold, scarce = (
-        choose_threshold(ranked, goal),
-        len(objects) < FEWEST_OBJECTS or len(set(objects.tolist())) < FEWEST_IMAGES,
+    columns = judged.score.take(order), judged.is_tp.take(order), judged.image.take(order)
+    return Ranked.of(*columns, judged.object_image, units.image_count)
+
+
+def _choice(ranked: Ranked, goal: Goal, thresholds: Floats) -> _Choice:
+    """From the threshold on all images, followed by those without each fold."""
+    threshold, *in_folds = thresholds.tolist()
+    objects = ranked.object_image
+    is_scarce = len(objects) < FEWEST_OBJECTS or len(np.unique(objects)) < FEWEST_IMAGES
+    if not math.isnan(threshold):
+        is_trusted = not is_scarce or (goal.targets and goal.bound)
+        status: Status = "ok" if is_trusted else "too little data" if len(objects) else "no objects"
+        return _Choice(threshold, status, fold_thresholds=tuple(in_folds))
+    nowhere = (math.nan,) * len(in_folds)
+    if not len(objects):
+        return _Choice(status="no objects", fold_thresholds=nowhere)
+    is_unproven = is_scarce or not math.isnan(choose_threshold(ranked, replace(goal, bound=False)))
+    return _Choice(
+        threshold, "too little data" if is_unproven else "out of reach", _within_reach(ranked, goal), nowhere
     )
-    if math.isnan(threshold):
-        unproven = scarce or not math.isnan(choose_threshold(ranked, replace(goal, bound=False)))
-        return _Choice(
-            threshold, "too little data" if unproven else "out of reach", no_thresholds, _within_reach(ranked, goal)
-        )
-    status: Status = "too little data" if scarce and not (goal.targets and goal.bound) else "ok"
-    return _Choice(threshold, status, [choose_threshold(ranked.on(*part), goal) for part in training])
 
 
 def _within_reach(ranked: Ranked, goal: Goal) -> float:
@@ -138,54 +162,3 @@ def _within_reach(ranked: Ranked, goal: Goal) -> float:
         if enough and not math.isnan(choose_threshold(ranked, replace(goal, **eased))):
             return step / 20
     return math.nan
-
-
-def _held_out(judged: Judged, fold: Ints, fold_thresholds: Floats, fold_sizes: Ints) -> Floats:
-    """(3, K) TP, FP and objects per image in the folds that have a threshold, from (I,) folds and (K, F) thresholds."""
-    cell = judged.cls * len(fold_sizes) + fold.take(judged.image)
-    kept = judged.score >= fold_thresholds.take(cell)
-    cells = (
-        cell[kept & judged.is_tp],
-        cell[kept & ~judged.is_tp],
-        judged.object_cls * len(fold_sizes) + fold.take(judged.object_image),
-    )
-    counts = np.array([np.bincount(part, minlength=fold_thresholds.size) for part in cells]).reshape(
-        3, *fold_thresholds.shape
-    )
-    has_threshold = ~np.isnan(fold_thresholds)
-    return ratio((counts * has_threshold).sum(axis=2), has_threshold @ fold_sizes)
-
-
-def _measured(judged: Judged, kept: Bools, held_out: Floats, images: int, goal: Goal) -> list[dict[str, Any]]:
-    """For each class, the fields of an operating point that describe the detections kept."""
-    classes, span = held_out.shape[1], int(max(judged.image.max(initial=0), judged.object_image.max(initial=0))) + 1
-    found = judged.cls[kept].astype(np.int64) * span + judged.image[kept]
-    cells, cell = np.unique(
-        np.append(found, judged.object_cls.astype(np.int64) * span + judged.object_image), return_inverse=True
-    )
-    own, cls = cell[: len(found)], cells // span
-    tp, detections, objects = (
-        np.bincount(part, minlength=len(cells)) for part in (own[judged.is_tp[kept]], own, cell[len(found) :])
-    )
-
-    def share(hits: Ints, trials: Ints) -> Share:
-        terms = hits, trials, hits * hits, hits * trials, trials * trials
-        return Share(*(np.bincount(cls, term, classes).astype(np.int64) for term in terms))
-
-    def estimates(value: Floats, sums: Share | Rate, held: Anything) -> list[Estimate]:
-        return [Estimate(*row) for row in np.column_stack((value, *sums.bounds(goal.confidence), held)).tolist()]
-
-    precision, recall, highest = share(tp, detections), share(tp, objects), np.zeros(classes, np.int64)
-    np.maximum.at(highest, cls, detections - tp)
-    counts = Counts(precision.s, precision.n - precision.s, recall.n - recall.s)
-    held = Counts(held_out[0], held_out[1], held_out[2] - held_out[0])
-    columns = {
-        **{name: getattr(counts, name).tolist() for name in ("tp", "fp", "fn")},
-        "objects": recall.n.tolist(),
-        "precision": estimates(counts.precision, precision, held.precision),
-        "recall": estimates(counts.recall, recall, held.recall),
-        "fp_per_image": estimates(ratio(counts.fp, images), Rate.of(precision, highest, max(images, 1)), held.fp),
-        "f_beta": counts.f_beta(goal.beta).tolist(),
-        "held_out_f_beta": held.f_beta(goal.beta).tolist(),
-    }
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

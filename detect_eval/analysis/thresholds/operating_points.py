@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from detect_eval.analysis.image_fields import Units
 from detect_eval.analysis.thresholds.search import Goal
 from detect_eval.arrays import Floats
 from detect_eval.data import Label
@@ -38,7 +39,7 @@ Status = Literal["ok", "too little data", "out of reach", "no objects"]
 @dataclass(frozen=True)
 class Estimate:
     value: float  # on the images that the threshold was chosen on
-    low: float  # each bound is one-sided, at the goal's confidence
+    low: float  # each bound is one-sided, at the goal's confidence; NaN over classes with their own thresholds
     high: float
     held_out: float  # cross-validated: each fold of images is judged at the threshold chosen on the others
 
@@ -49,9 +50,7 @@ class OperatingPoint:
     name: str
     threshold: float  # NaN where there is no threshold, and for all classes together when each has its own
     status: Status | None  # None where no choice was made: the row is measured at thresholds chosen elsewhere
-    within_reach: (
-        float  # without a threshold: the highest lower target, in steps of 0.05, that would give one; else NaN
-    )
+    within_reach: float  # without a threshold: the highest lower target, in steps of 0.05, that would give one
     objects: int
     tp: int
     fp: int
@@ -75,6 +74,11 @@ class Thresholds(Printable):
     deployed: Floats  # (K,) thresholds to apply: a class without one has an infinite one
     iou_threshold: float
     result: Result
+    units: Units
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.result.warnings + self.units.caveats()
 
     def document(self) -> Document:
         return thresholds_document(self)
@@ -90,6 +94,7 @@ class Thresholds(Printable):
             "without_cut": "drop" if self.goal.safe_side > 0 else "keep",
             "iou_threshold": self.iou_threshold,
             "images": self.result.image_count,
+            "group_by": self.units.group_by,
             "overall": asdict(self.overall),
             "classes": list(map(asdict, self.classes)),
             "unscored_classes": [
@@ -99,7 +104,7 @@ class Thresholds(Printable):
             ],
             "protocol": self.result.protocol.to_dict(),
             "inputs": self.result.inputs,
-            "warnings": list(self.result.warnings),
+            "warnings": self.warnings,
         }
 
     def save(self, path: PathLike) -> None:
@@ -109,46 +114,60 @@ class Thresholds(Printable):
 
 
 def thresholds_document(found: Thresholds) -> Document:
-    goal, f = found.goal, f_name(found.goal.beta)
+    """A target leads with the bounds that keep its promise. The best F-beta has none, and leads with fresh images."""
+    goal, result = found.goal, found.result
     points = [point for point in found.classes if point.objects or point.fp]
     scope = "A score threshold for each class" if found.per_class else "One score threshold for all classes"
-    overlap = overlap_text(found.result.protocol.measure, found.iou_threshold)
-    opening = f"{scope}: {_goal_text(goal)}. {overlap}, {counted(found.result.image_count, 'image')}."
+    images = counted(result.image_count, "image") + (f" in {found.units}" if found.units.group_by else "")
+    opening = f"{scope}: {_goal_text(goal)}. {overlap_text(result.protocol.measure, found.iou_threshold)}, {images}."
+    first, second = _here_blocks(found, points), _fresh_blocks(found, points)
+    if not (goal.targets and goal.bound) and second:
+        first, second = second, first
+    return [opening, *first, Bullets(notices(found)), *second, input_lines(result)]
 
-    def here(point: OperatingPoint) -> list[Any]:
-        mark = "*" if point.status not in ("ok", None) else ""
-        threshold = "*none" if mark and math.isnan(point.threshold) else mark + threshold_text(point.threshold)
-        return [point.name, point.objects, threshold, _bounded(point.precision), _bounded(point.recall), point.f_beta]
 
-    def held_out(point: OperatingPoint) -> list[Any]:
-        thresholds = [threshold for threshold in point.fold_thresholds if not math.isnan(threshold)]
-        spread = f"{threshold_text(min(thresholds))} to {threshold_text(max(thresholds))}" if thresholds else None
-        rates = point.precision.held_out, point.recall.held_out, point.held_out_f_beta, point.fp_per_image.held_out
-        return [point.name, spread, *rates]
+def _threshold_cell(point: OperatingPoint) -> str:
+    mark = "*" if point.status not in ("ok", None) else ""
+    return "*none" if mark and math.isnan(point.threshold) else mark + threshold_text(point.threshold)
+
+
+def _here_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
+    goal = found.goal
+
+    def rates(point: OperatingPoint) -> list[Any]:
+        bounded = _bounded(point.precision), _bounded(point.recall)
+        return [point.name, point.objects, _threshold_cell(point), *bounded, point.f_beta]
 
     def false_positives(point: OperatingPoint) -> list[Any]:
         return [point.name, point.fp, _bounded(point.fp_per_image)]
 
-    header = ["Class", "Objects", "Threshold", "Precision (bounds)", "Recall (bounds)", f]
-    blocks: Document = [opening, Table(header, list(map(here, points)), here(found.overall))]
+    header = ["Class", "Objects", "Threshold", "Precision (bounds)", "Recall (bounds)", f_name(goal.beta)]
+    tables = [Table(header, list(map(rates, points)), rates(found.overall))]
     if goal.max_fp_per_image is not None:
-        blocks.append(
-            Table(
-                ["Class", "FP", "FP per image (bounds)"],
-                list(map(false_positives, points)),
-                false_positives(found.overall),
-            )
-        )
-    blocks += [f"Each bound is one-sided, at {percent(goal.confidence)} confidence.", Bullets(notices(found))]
-    if with_threshold := [point for point in points if not math.isnan(point.threshold)]:
-        header = ["Class", "Thresholds in the folds", "Precision", "Recall", f, "FP/image"]
-        blocks += [
-            Heading("What to expect on fresh images"),
-            f"Cross-validated over {len(with_threshold[0].fold_thresholds)} folds: "
-            "each is judged at the threshold chosen on the others.",
-            Table(header, list(map(held_out, with_threshold)), held_out(found.overall)),
-        ]
-    return [*blocks, input_lines(found.result)]
+        header = ["Class", "FP", "FP per image (bounds)"]
+        tables.append(Table(header, list(map(false_positives, points)), false_positives(found.overall)))
+    note = f"Each bound is one-sided, at {percent(goal.confidence)} confidence."
+    return [Heading("On the images that chose the thresholds"), *tables, note]
+
+
+def _fresh_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
+    points = [point for point in points if not math.isnan(point.threshold)]
+    if not points or len(points[0].fold_thresholds) < 2:
+        return []
+
+    def row(point: OperatingPoint) -> list[Any]:
+        thresholds = [threshold for threshold in point.fold_thresholds if not math.isnan(threshold)]
+        spread = f"{threshold_text(min(thresholds))} to {threshold_text(max(thresholds))}" if thresholds else None
+        rates = point.precision.held_out, point.recall.held_out, point.held_out_f_beta, point.fp_per_image.held_out
+        return [point.name, _threshold_cell(point), *rates, spread]
+
+    header = ["Class", "Threshold", "P", "R", f_name(found.goal.beta), "FP/image", "In the folds"]
+    folds = len(points[0].fold_thresholds)
+    return [
+        Heading("What to expect on fresh images"),
+        Table(header, list(map(row, points)), row(found.overall)),
+        f"Cross-validated over {folds} folds: each is judged at the thresholds chosen on the others.",
+    ]
 
 
 def thresholds_table(found: Thresholds, sections: Mapping[str, Any]) -> Table:
@@ -182,12 +201,15 @@ def notices(found: Thresholds) -> list[str]:
 
     notes = []
     if these := names("too little data", has_threshold=True):
-        notes.append(
-            f"Too little data to trust the threshold of {these}: fewer than {FEWEST_OBJECTS} objects, or "
-            f"{FEWEST_IMAGES} images with one."
-            + " Label more images, or share one threshold with --global."
-            * found.per_class
+        advice = (
+            " Label more images, or share one threshold with --global."
+            if goal.targets
+            else " It leans on the shared one."
         )
+        few = f"fewer than {FEWEST_OBJECTS} objects, or {FEWEST_IMAGES} images with one"
+        notes.append(f"Too little data to trust the threshold of {these}: {few}." + advice * found.per_class)
+    if these := names("no objects", has_threshold=True):
+        notes.append(f"No objects to choose from, so the shared threshold stands for {these}.")
     if these := names("too little data"):
         notes.append(f"Too little data to show that a threshold meets the goal for {these}.{_advice(found)}")
     if these := names("out of reach"):
@@ -234,6 +256,10 @@ def _advice(found: Thresholds) -> str:
 def _bounded(estimate: Estimate) -> str | None:
     if math.isnan(estimate.value):
         return None
+    if math.isnan(estimate.low):
+        return shown(estimate.value)
+    if math.isinf(estimate.high):  # a single group
+        return f"{shown(estimate.value)} (any)"
     # Outwards, so that a bound is never shown as tighter than it is.
     low, high = math.floor(estimate.low * 100) / 100, math.ceil(estimate.high * 100) / 100
     return f"{shown(estimate.value)} ({low:.2f}-{high:.2f})"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detect_eval.analysis.image_fields import Units
 from detect_eval.analysis.thresholds.bounds import Rate, Share
 from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, place_in_run, run_starts, runs, stable_order
 from detect_eval.classification.auc import checked_confidence
@@ -76,6 +77,7 @@ class Ranked(NamedTuple):
     objects_beside: Ints  # objects in the same image
     object_image: Ints  # (N,) sorted
     images: int
+    by_group: "Ranked | None" = None  # the same rows, with each group of images as one image
 
     @classmethod
     def of(cls, score: Floats, is_tp: Bools, image: Ints, object_image: Ints, images: int) -> "Ranked":
@@ -88,11 +90,19 @@ class Ranked(NamedTuple):
         columns[2, order] = np.searchsorted(object_image, by_image, "right") - np.searchsorted(object_image, by_image)
         return cls(score, is_tp, image, columns[0], columns[1], columns[2], object_image, images)
 
-    def on(self, chosen: Bools, images: int) -> "Ranked":
-        """The rows on the (I,) chosen images, which stand for this many."""
-        rows = np.flatnonzero(chosen.take(self.image))
-        object_image = self.object_image.compress(chosen.take(self.object_image))
-        return Ranked(*(column.take(rows) for column in self[:6]), object_image, images)  # type: ignore[call-arg, arg-type]
+    def on(self, chosen: Units) -> "Ranked":
+        """The rows on the images that have a unit."""
+        rows = np.flatnonzero(chosen.of_image.take(self.image) >= 0)
+        object_image = self.object_image.compress(chosen.of_image.take(self.object_image) >= 0)
+        columns: list[Anything] = [np.take(column, rows) for column in self[:6]]
+        ranked = Ranked._make((*columns, object_image, chosen.image_count, None))
+        if chosen.group_by is None:
+            return ranked
+        group, object_group = chosen.of_image.take(ranked.image), chosen.of_image.take(object_image)
+        return ranked._replace(by_group=Ranked.of(ranked.score, ranked.is_tp, group, object_group, chosen.count))
+
+    def curve(self) -> ScoreCurve:
+        return count_by_score(self.is_tp, self.score, len(self.object_image))
 
     def precision(self, kept: Ints) -> Share:
         """The sums over images when the first ``kept`` rows are kept. Each row adds a known step to each sum."""
@@ -119,7 +129,7 @@ def choose_threshold(ranked: Ranked, goal: Goal) -> float:
     """
     if not ranked.is_tp.any():
         return math.nan
-    curve = count_by_score(ranked.is_tp, ranked.score, len(ranked.object_image))
+    curve = ranked.curve()
     allowed = curve.tp > 0
     if (target := goal.min_precision) is not None:
         allowed &= _shown_precise(ranked, curve, target, goal) if goal.bound else curve.precision >= target
@@ -165,7 +175,8 @@ def _shown_precise(ranked: Ranked, curve: ScoreCurve, target: float, goal: Goal)
     middles = sizes[0] + (np.arange(count) + 0.5) / count * (sizes[-1] - sizes[0])
     fresh = np.bincount(hopeful[np.searchsorted(sizes, middles)], minlength=len(points)) * goal.risk / count
     risk = 0.0
-    for point, p_value, added in zip(points.tolist(), shares.p_value(target).tolist(), fresh.tolist(), strict=True):
+    p_values = shares.p_value(target, ranked.by_group and ranked.by_group.precision(kept[points]))
+    for point, p_value, added in zip(points.tolist(), p_values.tolist(), fresh.tolist(), strict=True):
         shown[point] = passes = p_value < risk + added
         risk = risk + added if passes else 0
     return shown
@@ -175,14 +186,18 @@ def _shown_to_recall(ranked: Ranked, curve: ScoreCurve, target: float, risk: flo
     """Recall only falls as the threshold rises, so each test may use the whole risk. The first to fail is the last."""
     points = run_starts(curve.tp)
     points = points[curve.tp[points] >= target * curve.positives][::-1]
-    passed = _until_failure(points, ranked.recall((curve.tp + curve.fp)[points]).p_value(target) <= risk)
+    kept = (curve.tp + curve.fp)[points]
+    p_values = ranked.recall(kept).p_value(target, ranked.by_group and ranked.by_group.recall(kept))
+    passed = _until_failure(points, p_values <= risk)
     return np.arange(len(curve.tp)) >= int(passed.min(initial=len(curve.tp)))
 
 
 def _shown_few_false_positives(ranked: Ranked, curve: ScoreCurve, most: float, risk: float) -> Bools:
     """As for recall, from the highest threshold down."""
     points = np.flatnonzero(curve.fp <= most * ranked.images)
-    passed = _until_failure(points, ranked.false_positives((curve.tp + curve.fp)[points]).p_value(most) <= risk)
+    kept = (curve.tp + curve.fp)[points]
+    p_values = ranked.false_positives(kept).p_value(most, ranked.by_group and ranked.by_group.false_positives(kept))
+    passed = _until_failure(points, p_values <= risk)
     return np.arange(len(curve.tp)) <= int(passed.max(initial=-1))
 
 

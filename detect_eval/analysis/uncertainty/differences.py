@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from detect_eval.analysis.uncertainty.bootstrap import Replicates, Spread
-from detect_eval.arrays import Floats, ratio
+from detect_eval.arrays import Floats, holm, ratio
 
 BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
 ROUNDING = 1e-12  # a smaller difference is the arithmetic's, not the models'
@@ -84,15 +83,6 @@ def together(tests: Sequence[Difference], confidence: float) -> list[Difference]
     """The tests with verdicts such that the chance of any false one is what ``confidence`` allows for one."""
     adjusted = holm([test.p_value for test in tests]).tolist()
     return [test.adjusted(p_value, confidence) for test, p_value in zip(tests, adjusted, strict=True)]
-
-
-def holm(p_values: ArrayLike) -> Floats:
-    """P-values adjusted for how many there are, by Holm's step-down method. NaN is not a test, and stays NaN."""
-    given = np.asarray(p_values, np.float64)
-    order = np.argsort(given)[: np.count_nonzero(~np.isnan(given))]
-    adjusted = np.full(len(given), np.nan)
-    adjusted[order] = np.minimum(np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)), 1)
-    return adjusted
 
 
 def headline_first(

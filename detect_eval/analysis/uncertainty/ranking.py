@@ -16,7 +16,7 @@ from detect_eval.analysis.uncertainty.comparison import named_warnings
 from detect_eval.analysis.uncertainty.differences import WORSE, Difference, metric_differences
 from detect_eval.analysis.uncertainty.intervals import Interval, Intervals, intervals_from
 from detect_eval.analysis.uncertainty.reweighting import summary_replicates
-from detect_eval.errors import UsageError, counted, listed, require_type
+from detect_eval.errors import UsageError, listed, require_type
 from detect_eval.io.run_files import runs_in, short_names
 from detect_eval.loading import Data
 from detect_eval.options import checks_types
@@ -175,7 +175,7 @@ def ranking_text(ranking: Ranking) -> str:
     if math.isnan(best.headline.low):
         return f"{opening} The runs were not tested against each other."
     if tied := [run.name for run in ranking.runs[1:] if run.tied_with_best]:
-        return f"{opening} These images cannot tell it from {counted(len(tied), 'other')}: {listed(tied, 8)}."
+        return f"{opening} These images cannot tell it from {listed(tied, 8)}."
     return f"{opening} Every other run is worse."
 
 
