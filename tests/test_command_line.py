@@ -122,8 +122,8 @@ def test_reading_starts_before_numpy_is_imported(files):
 def test_a_markdown_report_ends_with_the_warnings(cli, tmp_path):
     (table := tmp_path / "table.csv").write_text("label,score\n1,0.1\n0,0.9\n")
     run = cli("classify", table, "--format", "markdown")
-    assert "worse than chance" in run.stdout.partition("### Warnings")[2]
-    assert "worse than chance" in run.stderr
+    assert "as well as chance" in run.stdout.partition("### Warnings")[2]
+    assert "as well as chance" in run.stderr
 
 
 def test_an_input_is_never_overwritten(cli, files):

@@ -105,7 +105,8 @@ def test_only_the_registry_knows_the_names_of_geometries():
         ("import detect_eval", set()),
         ("from detect_eval.cli import main; main(['--help'], standalone_mode=False)", {"click"}),
         ("import detect_eval.io.coco.workers", {"msgspec"}),
-        ("from detect_eval import Evaluator, compare, evaluate", {"numpy", "msgspec"}),
+        ("from detect_eval import Evaluator, evaluate", {"numpy", "msgspec"}),
+        ("from detect_eval import compare, explain", {"numpy", "msgspec", "scipy"}),
     ],
 )
 def test_libraries_load_only_where_they_are_used(program, allowed):

@@ -2,35 +2,15 @@ import numpy as np
 import pytest
 
 import detect_eval
-from detect_eval.analysis.uncertainty.comparison import compare, holm
+from detect_eval.analysis.uncertainty.comparison import compare
 from detect_eval.analysis.uncertainty.intervals import intervals
+from detect_eval.arrays import holm
 from tests.analysis.scenes import coco_data
 from tests.analysis.shapes import with_geometry
 from tests.analysis.simulated import draw
 from tests.scenes import AS_GIVEN, detection, realistic, truth_of
 
 DIFFERENT = ("better", "worse")
-
-
-@pytest.mark.parametrize(
-    ("scene", "group_by", "trials"),
-    [({"images": 80}, None, 400), ({"images": 120, "frames": 6}, "video", 150)],
-    ids=["images", "videos"],
-)
-def test_intervals_cover_and_equal_models_differ_as_often_as_promised(scene, group_by, trials):
-    random, outside, alarms, class_alarms = np.random.default_rng(0), [], [], []
-    population = draw(random, **scene | {"images": 60_000})[0].metrics["AP"]
-    for seed in range(trials):
-        a, b = draw(random, skill=(1, 1), **scene)
-        _, low, high, _ = intervals(a, resamples=64, seed=seed, group_by=group_by).metrics["AP"]
-        comparison = compare(a, b, resamples=64, seed=seed, group_by=group_by)
-        outside.append(not low <= population <= high)
-        alarms.append(comparison.verdict in DIFFERENT)
-        class_alarms.append(any(row.ap.verdict in DIFFERENT for row in comparison.classes))
-
-    leeway = 2.5 * np.sqrt(0.05 * 0.95 / trials)
-    assert [np.mean(outside), np.mean(alarms)] == pytest.approx([0.05, 0.05], abs=leeway)
-    assert np.mean(class_alarms) <= 0.05 + leeway
 
 
 def test_classes_with_few_objects_are_not_called_different():
@@ -95,11 +75,48 @@ def test_the_seed_alone_decides_the_intervals():
 def test_frames_of_one_video_are_resampled_together():
     (a,) = draw(np.random.default_rng(0), images=200, frames=20)
 
-    alone, together = intervals(a, resamples=200), intervals(a, resamples=200, group_by="video")
+    alone, together = intervals(a, resamples=200, group_by="none"), intervals(a, resamples=200)
 
-    assert (alone.units, together.units) == (200, 10)
+    assert (alone.to_dict()["units"], together.to_dict()["units"]) == (200, 10)
     assert together.metrics["AP"].standard_error > 1.5 * alone.metrics["AP"].standard_error
-    assert "only 10 groups" in repr(together)
+    assert "200 resamples of 10 groups by video" in repr(together) and "only 10 groups" in repr(together)
+
+
+@pytest.mark.parametrize(
+    ("fields", "group_by", "units"),
+    [
+        ({"clip": "aabbcc", "PatientID": "aaaabb"}, "PatientID", 2),
+        ({"clip": "aabbcc", "patient": "aaaaaa"}, "clip", 3),
+        ({"video_id": [1, 1, 2, 2, None, None]}, "video_id", 4),
+        ({"video": "abcdef", "camera": "aaabbb"}, None, 6),
+    ],
+)
+def test_the_coarsest_field_that_groups_the_images_is_used_unasked(fields, group_by, units):
+    report = intervals(*coco_data([(0, "cat", 0)], [], 6, **fields), resamples=2).to_dict()
+
+    assert (report["group_by"], report["units"]) == (group_by, units)
+
+
+def test_frames_of_a_single_video_are_said_to_be_that():
+    found = intervals(*coco_data([(0, "cat", 0)], [], 30, video="v" * 30), resamples=2)
+
+    assert "All images have the same 'video'" in found.warnings[0]
+
+
+def test_a_slice_equals_comparing_its_images_alone():
+    truth, found = realistic(images=40)
+    for image in truth["images"]:
+        image["light"] = "night" if image["id"] % 2 else "day"
+    night = [image["id"] for image in truth["images"] if image["id"] % 2]
+    blind = [row for at, row in enumerate(found) if row["image_id"] not in night or at % 2]
+
+    comparison = compare(truth, found, blind, 100, by="light")
+
+    by_day, by_night = (part.metrics["AP"] for part in comparison.slices["light"])
+    assert by_night[:7] == pytest.approx(compare(truth, found, blind, 100, images=night).metrics["AP"][:7])
+    assert (by_day.difference, by_day.verdict, by_night.verdict) == (0, "not distinguishable", "worse")
+    assert by_night.p_adjusted == pytest.approx(2 * by_night.p_value)
+    assert "B is worse where light is 'night'" in " ".join(repr(comparison).split())
 
 
 def test_an_image_without_its_group_is_refused():

@@ -40,6 +40,22 @@ def test_label_errors_are_confident_and_ranked(found):
     assert (found.label_errors[0].detection, found.label_errors[0].object) == (2, 2)
 
 
+def test_a_confident_detection_beside_its_label_suggests_a_shifted_label():
+    truth = truth_of([0, 0, 100, 100], [200, 0, 100, 100], [400, 0, 100, 100])
+    boxes = {0.9: [50, 0, 100, 100], 0.8: [200, 0, 100, 100], 0.7: [400, 0, 100, 100], 0.78: [250, 0, 100, 100]}
+
+    suspects = explain(truth, [detection(box, score) for score, box in boxes.items()], **AS_GIVEN).label_errors
+
+    assert [(each.kind, each.object) for each in suspects] == [("badly placed", 0)]  # the second is found as it is
+
+
+def test_a_class_that_is_always_taken_for_another_counts_those_errors():
+    errors = explain(*coco_data([(0, "cat", 0), (1, "dog", 0)], [(0, "dog", 0, 0.8), (1, "dog", 0, 0.9)]), **AS_GIVEN)
+
+    assert errors.of_class("cat").errors["class"] == {"cost": pytest.approx(1), "count": 1}
+    assert errors.errors.count["class"] == 1
+
+
 def test_one_class_keeps_its_errors_across_classes(found):
     cat, dog = found.of_class("cat"), found.of_class(2)
 
@@ -52,7 +68,8 @@ def test_one_class_keeps_its_errors_across_classes(found):
 
 
 def test_it_prints_its_findings_first(found):
-    assert repr(found).startswith("Findings\n\n- Wrong classes cost the most")
+    assert repr(found).startswith("Findings\n\n- Wrong classes (+0.283) and detections on background")
+    assert "do not show which costs more" in found.findings[0]  # on three images
     assert "<table>" in found._repr_html_()
 
 

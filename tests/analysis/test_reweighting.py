@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import detect_eval
-from detect_eval.analysis.uncertainty.bootstrap import replicate
+from detect_eval.analysis.uncertainty.reweighting.ap import ReweightedAp
+from detect_eval.analysis.uncertainty.reweighting.counts import ReweightedRates
 from detect_eval.protocols import PRESETS
 from tests.analysis.shapes import with_geometry
 from tests.scenes import AS_GIVEN, awkward, detection, pycocotools_run, realistic, truth_of
@@ -23,17 +24,23 @@ def repeated(truth, found, copies):
     return truth | {"images": images, "annotations": annotations}, detections
 
 
+def reweighted(result, weights):
+    """From (B, I) weights."""
+    weights = np.array(weights)
+    return ReweightedAp(result, np.arange(weights.shape[1]), weights.max(0, initial=1)).values(weights.T)
+
+
 def assert_weights_equal_repeats(truth, found, weights, **options):
     found = sorted(found, key=lambda row: row["image_id"])
     result = detect_eval.evaluate(truth, found, **AS_GIVEN, **options)
-    replicates = replicate(result, np.arange(len(truth["images"])), np.array(weights, np.uint8))
-    assert replicates.of_metrics().value == pytest.approx(list(result.metrics.values()), abs=1e-12, nan_ok=True)
+    overall, by_class = reweighted(result, weights)
+    thresholds = np.full(len(result.catalogue), 0.5)
+    rates = ReweightedRates(result, np.arange(len(weights[0])), thresholds).values(np.transpose(weights)).overall
     for at, copies in enumerate(weights):
-        real = detect_eval.evaluate(*repeated(truth, found, copies), **AS_GIVEN, **options)
-        assert dict(zip(replicates.names, replicates.metrics[:, at], strict=True)) == pytest.approx(
-            real.metrics, abs=1e-12, nan_ok=True
-        )
-        assert replicates.class_ap[:, at] == pytest.approx([row["AP"] for row in real.classes], abs=1e-12, nan_ok=True)
+        real = detect_eval.evaluate(*repeated(truth, found, copies), score_threshold=0.5, **AS_GIVEN, **options)
+        assert overall[:, at] == pytest.approx(list(real.metrics.values()), abs=1e-12, nan_ok=True)
+        assert by_class[0, :, at] == pytest.approx([row["AP"] for row in real.classes], abs=1e-12, nan_ok=True)
+        assert rates[:, at] == pytest.approx([real.operating_point[name] for name in ("P", "R", "F1")], nan_ok=True)
 
 
 @pytest.mark.parametrize("protocol", sorted(set(PRESETS) - {"dota"}))
@@ -77,19 +84,19 @@ def test_weights_equal_really_repeated_images_in_every_geometry(options):
         row["group_of"] = 1
     result = detect_eval.evaluate(truth, found, **options)
     weights = np.random.default_rng(0).poisson(1, (2, 25))
-    replicates = replicate(result, np.arange(25), weights.astype(np.uint8))
+    replicates = reweighted(result, weights)
     for at, copies in enumerate(weights):
         real = detect_eval.evaluate(*repeated(truth, found, copies), **options)
-        assert replicates.metrics[:, at] == pytest.approx(list(real.metrics.values()), abs=1e-12, nan_ok=True)
+        assert replicates.overall[:, at] == pytest.approx(list(real.metrics.values()), abs=1e-12, nan_ok=True)
 
 
 def test_weights_equal_pycocotools_on_repeated_images():
     truth, found = realistic(images=150, classes=2)
     weights = np.random.default_rng(1).poisson(1, (1, 150)).astype(np.uint8)
 
-    replicates = replicate(detect_eval.evaluate(truth, found), np.arange(150), weights)
+    replicates = reweighted(detect_eval.evaluate(truth, found), weights)
 
-    assert replicates.metrics[:, 0] == pytest.approx(
+    assert replicates.overall[:, 0] == pytest.approx(
         pycocotools_run(*repeated(truth, found, weights[0])).stats, abs=1e-12
     )
 
@@ -99,9 +106,9 @@ def test_copies_of_a_tied_miss_and_hit_take_turns():
     found = [detection([0, 0, 10, 10], 0.5), detection([200, 0, 10, 10], 0.5)]
     result = detect_eval.evaluate(truth, found, "voc12", **AS_GIVEN)
 
-    replicates = replicate(result, np.array([0]), np.array([[2]], np.uint8))
+    replicates = reweighted(result, [[2]])
 
-    assert replicates.class_ap.item() == pytest.approx((1 + 2 / 3) / 4)  # hit, miss, hit; not hit, hit
+    assert replicates.by_class[0].item() == pytest.approx((1 + 2 / 3) / 4)  # hit, miss, hit; not hit, hit
 
 
 @pytest.mark.parametrize("protocol", ["coco", "voc07", "ultralytics"])

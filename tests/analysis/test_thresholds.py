@@ -9,7 +9,7 @@ from detect_eval.analysis.thresholds.bounds import Rate, Share
 from detect_eval.analysis.thresholds.search import Goal, Ranked, choose_threshold
 from detect_eval.classification.curves import count_by_score
 from detect_eval.errors import UsageError
-from tests.analysis.scenes import evaluated, random_scene
+from tests.analysis.scenes import coco_data, evaluated, random_scene
 
 
 def simulated(random, images, objects_per_image, spread, spoilt):
@@ -95,15 +95,33 @@ def result():
 
 
 @pytest.mark.parametrize("beta", [0.5, 2])
-def test_without_a_target_the_threshold_has_the_best_f_beta(result, beta):
+def test_without_a_target_the_shared_threshold_has_the_best_f_beta(result, beta):
     every = result.counts_at(np.unique(result.scores))
 
-    assert [point.f_beta for point in choose_thresholds(result, beta=beta).classes[:2]] == pytest.approx(
-        every.f_beta(beta).max(1)[:2]
-    )
     assert choose_thresholds(result, beta=beta, per_class=False).overall.f_beta == pytest.approx(
         every.pooled().f_beta(beta).max()
     )
+
+
+def test_a_class_leaves_the_shared_threshold_when_its_scores_plainly_differ():
+    objects, detections, images = random_scene(3, images=300)
+    result = evaluated(objects, [(*row[:3], row[3] / (10 if row[1] == "dog" else 1)) for row in detections], images)
+
+    found, best = choose_thresholds(result), result.counts_at(np.unique(result.scores)).f1.max(1)
+
+    assert [point.f_beta for point in found.classes[:2]] == pytest.approx(best[:2], abs=0.01)
+    assert found.classes[2].threshold == choose_thresholds(result, per_class=False).overall.threshold  # no objects
+    assert np.isnan([found.overall.precision.low, found.overall.recall.high]).all()
+    assert repr(found).index("fresh images") < repr(found).index("On the images that chose")
+
+
+def test_the_frames_of_a_video_stay_in_one_fold():
+    # Each video has a score of its own, so a held-out one meets a threshold that the others chose.
+    objects = [(image, "cat", 0) for image in range(20)]
+    data = coco_data(objects, [(*row, 0.9 if row[0] < 10 else 0.5) for row in objects], 20, video="a" * 10 + "b" * 10)
+
+    assert choose_thresholds(*data).overall.recall.held_out == 0.5
+    assert choose_thresholds(*data, group_by="none").overall.recall.held_out == 1
 
 
 def test_without_a_bound_the_threshold_just_meets_the_target(result):

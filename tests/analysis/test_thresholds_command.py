@@ -42,7 +42,7 @@ def test_evaluate_reads_the_exported_cuts_back(cli, files, tmp_path, goal, choic
 
 def test_cuts_follow_names_and_a_strange_file_is_refused(cli, files, tmp_path):
     path = tmp_path / "cuts.json"
-    cli("thresholds", *files, "--output", path)
+    cli("thresholds", *files, "--min-precision", 0.5, "--output", path)
     saved = json.loads(path.read_text())
 
     assert read_score_thresholds(path, Classes([1, 2], ["eel", "cat"])).tolist() == [

@@ -5,7 +5,9 @@ Each folder version-N was written by write.py under the release of that format, 
 
 import json
 import pickle
+import re
 from pathlib import Path
+from unittest.mock import ANY
 
 import msgspec
 import pytest
@@ -16,6 +18,20 @@ from detect_eval.protocols import preset
 HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("version-*"))
 SENTENCES = ("findings", "warnings")  # a later release may reword them
+# The options that give the first release's defaults, which CHANGELOG.md names.
+AS_THEN = {
+    "report-classify.json": "--interval delong",
+    **dict.fromkeys(("report-evaluate.json", "report-explain.json", "report-compare.json"), "--group-by none"),
+    **dict.fromkeys(("thresholds-global.json", "thresholds-per-class.json"), "--group-by none"),
+}
+# Estimates that are now made in a better way, for which only the keys must stay. No option gives the old ones.
+LIMITS = r"(/intervals|/slices|/metrics|/classes).*/(low|high|p_value|p_adjusted)"
+IMPROVED = {
+    "report-evaluate.json": LIMITS,
+    "report-compare.json": LIMITS,
+    "report-explain.json": LIMITS + r"|/classes/\d/errors/class/count",
+    "thresholds-per-class.json": r"/(classes/\d|overall)/(?!id|name|objects).*",
+}
 
 
 def cases(section):
@@ -35,13 +51,15 @@ def leaves(value, path=""):
     return {path: value}
 
 
-def assert_holds(today, stored):
+def assert_holds(today, stored, improved=""):
     """Every stored key is still there with its value. A later release may add keys."""
     found = leaves(today)
     expected = {
         path: pytest.approx(value, rel=1e-12, abs=1e-15) if isinstance(value, float) else value
         for path, value in leaves(stored).items()
     }
+    expected |= {path: ANY for path in expected if re.fullmatch(improved, path)}
+    assert [path for path in expected if path not in found] == []
     assert {path: found.get(path, "is missing") for path in expected} == expected
 
 
@@ -71,13 +89,15 @@ def test_a_converted_file_is_read_whole(cli, path):
 def test_reports_and_gates_keep_their_keys_and_numbers(cli, monkeypatch, folder, file, expected):
     monkeypatch.chdir(folder)
 
-    as_then = ["--interval", "delong"] if file == "report-classify.json" else []  # the default of that release
-
-    run = cli(*expected["command"].split(), *as_then, "--format", "json")
+    run = cli(*expected["command"].split(), *AS_THEN.get(file, "").split(), "--format", "json")
 
     assert run.exit_code == expected["exit_code"], run.stderr
     stored = json.loads((folder / file).read_text())
-    assert_holds(json.loads(run.stdout), {key: value for key, value in stored.items() if key not in SENTENCES})
+    assert_holds(
+        json.loads(run.stdout),
+        {key: value for key, value in stored.items() if key not in SENTENCES},
+        IMPROVED.get(file, ""),
+    )
 
 
 @pytest.mark.parametrize(("folder", "file", "expected"), cases("evaluators"))

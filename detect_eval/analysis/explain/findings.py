@@ -15,7 +15,7 @@ from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.evidence import Evidence
 from detect_eval.analysis.score_curves import Judged
-from detect_eval.analysis.uncertainty.bootstrap import Samples, defined_means
+from detect_eval.analysis.uncertainty.bootstrap import Spread, defined_means
 from detect_eval.analysis.uncertainty.differences import p_values
 from detect_eval.analysis.uncertainty.intervals import Interval
 from detect_eval.analysis.uncertainty.slices import NO_VALUE, Slice
@@ -53,9 +53,9 @@ def findings(evidence: Evidence) -> list[str]:
     return [finding for kind in kinds for finding in kind(evidence)][: MOST_FINDINGS + len(evidence.focus)]
 
 
-def _are_clear(evidence: Evidence, gaps: Samples) -> Bools:
+def _are_clear(evidence: Evidence, gaps: Spread) -> Bools:
     """Whether each gap is above 0 by more than noise and bias can explain, allowing for how many there are."""
-    adjusted = holm(p_values(gaps.spread(evidence.draws.units.count)))
+    adjusted = holm(p_values(gaps))
     return (gaps.value > 0) & (adjusted < 1 - evidence.draws.resampling.confidence)
 
 
@@ -152,7 +152,7 @@ def _weakest_classes(evidence: Evidence) -> Iterator[str]:
     mean = own._replace(
         value=defined_means(every.value), bias=defined_means(every.bias), resampled=defined_means(every.resampled)
     )
-    gaps = mean.minus(own)
+    gaps = mean.minus(own).spread(evidence.draws.units.count)
     is_weak = _are_clear(evidence, gaps) & (gaps.value >= _NOTABLE_GAP / 2)
     weak = [tested[at] for at in np.argsort(-gaps.value) if is_weak[at]]
     named = [f"{quoted(rows[at]['name'])} ({shown(rows[at][name])})" for at in weak[:_MOST_NAMED]]
@@ -184,11 +184,12 @@ def _labels(evidence: Evidence) -> Iterator[str]:
         yield f"Check the labels: {', '.join(parts)}. Start with {evidence.suspects.first(1)[0].file_name}."
 
 
-def _gaps(evidence: Evidence, pairs: list[tuple[str, str]]) -> Samples:
+def _gaps(evidence: Evidence, pairs: list[tuple[str, str]]) -> Spread:
     """For each pair of metrics of the summary, the first less the second."""
-    names, overall = evidence.replicates.names, evidence.replicates.overall
-    higher, lower = (overall.take([names.index(name) for name in side]) for side in zip(*pairs, strict=True))
-    return higher.minus(lower)
+    replicates = evidence.replicates
+    higher, lower = ([replicates.names.index(name) for name in side] for side in zip(*pairs, strict=True))
+    gaps, unseen = replicates.overall.take(higher).minus(replicates.overall.take(lower)), replicates.unseen_variance()
+    return gaps.spread(replicates.unit_count, unseen[higher] + unseen[lower])
 
 
 def _sizes(evidence: Evidence) -> Iterator[str]:

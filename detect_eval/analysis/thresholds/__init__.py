@@ -78,7 +78,7 @@ def choose_thresholds(
     fold = _folds(units, folds, seed)
     samples = [
         units,
-        *(units.within(np.flatnonzero((fold >= 0) & (fold != at))) for at in range(fold.max(initial=0) + 1)),
+        *(units.within(np.flatnonzero((fold >= 0) & (fold != at))) for at in range(folds)),
     ]
     choices = _choices(judged, goal, samples, class_count if per_class else None)
     by_class = choices if per_class else choices * class_count
@@ -105,7 +105,7 @@ def choose_thresholds(
 
 
 def _folds(units: Units, folds: int, seed: int) -> Ints:
-    """(I,) each image's fold, or -1. With fewer units than folds, each is a fold."""
+    """(I,) each image's fold, or -1. With fewer units than folds, some folds are empty."""
     of_unit = np.random.default_rng(seed).permutation(units.count) % folds
     return np.append(of_unit, [-1]).take(units.of_image)
 

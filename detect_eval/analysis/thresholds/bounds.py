@@ -5,8 +5,8 @@ takes its variance from the counts per image, after adding one image of typical 
 since a sample cannot rule out a rare kind of image that it does not hold. With one detection to an image these are
 the exact Clopper-Pearson and Poisson bounds; with errors wholly clustered, they are those bounds on the images.
 
-Frames of one video are not independent either. Where images come in groups, a bound must also pass Student's test on
-the counts per group. That adds no spoilt group, which among a dozen videos would outweigh all the evidence.
+Frames of one video are not independent either. Where images come in groups, a bound must also hold on the counts per
+group: for a share, by Student's test. That adds no spoilt group, which would outweigh a dozen videos.
 """
 
 from typing import NamedTuple
@@ -68,11 +68,11 @@ class Share(NamedTuple):
         return np.fmin(low, group_low), np.fmax(high, group_high)
 
     def _logit(self) -> Student:
-        """With groups of one size, the error is the jackknife's. Unequal ones count as fewer."""
+        """The error is from how far the share moves when each group is left out. Unequal groups count as fewer."""
         with np.errstate(divide="ignore", invalid="ignore"):
             share, groups = self.s / self.n, self.n**2 / self.nn
             scatter = np.maximum(self.ss - 2 * share * self.sn + share**2 * self.nn, 0)
-            error = np.sqrt(scatter * groups / (groups - 1)) / self.n
+            error = np.sqrt(scatter) / (self.n - self.n / groups)
             return Student(logit(share), error / (share * (1 - share)), groups - 1)
 
     def _lower(self, confidence: float) -> Floats:
@@ -94,7 +94,7 @@ class Rate(NamedTuple):
 
     f: Anything
     ff: Anything  # of f²
-    worst: Anything  # the count in an image where everything goes wrong
+    worst: Anything  # the count in the image that is added
     images: int
 
     @classmethod
@@ -103,30 +103,27 @@ class Rate(NamedTuple):
         false = detections.failures()
         return cls(false.s, false.ss, np.maximum(np.maximum(highest, 1), false.nn / np.maximum(false.n, 1)), images)
 
+    @classmethod
+    def of_groups(cls, detections: Share, highest: Anything, groups: int) -> "Rate":
+        """The same by group. A few videos hold most false positives, so the added one is twice the worst."""
+        false = detections.failures()
+        return cls(false.s, false.ss, np.maximum(2 * highest, 1), groups)
+
     def p_value(self, most: float, by_group: "Rate | None" = None) -> Floats:
         """The p-value of the claim that the true mean per image is at most ``most``."""
-        shape, scale = self._gamma(self.worst)
-        p_value: Floats = gammaincc(shape, most * self.images / scale)
-        if by_group is None:
-            return p_value
-        groups = by_group._log_total()
-        return np.maximum(p_value, groups.p_value(np.log(most * self.images) - groups.centre))
+        gammas = (sums._gamma(sums.worst) for sums in (self, by_group) if sums)
+        p_value: Floats = np.max([gammaincc(shape, most * self.images / scale) for shape, scale in gammas], 0)
+        return p_value
 
     def bounds(self, confidence: float, by_group: "Rate | None" = None) -> tuple[Floats, Floats]:
         """The lower and the upper bound of the mean per image, each one-sided."""
+        lower, upper = zip(*(sums._bounds_of_total(confidence) for sums in (self, by_group) if sums), strict=True)
+        return np.min(lower, 0) / self.images, np.max(upper, 0) / self.images
+
+    def _bounds_of_total(self, confidence: float) -> tuple[Floats, Floats]:
         (low, low_scale), (high, high_scale) = self._gamma(0), self._gamma(self.worst)
         lower = np.where(self.f > 0, gammaincinv(low, 1 - confidence) * low_scale, 0)
-        upper = gammaincinv(high, confidence) * high_scale
-        if by_group is not None:
-            group_lower, group_upper = np.exp(by_group._log_total().bounds(confidence))
-            lower, upper = np.fmin(lower, group_lower), np.fmax(upper, group_upper)
-        return lower / self.images, upper / self.images
-
-    def _log_total(self) -> Student:
-        groups = self.images
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scatter = np.maximum(self.ff - self.f**2 / groups, 0) * groups / np.float64(groups - 1)
-            return Student(np.log(self.f), np.sqrt(scatter) / self.f, np.full(np.shape(self.f), groups - 1.0))
+        return lower, gammaincinv(high, confidence) * high_scale
 
     def _gamma(self, extra: Floats | float) -> tuple[Floats, Floats]:
         """The gamma distribution with the mean and variance of the total, after one more image with ``extra``."""

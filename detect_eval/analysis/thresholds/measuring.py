@@ -3,6 +3,7 @@
 Shapes: K classes, F folds, I images.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,8 +42,8 @@ def measured(
 ) -> list[dict[str, Any]]:
     """For each class, the fields of an operating point that describe the detections kept."""
     class_count = held_out.shape[1]
-    sums = _sums(judged, kept, units.single_images(), class_count)
-    by_group = _sums(judged, kept, units.of_image, class_count) if units.group_by else None
+    sums = _sums(judged, kept, units.single_images(), class_count, Rate.of)
+    by_group = _sums(judged, kept, units.of_image, class_count, Rate.of_groups) if units.group_by else None
     tp, objects = sums.precision.s, sums.recall.n
     counts = Counts(tp, sums.precision.n - tp, objects - tp)
     held = Counts(held_out[0], held_out[1], held_out[2] - held_out[0])
@@ -64,7 +65,7 @@ def measured(
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _sums(judged: Judged, kept: Bools, unit: Ints, class_count: int) -> _Sums:
+def _sums(judged: Judged, kept: Bools, unit: Ints, class_count: int, rate: Callable[..., Rate]) -> _Sums:
     unit_count = max(int(unit.max(initial=0)) + 1, 1)
     found = judged.cls[kept].astype(np.int64) * unit_count + unit.take(judged.image[kept])
     labelled = judged.object_cls.astype(np.int64) * unit_count + unit.take(judged.object_image)
@@ -80,4 +81,4 @@ def _sums(judged: Judged, kept: Bools, unit: Ints, class_count: int) -> _Sums:
 
     precision, most_false = share(tp, detections), np.zeros(class_count, np.int64)
     np.maximum.at(most_false, cls, detections - tp)
-    return _Sums(precision, share(tp, objects), Rate.of(precision, most_false, unit_count))
+    return _Sums(precision, share(tp, objects), rate(precision, most_false, unit_count))

@@ -152,7 +152,7 @@ def _here_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
 
 def _fresh_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
     points = [point for point in points if not math.isnan(point.threshold)]
-    if not points or len(points[0].fold_thresholds) < 2:
+    if not points or found.units.count < 2:
         return []
 
     def row(point: OperatingPoint) -> list[Any]:
@@ -162,7 +162,7 @@ def _fresh_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
         return [point.name, _threshold_cell(point), *rates, spread]
 
     header = ["Class", "Threshold", "P", "R", f_name(found.goal.beta), "FP/image", "In the folds"]
-    folds = len(points[0].fold_thresholds)
+    folds = min(len(points[0].fold_thresholds), found.units.count)
     return [
         Heading("What to expect on fresh images"),
         Table(header, list(map(row, points)), row(found.overall)),
@@ -258,8 +258,6 @@ def _bounded(estimate: Estimate) -> str | None:
         return None
     if math.isnan(estimate.low):
         return shown(estimate.value)
-    if math.isinf(estimate.high):  # a single group
-        return f"{shown(estimate.value)} (any)"
     # Outwards, so that a bound is never shown as tighter than it is.
     low, high = math.floor(estimate.low * 100) / 100, math.ceil(estimate.high * 100) / 100
     return f"{shown(estimate.value)} ({low:.2f}-{high:.2f})"

@@ -116,9 +116,9 @@ class Ranked(NamedTuple):
         objects = runs(self.object_image)[1]
         return Share(tp, objects.sum(), squares, _sums(self.is_tp * self.objects_beside, kept), objects @ objects)
 
-    def false_positives(self, kept: Ints) -> Rate:
+    def false_positives(self, kept: Ints, are_groups: bool = False) -> Rate:
         highest = np.maximum.accumulate(np.append([0], self.fp_before + ~self.is_tp))
-        return Rate.of(self.precision(kept), highest.take(kept), self.images)
+        return (Rate.of_groups if are_groups else Rate.of)(self.precision(kept), highest.take(kept), self.images)
 
 
 def choose_threshold(ranked: Ranked, goal: Goal) -> float:
@@ -196,7 +196,8 @@ def _shown_few_false_positives(ranked: Ranked, curve: ScoreCurve, most: float, r
     """As for recall, from the highest threshold down."""
     points = np.flatnonzero(curve.fp <= most * ranked.images)
     kept = (curve.tp + curve.fp)[points]
-    p_values = ranked.false_positives(kept).p_value(most, ranked.by_group and ranked.by_group.false_positives(kept))
+    by_group = ranked.by_group and ranked.by_group.false_positives(kept, are_groups=True)
+    p_values = ranked.false_positives(kept).p_value(most, by_group)
     passed = _until_failure(points, p_values <= risk)
     return np.arange(len(curve.tp)) <= int(passed.max(initial=-1))
 
