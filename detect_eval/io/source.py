@@ -76,6 +76,20 @@ def reading(name: str) -> Iterator[None]:
         ) from None
 
 
+@contextmanager
+def naming_broken_text(name: str) -> Iterator[None]:
+    """JSON and Python can spell half of a character, as "\\udce9". Libraries that work in UTF-8 cannot take that."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        text = quoted(error.object[max(error.start - 20, 0) : error.end + 20])
+        raise InputError(
+            f"{name}: the text {text} holds half of a character (a lone surrogate), as when a name was cut short or "
+            "read in another code page. Correct it.",
+            code="encoding",
+        ) from None
+
+
 def _not_found(name: str) -> InputError:
     if _URL.match(name):
         return InputError(f"{name}: only local files are read. Download it, or mount its bucket.", code="not-local")

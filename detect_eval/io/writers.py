@@ -16,6 +16,7 @@ from detect_eval.io.names import as_number, by_id
 from detect_eval.io.output import atomic_file
 from detect_eval.io.records import ImageLabels, Labels, Records, image_catalogue, no_boxes
 from detect_eval.io.shape_columns import first_reading, shape_columns, stated_shapes
+from detect_eval.io.source import naming_broken_text
 from detect_eval.io.splits import several_splits
 
 
@@ -109,7 +110,7 @@ _encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
 
 def write_records(records: Records, path: str) -> None:
     """Write Parquet if the path ends in .parquet, and else COCO JSON, compressed if it ends in .gz."""
-    with ExitStack() as stack:
+    with naming_broken_text(records.source), ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(atomic_file(path))
         if path.lower().endswith(".parquet"):
             return _write_parquet(records, file)

@@ -14,7 +14,7 @@ from detect_eval.arrays import Floats
 from detect_eval.data import Classes, Images, Label
 from detect_eval.errors import InputError
 from detect_eval.io.coco.packing import Id
-from detect_eval.io.records import ImageLabels, Labels, Records
+from detect_eval.io.records import LONGEST_SIDE, ImageLabels, Labels, Records
 from detect_eval.tensors import plain
 
 # The section in which ``convert`` keeps what COCO has no place for.
@@ -106,6 +106,7 @@ def _add_own_section(records: Records, sections: Mapping[str, Any]) -> None:
 
 
 def _section(sections: Mapping[str, Any], key: str, kind: Any, name: str) -> Any:
+    """A section as the type ``kind``, which must allow None if it may be absent. ``name`` is the file's."""
     value = sections.get(key)
     try:
         if isinstance(value, msgspec.Raw):
@@ -132,9 +133,9 @@ def _sizes(images: list[_Image]) -> Floats:
             return np.nan
 
     columns = [image.width for image in images], [image.height for image in images]
-    numbers = [[number(value) if value else np.nan for value in column] for column in columns]
+    numbers = [[np.nan if value is None else number(value) for value in column] for column in columns]
     size = np.array(numbers, np.float64).T
-    return np.ascontiguousarray(np.where((size > 0) & (size < 1e9), size, np.nan))
+    return np.ascontiguousarray(np.where((size > 0) & (size < LONGEST_SIDE), size, np.nan))
 
 
 def _image_labels(images: list[_Image], field: str, name: str) -> ImageLabels | None:

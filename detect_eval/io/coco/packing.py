@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import count
 from math import nan
 from operator import attrgetter
+from os import PathLike
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ Numbers = tuple[float, ...] | None
 Record = Any  # an instance of a ``record_type``, whose fields depend on the file
 
 _FLAGS = ("iscrowd", "difficult", "group_of", "ignore")
+_MOST_DEGREES = 720  # beyond this, an attribute called rotation is not CVAT's
 _NUMBER_LISTS = ("keypoints", "rbox", "obb", "poly")
 # For a layout's column of shapes: the lists of numbers that fill it, and the large fields that it does without.
 _USED_FOR = {"keypoints": ("keypoints",), "corners": ("rbox", "obb", "poly")}
@@ -66,7 +68,7 @@ class Piece(msgspec.Struct):
     labels: dict[str, PackedLabels] = {}  # image_id and category_id
     floats: dict[str, bytes] = {}  # score or area, as MessagePack
     rows: dict[str, PackedRows | BadRecord] = {}  # a fault is kept, since it matters only if the field is used
-    flags: dict[str, bytes] = {}  # a byte for each record
+    flags: dict[str, bytes] = {}  # a byte for each record: COCO's own flags, and which fields it lacks
     masks: list[object] | None = None  # as they came: JSON text, or Python values
     ids: bytes | list[object] = b""  # int64 where all are whole numbers
     rotations: list[float] | None = None
@@ -121,7 +123,7 @@ def piece_of_values(values: list[Any], layout: Layout) -> Piece:
     """Pack records that are Python values, such as dicts."""
     try:
         return piece_of_records(_converted(values, layout), layout)
-    except MissingBox:
+    except MissingBox:  # try again, keeping the other shapes
         layout = layout._replace(column=None)
     return piece_of_records(_converted(values, layout), layout)
 
@@ -146,9 +148,10 @@ def _without_arrays(values: list[Any]) -> list[Any]:
 
 def _bad_record(error: msgspec.ValidationError) -> BadRecord:
     """msgspec gives the place only in its message, such as "Expected `float`, got `str` - at `$[7].score`"."""
-    complaint, _, path = str(error).partition(" - at `$[")
-    index, _, field = path.rstrip("`").partition("]")
-    return BadRecord(int(index), f"{field.lstrip('.')}: {complaint}" if field else complaint)
+    complaint, _, place = str(error).rpartition(" - at `")
+    index, _, field = place.partition("$[")[2].rstrip("`").partition("]")
+    field = "a key" if place.startswith("key") else field.lstrip(".")
+    return BadRecord(int(index), f"{field}: {complaint}" if field else complaint)
 
 
 def piece_of_records(records: list[Record], layout: Layout) -> Piece:
@@ -173,11 +176,12 @@ def piece_of_records(records: list[Record], layout: Layout) -> Piece:
 
 
 def _type_of(records: list[Record], field: str) -> object:
-    """None where the records' struct has no such field."""
+    """A field's declared type. None where the records' struct has no such field, as when the layout skips it."""
     return type(records[0]).__annotations__.get(field) if records else None
 
 
 def _column(records: list[Record], field: str) -> list[Any]:
+    """Each record's value; None for all where their struct has no such field."""
     return list(map(attrgetter(field), records)) if _type_of(records, field) else [None] * len(records)
 
 
@@ -252,6 +256,7 @@ def _packed_labels(labels: list[Id]) -> PackedLabels:
 
 
 def _packed_ids(records: list[Record]) -> bytes | list[object]:
+    """The annotations' own ids, which may be absent or of any type."""
     ids = _column(records, "id")
     return _as_int64(ids) or ids
 
@@ -260,10 +265,10 @@ def _file_names(records: list[Record], image_ids: list[Id]) -> dict[Id, str]:
     if not _type_of(records, "file_name") or records[0].file_name is None:
         return {}
     record_of_image = dict(zip(image_ids, records, strict=True))
-    # The names are unparsed JSON, or Python values such as paths. A round trip makes strings of both in one call.
-    text = msgspec.json.encode([record.file_name for record in record_of_image.values()], enc_hook=str)
-    names = zip(record_of_image, msgspec.json.decode(text), strict=True)
-    return {image_id: name for image_id, name in names if isinstance(name, str)}
+    names = [record.file_name for record in record_of_image.values()]
+    if _type_of(records, "file_name") is msgspec.Raw:  # one call parses them all
+        names = msgspec.json.decode(msgspec.json.encode(names))
+    return {id: str(name) for id, name in zip(record_of_image, names, strict=True) if isinstance(name, str | PathLike)}
 
 
 def _masks(records: list[Record]) -> list[object] | None:
@@ -314,4 +319,4 @@ def _rotations(records: list[Record]) -> list[float] | None:
 
 def _rotation(attributes: object) -> float:
     angle = attributes.get("rotation") if isinstance(attributes, dict) else None
-    return angle if isinstance(angle, int | float) and abs(angle) <= 720 else 0.0
+    return angle if isinstance(angle, int | float) and abs(angle) <= _MOST_DEGREES else 0.0

@@ -24,14 +24,14 @@ from detect_eval.io.coco.splitting import (
 from detect_eval.io.coco.unpacking import records_of_pieces
 from detect_eval.io.coco.workers import Job, Parsing, job_of
 from detect_eval.io.records import ReadOptions, Records
-from detect_eval.io.source import Source, reading
+from detect_eval.io.source import Source, naming_broken_text, reading
 from detect_eval.parallel import thread_count
 
 _VALUES_PER_PIECE = 1024
 _BYTES_PER_READ = 1 << 24
 _LISTS_OF_DETECTIONS = ("annotations", "predictions", "detections", "results")
 _SECTIONS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_STAND_IN = b'"the records"'
+_STAND_IN = b'"the records"'  # takes their place while the other sections are parsed
 
 
 def read_coco(source: Source, options: ReadOptions, begun: Parsing | None = None) -> Records:
@@ -47,11 +47,12 @@ def read_coco(source: Source, options: ReadOptions, begun: Parsing | None = None
 def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> Records:
     """Read a COCO dict or a list of result dicts. The data is not changed."""
     name = name or f"the {options.role}"
-    if isinstance(data, Mapping):
-        return add_catalogue(_read_values(data[_key_of_records(data, name, options)], name, options), data)
-    if isinstance(data, list | tuple):
-        _require_detections(name, options)
-    return _read_values(data, name, options)
+    with naming_broken_text(name):
+        if isinstance(data, Mapping):
+            return add_catalogue(_read_values(data[_key_of_records(data, name, options)], name, options), data)
+        if isinstance(data, list | tuple):
+            _require_detections(name, options)
+        return _read_values(data, name, options)
 
 
 def _layout(options: ReadOptions) -> Layout:
@@ -169,7 +170,7 @@ def _record_error(where: str, complaint: str, options: ReadOptions) -> InputErro
 def _faults_named(source: Source) -> Iterator[None]:
     """Turn the faults of a file into errors that name it. Any other exception is a bug, and passes unchanged."""
     try:
-        with reading(source.name):
+        with reading(source.name), naming_broken_text(source.name):
             yield
     except BadJson as fault:
         line, column = _line_and_column(source, fault.offset)

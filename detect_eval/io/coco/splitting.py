@@ -21,8 +21,8 @@ from detect_eval.io.coco.packing import (
 )
 
 PIECE_BYTES = 1 << 18  # small enough for a piece's objects to stay in the processor's cache
-_PEEK = 1 << 16
-_MOST_KEYS = 32
+_PEEK = 1 << 16  # bytes read at a time to find where white space ends
+_MOST_KEYS = 32  # of a record that gets a struct of exactly its keys
 _BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
 _BETWEEN_LINES = re.compile(rb"\}\s*\{")
 _TWO_LINES = re.compile(rb"\{.*\}[ \t\r]*\n\s*\{")
@@ -116,7 +116,7 @@ def likely_annotations(text: bytes) -> Span | None:
 
 
 def next_boundary(copy: Copy, within: Span, layout: Layout) -> Boundary:
-    """The first place that looks like one; the span's end if there is none."""
+    """The first place in a span that looks like a boundary between records; the span's end if there is none."""
     pattern = _BETWEEN_LINES if layout.lines else _BETWEEN_RECORDS
     start, end = within
     searched_to, reach = start, 1 << 11
@@ -146,7 +146,7 @@ def pieces_of_text(copy: Copy, records: Span, layout: Layout) -> Iterator[Piece]
 
 
 def _ran_out_of_text(fault: BadJson, end: int) -> bool:
-    """Python places an unterminated string where it begins."""
+    """Whether the text was only cut short. Python places that at the end, but an open string where it begins."""
     return fault.offset >= end - 1 or fault.complaint.startswith("Unterminated")
 
 

@@ -58,7 +58,7 @@ def _named_images(pieces: list[Piece]) -> Images | None:
 
 
 def _as_labels(ids: list[Id]) -> list[Label]:
-    """An id that is written as a float, such as 7.0, passes for the integer that it equals."""
+    """Only for the type checker. An id such as 7.0 equals its integer, and one such as 7.5 is refused later."""
     return cast("list[Label]", ids)
 
 
@@ -162,7 +162,7 @@ def _view_of_floats(packed: bytes, size: int) -> Floats:
 
 def _view_of_rows(column: PackedRows, size: int) -> Floats:
     """The (size, width) floats of a MessagePack list of lists. Each row has a header that states its length."""
-    header_bytes = 1 if column.width < 16 else 3 if column.width < 1 << 16 else 5
+    header_bytes = 1 if column.width < 16 else 3 if column.width < 1 << 16 else 5  # fixarray, array 16, array 32
     row_bytes = header_bytes + column.width * _FLOAT_BYTES
     first_type_byte = len(column.numbers) - size * row_bytes + header_bytes
     strides = row_bytes, _FLOAT_BYTES

@@ -80,7 +80,7 @@ class Parsing:
         self._copy = copier_of_file(cleanup.enter_context(open(job.path, "rb")))  # noqa: SIM115
         self._workers: list[_Worker] = []
         processes = min(threads, (job.records.end - job.records.start) // _BYTES_PER_PROCESS)
-        if processes > 1:
+        if processes > 1:  # only workers need orders and a queue
             self._orders = _Orders(os.fsencode(job.path), _segments(self._copy, job), job.layout)
             self._queue = _queue_of(len(self._orders.segments), cleanup)
             self._workers = _start_workers(processes - 1, self._orders, self._queue, cleanup)

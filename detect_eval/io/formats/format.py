@@ -119,7 +119,7 @@ class Input:
             return _json_head(self.name, msgspec.json.encode(_beginning(self.value)).decode(), False)
         is_lines = self.source.suffix in _JSON_LINES
         head = _json_head(self.name, self.source.read(0, _HEAD_BYTES).decode(errors="replace"), is_lines)
-        if (head.is_list and not head.first) or not head.text:
+        if head.is_list and not head.first:
             head = _json_head(self.name, self.source.read(0, _LONGEST_FIRST_RECORD).decode(errors="replace"), is_lines)
         return head
 
@@ -181,7 +181,7 @@ def _json_head(name: str, text: str, is_lines: bool) -> JsonHead:
 def _beginning(value: Any, depth: int = 6) -> Any:
     """A small copy of some data, in types that JSON has."""
     if isinstance(value, Mapping) and depth:
-        return {str(key): _beginning(item, depth - 1) for key, item in islice(value.items(), 30)}
+        return {_beginning(str(key)): _beginning(item, depth - 1) for key, item in islice(value.items(), 30)}
     if (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and depth:
         return [_beginning(item, depth - 1) for item in value[:2]]
     return value[:100].encode(errors="replace").decode() if isinstance(value, str) else None if value is None else 0

@@ -14,6 +14,7 @@ from detect_eval.arrays import Anything, Bools, Floats, object_array
 from detect_eval.data import Classes, Images, Label
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.records import LONGEST_SIDE, Labels, Records
+from detect_eval.io.source import naming_broken_text
 from detect_eval.io.tabular.cells import clean_label, parse_numbers, relabelled, spelt_number
 
 Schema = TypeVar("Schema")
@@ -32,7 +33,8 @@ class BadField(Exception):
 def fields_checked(place: str) -> Iterator[None]:
     """Name the place of a ``BadField``, or of a value that does not fit its schema. Anything else is our own bug."""
     try:
-        yield
+        with naming_broken_text(place):
+            yield
     except (BadField, msgspec.ValidationError) as fault:
         raise InputError(f"{place}: {fault}. Export the file again.", code="bad-record") from None
 
