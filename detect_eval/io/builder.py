@@ -16,7 +16,7 @@ from detect_eval.errors import InputError, Option, Part, counted, listed, quoted
 from detect_eval.io.class_maps import find_classes, join_classes
 from detect_eval.io.files import base_name
 from detect_eval.io.names import AMBIGUOUS, as_number, by_id, find_images, image_names, titles_of
-from detect_eval.io.records import ImageLabels, Records, image_catalogue
+from detect_eval.io.records import ImageLabels, Records
 from detect_eval.io.shape_columns import first_reading, refuse_boxes, shape_columns, stated_shapes
 
 
@@ -215,7 +215,8 @@ def _with_own_sizes(images: Images, records: Records, found: Ints) -> Images:
 
 
 def _images(records: Records) -> Images:
-    images = records.images or image_catalogue(list(dict.fromkeys(records.image.values)))
+    images = records.images
+    assert images is not None  # reading ground truth always lists them
     ids, order = _sorted_ids(images.ids, images.names, "images", records.source)
     names = list(map(images.names.__getitem__, order))
     return Images(ids, names, images.size.take(order, 0), _Reordered(images.fields, order))

@@ -13,6 +13,7 @@ from detect_eval.errors import InputError, Notice, Option, counted, listed, quot
 from detect_eval.io.data_yaml import YAML_SUFFIXES, data_yaml_in, settings
 from detect_eval.io.documents import json_value
 from detect_eval.io.files import Files, base_name, has_suffix
+from detect_eval.io.names import as_number
 from detect_eval.io.records import Labels, ReadOptions, Records
 from detect_eval.io.source import Source
 from detect_eval.io.tabular.cells import clean_label, parse_numbers, relabelled
@@ -21,13 +22,7 @@ from detect_eval.io.tabular.table import name_key, read_table
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "_classes.txt", "_darknet.labels")
 _ID_COLUMNS = ("id", "class_id", "category_id", "label_id", "index", "LabelName")
 _NAME_COLUMNS = ("name", "class_name", "category_name", "DisplayName", "class", "category", "label")
-_LONGEST_INDEX = 18
 _SHORTEST_WORD = 3
-
-
-def as_id(label: Label) -> Label:
-    """Text that is a whole number, as that number."""
-    return int(label) if isinstance(label, str) and label.isdecimal() and len(label) <= _LONGEST_INDEX else label
 
 
 def is_name_list(path: str) -> bool:
@@ -51,7 +46,7 @@ def read_names(files: Files, path: str, used: Collection[Label] = ()) -> dict[La
         names = _of_lines(source, [label for label in used if isinstance(label, int)])
     if not names:
         raise InputError(f"{path}: holds no class names. Give a name on each line, or a table of id and name.")
-    return {as_id(clean_label(id)): str(clean_label(name)) for id, name in names.items()}
+    return {as_number(clean_label(id)): str(clean_label(name)) for id, name in names.items()}
 
 
 def _of_lines(source: Source, used: list[int]) -> dict[Any, Any]:
@@ -78,7 +73,7 @@ def _of_value(value: Any, path: str) -> dict[Any, Any]:
         pairs = list(value.items()) if isinstance(value, dict) else [(None, None)]
     if not all(isinstance(id, str | int | float) and isinstance(name, str | int | float) for id, name in pairs):
         raise InputError(f"{path}: the class names must be a list of names, or a map from index to name.")
-    inverted = all(isinstance(name, int) and isinstance(as_id(clean_label(id)), str) for id, name in pairs)
+    inverted = all(isinstance(name, int) and isinstance(as_number(clean_label(id)), str) for id, name in pairs)
     return {name: id for id, name in pairs} if inverted else dict(pairs)
 
 
@@ -91,16 +86,14 @@ def _of_table(source: Source, header: bool) -> dict[Any, Any]:
     if names is None or (header and ids is None and len(table.names) > 1):
         return {}
     keys = table.values(ids).tolist() if ids else range(len(table))
-    return _of_value(
-        dict(zip(map(clean_label, keys), map(as_id, map(clean_label, table.values(names))), strict=True)), source.name
-    )
+    called = [as_number(clean_label(name)) for name in table.values(names)]  # a table may give names first, then ids
+    return _of_value(dict(zip(map(clean_label, keys), called, strict=True)), source.name)
 
 
 def names_near(files: Files, path: str, records: Records, options: ReadOptions) -> str | None:
     """The file of class names that plainly belongs to the data at ``path``."""
-    are_codes = any(str(label).startswith("/m/") for label in records.category.values[:1])  # Open Images'
     for folder, listing in files.surroundings(path):
-        if are_codes or records.benchmark == "openimages":
+        if records.benchmark == "openimages":
             if found := [name for name in listing.files if "classdesc" in name_key(name).replace("classes", "class")]:
                 return os.path.join(folder, min(found, key=lambda name: "boxable" not in name))
         elif data_yaml := data_yaml_in(files, folder):
@@ -116,17 +109,21 @@ def names_near(files: Files, path: str, records: Records, options: ReadOptions) 
 
 def apply_names(records: Records, files: Files, path: str, stated: bool) -> None:
     """Give the records these classes. Names that do not cover the ids are an error if stated, and else not used."""
-    labels = [as_id(label) for label in records.category.values]
+    labels = [as_number(label) for label in records.category.values]
     names = read_names(files, path, labels)
     note = f"class names from {base_name(path)}"
     if _counts_from_one(records, labels, names):
         names = dict(enumerate(names.values(), 1))
-    if records.classes and all(as_id(id) in names for id in records.classes.ids):
-        records.classes = replace(records.classes, names=[names[as_id(id)] for id in records.classes.ids])
+    if records.classes and all(as_number(id) in names for id in records.classes.ids):
+        records.classes = replace(records.classes, names=[names[as_number(id)] for id in records.classes.ids])
         records.note(note)
         return
     by_name = {name: id for id, name in names.items()}
-    ids = [label if label in names else by_name.get(str(label), label) for label in labels]
+
+    def id_of(label: Label) -> Label:
+        return label if label in names else by_name.get(str(label), label)
+
+    ids = list(map(id_of, labels))
     unnamed = [code for code, id in enumerate(ids) if id not in names]
     if numbered := [code for code in unnamed if isinstance(ids[code], int)]:
         row = int(np.argmax(records.category.codes == numbered[0]))
@@ -140,32 +137,28 @@ def apply_names(records: Records, files: Files, path: str, stated: bool) -> None
         return
     if unnamed and not stated and records.benchmark != "openimages":
         return
-    for labelled in (records.present, records.absent):
-        ids += (
-            [id for id in labelled.category.values if as_id(id) not in names and id not in by_name] if labelled else []
-        )
-    names |= {id: str(id) for id in ids if id not in names}
-    records.category = relabelled(ids[: len(labels)], records.category.codes)
+    verified = [label for own in (records.present, records.absent) if own for label in own.category.values]
+    names |= {id: str(id) for id in (*ids, *map(id_of, map(as_number, verified))) if id not in names}
+    records.category = relabelled(ids, records.category.codes)
     records.classes = Classes(list(names), list(names.values()), _sigmas(files, path, len(names)))
     records.note(note)
 
 
 def apply_names_by_folder(records: Records, files: Files, list_of_image: Sequence[str]) -> None:
     """LabelImg keeps a list in each folder, in the order in which the classes were first typed there."""
-    lists, labels = Labels.of(list_of_image), [as_id(label) for label in records.category.values]
+    lists, labels = Labels.of(list_of_image), list(map(as_number, records.category.values))
     names = [read_names(files, str(path), labels) for path in lists.values]
     longest = max(range(len(names)), key=lambda at: len(names[at]))
     if all(own.items() <= names[longest].items() for own in names):
         apply_names(records, files, str(lists.values[longest]), stated=False)
         return
     # The lists differ, so no number means the same everywhere. The rows are given their names instead.
-    own_list = lists.codes.take(records.image.codes)
-    pairs = Labels.of_integers(own_list.astype(np.int64) * len(labels) + records.category.codes)
-    places = [divmod(int(pair), len(labels)) for pair in pairs.values]
-    called = [names[at].get(labels[code], "") for at, code in places]
-    is_unnamed = np.array([not name for name in called], np.bool_).take(pairs.codes)
-    records.refuse(is_unnamed, "its class is not in its folder's list of classes", "Correct the class or the list.")
-    records.category = relabelled(called, pairs.codes)
+    names_in = dict(zip(lists.values, names, strict=True))
+    list_of_row = Labels(lists.values, lists.codes.take(records.image.codes))
+    called = Labels.of_pairs(list_of_row, records.category, lambda path, id: names_in[path].get(as_number(id), ""))
+    fault = "its class is not in its folder's list of classes"
+    records.refuse(called.is_blank(), fault, "Correct the class or the list.")
+    records.category = called
     records.conventions = records.conventions._replace(counts_classes=False)
     records.account = replace(records.account, counts_classes=False)
     records.note(f"class names from each folder's own {base_name(list_of_image[0])}")

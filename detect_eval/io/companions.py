@@ -8,7 +8,6 @@ from detect_eval.errors import InputError, counted, listed, quoted
 from detect_eval.io.class_lists import (
     apply_names,
     apply_names_by_folder,
-    as_id,
     is_name_list,
     merge_spellings,
     names_near,
@@ -28,7 +27,7 @@ from detect_eval.io.image_sizes import (
     with_listed_sizes,
     with_picture_sizes,
 )
-from detect_eval.io.names import by_name, matching_paths, pictures_of
+from detect_eval.io.names import as_number, by_name, matching_paths, pictures_of
 from detect_eval.io.records import ReadOptions, Records, image_catalogue
 
 
@@ -36,7 +35,7 @@ def completed(records: Records, found: Found, options: ReadOptions) -> Records:
     """The records with what the options name, and with what plainly lies beside them."""
     files, data_yaml = found.given.files, found.given.data_yaml
     home = None if records.origin else found.home  # a converted file holds all that was found for it
-    if not options.scored and records.classes is None and not options.names and not records.origin:
+    if not options.scored and records.classes is None and not options.names:
         merge_spellings(records)
     if options.image_labels and not add_image_labels(records, files.open(options.image_labels)):
         raise InputError(f"{options.image_labels}: has none of the images of {records.source}. Check the split.")
@@ -59,7 +58,7 @@ def _may_take_names(records: Records, options: ReadOptions) -> bool:
     """Ids in COCO results and in most tables are a ground truth's, whatever list of names lies beside them."""
     if records.classes is not None or records.conventions.counts_from_one or records.conventions.numbers_frames:
         return False
-    ids = [as_id(label) for label in records.category.values]
+    ids = [as_number(label) for label in records.category.values]
     is_numbered = all(isinstance(id, int) for id in ids)
     if is_numbered and records.conventions.takes_class_list:
         return True
@@ -112,7 +111,7 @@ def _add_images(records: Records, found: Found, home: str | None, options: ReadO
 def _pictures_of_the_layout(records: Records, found: Found) -> list[str] | None:
     """Every picture of the split, where a data.yaml or YOLO's twin folders say which they are."""
     given = found.given
-    is_yolo_folder = given.is_folder and records.conventions.counts_classes and given.kind == "rows"
+    is_yolo_folder = given.is_folder and records.conventions.counts_classes
     return (
         pictures_of_labels(given.files, given.folder) if found.pictures is None and is_yolo_folder else found.pictures
     )

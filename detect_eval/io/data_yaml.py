@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 from detect_eval.errors import InputError, Notice, Option, UsageError, quoted, suggestion
 from detect_eval.io.documents import json_value, yaml_value
@@ -13,6 +15,7 @@ from detect_eval.io.splits import EVERY_SPLIT, SPLITS, same_split, split_in
 
 YAML_SUFFIXES = (".yaml", ".yml")
 TWINS_OF_IMAGES = ("labels", "labelTxt")  # the folders of labels that mirror a folder called images
+_KptShape = tuple[Annotated[int, msgspec.Meta(gt=0, lt=100_000)], Annotated[int, msgspec.Meta(ge=2, le=3)]]
 
 
 class Skeleton(NamedTuple):
@@ -62,11 +65,10 @@ def skeleton_in(files: Files, path: str) -> Skeleton | None:
 def skeleton_of(kpt_shape: Any, path: str) -> Skeleton | None:
     if kpt_shape is None:
         return None
-    if isinstance(kpt_shape, list) and len(kpt_shape) == 2 and all(isinstance(own, str | int) for own in kpt_shape):
-        points, numbers = map(str, kpt_shape)
-        if points.isdecimal() and len(points) < 6 and int(points) and numbers in ("2", "3"):
-            return Skeleton(int(points), int(numbers))
-    raise InputError(f"{path}: kpt_shape must be the number of keypoints and 2 or 3, such as [17, 3].")
+    try:
+        return Skeleton(*msgspec.convert(kpt_shape, _KptShape, strict=False))
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        raise InputError(f"{path}: kpt_shape must be the number of keypoints and 2 or 3, such as [17, 3].") from None
 
 
 def dataset_of_yaml(files: Files, path: str, split: str | None) -> Dataset | None:

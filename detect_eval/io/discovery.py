@@ -124,43 +124,68 @@ def _of_dataset(files: Files, source: str, dataset: Dataset, data_yaml: str | No
 
 
 def _in_folder(files: Files, folder: str, options: ReadOptions) -> list[Found]:
-    """Narrow a folder's files down to those in folders of labels, then to one split, and group them by kind."""
-    root, listing = folder, files.listing(folder)
-    if files.is_archived(folder) and not listing.files and len(listing.folders) == 1:
-        root = os.path.join(folder, listing.folders[0])  # an archive of one folder
+    """What a data.yaml names. Without one, an offer for each kind of file that one split's folders of labels hold."""
+    root = _root_of(files, folder)
     data_yaml = None if options.scored else data_yaml_in(files, root)
     if data_yaml and _states_the_layout(files, data_yaml, options):
         return _of_data_yaml(files, data_yaml, options)
 
-    every = _data_files(files, root)
-    suffixes = [_SUFFIXES[kind] for kind in (FORMATS[options.format].kinds if options.format else _SUFFIXES)]
-    any_suffix = sum(suffixes, ())
-    wanted = [path for path in every if has_suffix(path, any_suffix) and not _is_a_companion(files, root, path)]
-    labelled = [path for path in wanted if _is_in_a_label_folder(path, options)] or wanted
-    chosen = paths_of_split(folder, labelled, options.split)
-
-    offers = []
-    for own in suffixes:
-        if paths := [path for path in chosen.paths if has_suffix(path, own)]:
-            offers += _offers(_Place(files, folder, root, chosen._replace(paths=paths)), options)
-    if not offers:
-        raise InputError(
-            f"{folder}: holds no {options.format or 'annotation'} files. Check the path.", code="not-found"
-        )
-    if voc_roots := [found for found in offers if image_sets_of(found.given)]:  # its lists state the layout
-        offers = [_of_image_set(voc_roots[0], options.split)]
-
-    of_other_splits = set(labelled).difference(chosen.paths)
-    of_this_split = [path for path in every if path not in of_other_splits]
-    outside_label_folders = set(wanted).difference(labelled)
+    selection = _select(files, folder, root, options)
+    offers = _offers_of_each_kind(_Place(files, folder, root, selection.chosen), options)
     for found in offers:
-        prefix = os.path.relpath(found.given.folder, root).replace(os.sep, "/") + "/"
-        used = [prefix.removeprefix("./") + path for path in found.given.paths]
-        found.left_out = [] if found.complete else _unexplained(of_this_split, used)
-        found.warnings += _rivals(files, root, outside_label_folders, used)
+        _account_for_the_rest(found, root, selection)
         if not (found.split or options.scored):
             found.split, found.other_splits = _split_of_folder(files, found.given.folder)
     return offers
+
+
+def _root_of(files: Files, folder: str) -> str:
+    """An archive of a single folder stands for that folder."""
+    listing = files.listing(folder)
+    is_wrapped = files.is_archived(folder) and not listing.files and len(listing.folders) == 1
+    return os.path.join(folder, listing.folders[0]) if is_wrapped else folder
+
+
+class _Selection(NamedTuple):
+    """Paths from the root of a folder."""
+
+    chosen: Chosen  # those to read from
+    of_this_split: list[str]  # of any kind, read or not
+    outside_label_folders: set[str]
+
+
+def _select(files: Files, folder: str, root: str, options: ReadOptions) -> _Selection:
+    """Narrow a folder's files down to annotations, then to those in folders of labels, then to one split."""
+    every, suffixes = _data_files(files, root), sum(_suffixes_by_kind(options), ())
+    wanted = [path for path in every if has_suffix(path, suffixes) and not _is_a_companion(files, root, path)]
+    labelled = [path for path in wanted if _is_in_a_label_folder(path, options)] or wanted
+    chosen = paths_of_split(folder, labelled, options.split)
+    of_other_splits = set(labelled).difference(chosen.paths)
+    return _Selection(chosen, [path for path in every if path not in of_other_splits], set(wanted).difference(labelled))
+
+
+def _suffixes_by_kind(options: ReadOptions) -> list[tuple[str, ...]]:
+    return [_SUFFIXES[kind] for kind in (FORMATS[options.format].kinds if options.format else _SUFFIXES)]
+
+
+def _offers_of_each_kind(place: "_Place", options: ReadOptions) -> list[Found]:
+    offers = []
+    for suffixes in _suffixes_by_kind(options):
+        if paths := [path for path in place.chosen.paths if has_suffix(path, suffixes)]:
+            offers += _offers(place._replace(chosen=place.chosen._replace(paths=paths)), options)
+    if not offers:
+        wanted = options.format or "annotation"
+        raise InputError(f"{place.name}: holds no {wanted} files. Check the path.", code="not-found")
+    voc_roots = [found for found in offers if image_sets_of(found.given)]  # its lists state the layout
+    return [_of_image_set(voc_roots[0], options.split)] if voc_roots else offers
+
+
+def _account_for_the_rest(found: Found, root: str, selection: _Selection) -> None:
+    """Note the files that an offer leaves out, and warn of those that look like its own."""
+    prefix = os.path.relpath(found.given.folder, root).replace(os.sep, "/") + "/"
+    used = [prefix.removeprefix("./") + path for path in found.given.paths]
+    found.left_out = [] if found.complete else _unexplained(selection.of_this_split, used)
+    found.warnings += _rivals(found.given.files, root, selection.outside_label_folders, used)
 
 
 def _states_the_layout(files: Files, data_yaml: str, options: ReadOptions) -> bool:
@@ -220,7 +245,7 @@ def _rows_among(files: Files, folder: str, paths: Sequence[str]) -> tuple[list[s
         if (is_numbered and not is_usual) or _holds_rows(files, full):
             kept.append(path)
         elif not files.open(full).read().strip():  # an image without objects, unless it is an empty note
-            kept += [path] if is_numbered or not is_usual else []
+            kept += [] if is_usual else [path]
         elif not is_usual:
             strange.append(path)
     cause = f"{folder}: {listed(strange)} hold no rows of numbers, and were left out."
@@ -228,7 +253,7 @@ def _rows_among(files: Files, folder: str, paths: Sequence[str]) -> tuple[list[s
 
 
 class _Place(NamedTuple):
-    """Some files of one kind in a folder."""
+    """Some files in a folder."""
 
     files: Files
     name: str  # the folder as it was given
@@ -266,8 +291,8 @@ def _offers(place: _Place, options: ReadOptions) -> list[Found]:
         paths = [path for path in paths if stems[path] in own]
         place = place._replace(chosen=Chosen(paths, split_in(own[0]), tuple(others)))
     if len(paths) > 1 and all(map(_PART_OF_A_SET.search, paths)):
-        entries = candidates(place.alone(paths[0]).given, options)
-        if entries and entries[0].reads_folders:
+        likeliest = candidates(place.alone(paths[0]).given, options)[0]
+        if likeliest.reads_folders:
             return [place.together(paths)]
     return list(map(place.alone, paths))
 

@@ -133,7 +133,7 @@ def with_picture_sizes(files: Files, records: Records, pictures: Sequence[str]) 
 def _is_contradicted(records: Records, images: Images, real: Floats) -> np.ndarray:
     """(I,) stated sizes that are wrong. Otherwise the picture was resized after it was labelled, which is harmless."""
     reach = np.zeros((len(images), 2))
-    if not records.normalised and records.box_format:
+    if records.box_format:
         image = by_id(records.image.values, images.ids).take(records.image.codes)
         np.fmax.at(reach, image[image >= 0], convert(records.box, records.box_format, "xyxy")[image >= 0, 2:])
     fits_picture, fits_statement = ((reach <= 1.02 * size).all(1) for size in (real, images.size))

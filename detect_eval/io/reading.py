@@ -8,7 +8,7 @@ from detect_eval.errors import InputError, UsageError, counted, listed, quoted, 
 from detect_eval.io.companions import completed
 from detect_eval.io.discovery import Found, discover
 from detect_eval.io.formats import FORMATS, candidates
-from detect_eval.io.formats.format import Fit, Format, Input
+from detect_eval.io.formats.format import Fit, Format
 from detect_eval.io.records import ReadOptions, Records, ambiguous_readings
 from detect_eval.io.splits import EVERY_SPLIT, records_of_split
 
@@ -32,10 +32,10 @@ def readings_of(source: Any, options: ReadOptions) -> list[Records]:
 def _readings(found: Found, options: ReadOptions) -> list[Records]:
     given, readings, faults = found.given, [], []
     for entry in candidates(given, options):
-        if len(given.paths) > 1 and not entry.reads_folders and not options.format:
-            continue
-        if (given.kind not in entry.kinds and given.in_memory) or (len(given.paths) > 1 and not _suits(entry, given)):
+        if given.kind not in entry.kinds and (given.in_memory or len(given.paths) > 1):
             raise UsageError(f"{given.name}: is not of a kind that the format {entry.name} is read from.")
+        if len(given.paths) > 1 and not entry.reads_folders:
+            continue
         try:
             readings += [_accounted(records, entry, found, options) for records in entry.read(given, options)]
         except InputError as fault:
@@ -54,10 +54,6 @@ def _readings(found: Found, options: ReadOptions) -> list[Records]:
         ".",
         code="unknown-format",
     )
-
-
-def _suits(entry: Format, given: Input) -> bool:
-    return given.kind in entry.kinds and entry.reads_folders
 
 
 def _accounted(records: Records, entry: Format, found: Found, options: ReadOptions) -> Records:

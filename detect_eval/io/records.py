@@ -43,8 +43,20 @@ class Labels(NamedTuple):
         return cls(values.tolist(), np.repeat(codes.astype(np.int32), np.diff(starts, append=len(column))))
 
     @classmethod
+    def of_pairs(cls, first: "Labels", second: "Labels", label_of: Callable[[Label, Label], Label]) -> "Labels":
+        """The column of ``label_of(first[row], second[row])``, which is called once for each distinct pair."""
+        pairs = cls.of_integers(first.codes.astype(np.int64) * len(second.values) + second.codes)
+        places = (divmod(int(pair), len(second.values)) for pair in pairs.values)
+        labels = cls.of(label_of(first.values[one], second.values[other]) for one, other in places)
+        return cls(labels.values, labels.codes.take(pairs.codes))
+
+    @classmethod
     def alike(cls, label: Label, count: int) -> "Labels":
         return cls([label], np.zeros(count, np.int32))
+
+    def is_blank(self) -> Bools:
+        """Of each row."""
+        return self.codes == self.values.index("") if "" in self.values else np.zeros(len(self.codes), np.bool_)
 
     def take(self, rows: Ints) -> "Labels":
         """The given rows, without the values that none of them has."""

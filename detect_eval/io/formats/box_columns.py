@@ -198,14 +198,15 @@ def _add_boxes(records: Records, columns: Columns, options: ReadOptions, require
 
 
 def _add_rotated_boxes(records: Records, columns: Columns) -> None:
+    """From the first of the ways to write them that the table has."""
     for prefix in ("", "box"):
         for fields in (names.QUADRILATERAL, ("x0", "y0", *names.QUADRILATERAL[:6])):
-            if records.corners is None and (found := columns.take_all([prefix + field for field in fields])):
+            if found := columns.take_all([prefix + field for field in fields]):
                 records.corners = columns.numbers(found).reshape(-1, 4, 2)
-    poly, rbox = columns.take("poly"), columns.take("rbox", "obb")
-    if records.corners is None and poly:
+                return
+    if poly := columns.take("poly"):
         records.corners = columns.lists(poly, 8).reshape(-1, 4, 2)
-    elif records.corners is None and rbox:
+    elif rbox := columns.take("rbox", "obb"):
         records.rbox = columns.lists(rbox, 5)
 
 

@@ -19,7 +19,6 @@ from detect_eval.io.names import as_number, frame_name, picture_ids
 from detect_eval.io.records import SOLE_CLASS, Conventions, Labels, ReadOptions, Records, image_catalogue, no_boxes
 from detect_eval.io.source import Source
 from detect_eval.io.splits import split_in
-from detect_eval.io.tabular.cells import relabelled
 from detect_eval.io.tabular.table import Table, name_key
 
 _MOST_CLASSES = 2000
@@ -104,7 +103,7 @@ def _images(columns: Columns, options: ReadOptions) -> tuple[Labels, list[str] |
             code="missing-column",
         )
     image = columns.labels(key)
-    _refuse_blanks(columns.table, _blank(image), "image")
+    _refuse_blanks(columns.table, image.is_blank(), "image")
     if video:
         within = _within_videos(columns.labels(video), image, is_frame=key == frame)
         if key == frame or len(within.values) > len(image.values):  # else the images are told apart without it
@@ -118,18 +117,11 @@ def _are_numbers(labels: Labels) -> bool:
 
 
 def _within_videos(video: Labels, image: Labels, is_frame: bool) -> Labels:
-    pairs = Labels.of_integers(video.codes.astype(np.int64) * len(image.values) + image.codes)
-    labels = []
-    for pair in pairs.values:
-        own_video, own_image = divmod(int(pair), len(image.values))
-        clip, label = str(video.values[own_video]), image.values[own_image]
+    def name(clip: Label, label: Label) -> str:
         is_numbered = isinstance(number := as_number(label), int)
-        labels.append(frame_name(clip, number) if is_frame and is_numbered else f"{clip}/{label}")
-    return relabelled(labels, pairs.codes)
+        return frame_name(str(clip), number) if is_frame and is_numbered else f"{clip}/{label}"
 
-
-def _blank(labels: Labels) -> Bools:
-    return labels.codes == labels.values.index("") if "" in labels.values else np.zeros(len(labels.codes), np.bool_)
+    return Labels.of_pairs(video, image, name)
 
 
 def _refuse_blanks(table: Table | Records, blank: Bools, what: str) -> None:
@@ -169,7 +161,7 @@ def _models(columns: Columns, image: Labels) -> list[Label]:
 def _refuse_boxes_within_tiles(records: Records, columns: Columns) -> None:
     """A box in the whole picture's pixels cannot begin to the left of its tile, or above it."""
     for pair in names.TILE_ORIGINS:
-        if all(map(columns.find, pair)) and (found := columns.take_all(list(pair))):
+        if found := columns.take_all(list(pair)):
             origin = columns.numbers(found)
             is_moved = origin.max(1) > 0
             is_before = (records.box[:, :2] < 0.9 * origin).any(1)
@@ -204,7 +196,7 @@ def _add_object_columns(records: Records, columns: Columns) -> None:
 def _names_of(columns: Columns, keys: Labels, column: str) -> list[str]:
     """What ``column`` calls each key. It must call a key the same in every row."""
     called = columns.labels(column)
-    given = np.flatnonzero(~_blank(called))
+    given = np.flatnonzero(~called.is_blank())
     codes = np.full(len(keys.values), -1)
     codes[keys.codes[given[::-1]]] = called.codes[given[::-1]]
     if len(other := given[codes[keys.codes[given]] != called.codes[given]]):
@@ -299,7 +291,7 @@ def _without_empty_rows(records: Records) -> Records:
         is_shaped |= ~np.isnan(shapes.reshape(len(records), -1)).all(1)
     if records.segmentation is not None:
         is_shaped |= np.array([mask is not None for mask in records.segmentation])
-    unnamed, (labels, codes) = _blank(records.category), records.category
+    unnamed, (labels, codes) = records.category.is_blank(), records.category
     _refuse_blanks(records, unnamed & is_shaped, "class")
 
     # A class such as "No finding" never has a shape. A row with a score is a detection, whatever it lacks.

@@ -20,14 +20,14 @@ def _recognises(given: Input, options: ReadOptions) -> Fit:
     head, first = given.head, given.head.first
     if not head.is_list:
         is_coco = head.keys & SECTIONS or head.keys >= {"image_id", "category_id"}
-        is_columns = "category_id" in first and not isinstance(first["category_id"], int | float | str)
-        return Fit.LIKELY if is_coco and not is_columns and "pandas_version" not in head.keys else Fit.POSSIBLE
+        is_table = "category_id" in first or "pandas_version" in head.keys  # columns, or a single record
+        return Fit.LIKELY if is_coco and not is_table else Fit.POSSIBLE
     if not first:
         return Fit.POSSIBLE
     has_shape = any(isinstance(first.get(key), list) for key in _SHAPES) or "segmentation" in first
     if not (has_shape and {"image_id", "category_id"} <= first.keys()) or isinstance(first.get("bbox"), Mapping):
         return Fit.NO
-    # Records with more to say, and ground truth that is a bare list, are read as the table that they are.
+    # Records that say more or call their score otherwise, and ground truth that is a bare list, are read as a table.
     says_more = column_names.any_of(
         first,
         column_names.CLASS_NAMES,
@@ -36,8 +36,8 @@ def _recognises(given: Input, options: ReadOptions) -> Fit:
         column_names.MODELS,
         ("name", "bbox_mode"),
     )
-    is_table = says_more or not (options.scored or "score" in first) or ("score" not in first and "confidence" in first)
-    return Fit.NO if is_table else Fit.SURE
+    may_lack_score = not options.scored or column_names.any_of(first, column_names.SCORES)
+    return Fit.NO if says_more or ("score" not in first and may_lack_score) else Fit.SURE
 
 
 def has_sections(given: Input) -> bool:

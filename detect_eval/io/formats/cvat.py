@@ -47,7 +47,7 @@ class _Document:
         self.frames: dict[int, int] = {}  # the image of each frame number
 
     def add_image(self, element: "Element") -> None:
-        name = str(clean_label(element.get("name") or required(element.attrib, "id")[0]))
+        name = str(clean_label(required(element.attrib, "name")[0]))
         image = self._image(name, [element.get("width"), element.get("height")], element.get("subset", ""))
         for shape in element:
             _add_shape(self.shapes, image, shape, shape, self.sizes[image], self.meta)

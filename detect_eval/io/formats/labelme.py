@@ -49,7 +49,7 @@ class _Shape(msgspec.Struct):
 def _recognises(given: Input, options: ReadOptions) -> Fit:
     keys = given.head.keys
     is_labelme = keys & {"shape_type", "imagedata"} or keys >= {"shapes", "points"} or keys >= {"shapes", "imagepath"}
-    return sure_if(is_labelme and not given.head.is_list and not keys >= {"images", "categories"})
+    return sure_if(is_labelme and not given.head.is_list)
 
 
 def _read(given: Input, options: ReadOptions) -> list[Records]:

@@ -60,7 +60,7 @@ _IMAGE_FIELDS = {
     "model": names.MODELS,
 }
 _IMAGE_KEYS = {column: list(map(name_key, aliases)) for column, aliases in _IMAGE_FIELDS.items()}
-_KEYED_BY_IMAGE = re.compile(r'\{\s*"[^"]*"\s*:\s*(\[\s*[{\]]|\{\s*"(boxes|bboxes|objects|labels|scores)")')
+_KEYED_BY_IMAGE = re.compile(r'\{\s*"([^"]*)"\s*:\s*(\[\s*[{\]]|\{\s*"(boxes|bboxes|objects|labels|scores)")')
 _first_records: "WeakKeyDictionary[Input, Json]" = WeakKeyDictionary()
 
 
@@ -161,10 +161,9 @@ def _records_in(document: Any, name: str, picture: str | None) -> Iterator[tuple
 def lists_images(head: JsonHead) -> bool:
     """Whether a file holds the records of several images, as against being one image's."""
     if head.is_list:
-        return bool(head.first) and _is_an_image(head.first)
-    first_key = re.match(r'\{\s*"([^"]*)"', head.text)
-    is_keyed = bool(first_key and _KEYED_BY_IMAGE.match(head.text) and first_key[1] not in (*_OBJECT_LISTS, "shapes"))
-    return is_keyed and "name" not in head.first
+        return _is_an_image(head.first)
+    keyed = _KEYED_BY_IMAGE.match(head.text)
+    return keyed is not None and keyed[1] not in (*_OBJECT_LISTS, "shapes") and "name" not in head.first
 
 
 def _is_an_image(record: Any) -> bool:
@@ -317,7 +316,7 @@ def _is_huggingface(record: Json) -> bool:
 
 
 def _is_darknet(record: Json) -> bool:
-    return "relative_coordinates" in _first_object(record) or record.keys() >= {"frame_id", "filename", "objects"}
+    return "relative_coordinates" in _first_object(record)
 
 
 def _is_createml(record: Json) -> bool:
@@ -345,7 +344,7 @@ def _has_a_record_for_each_image(given: Input) -> Fit:
         return sure_if(is_listed or (not names.has_box(given.columns) and _first_object(_first_filled(given))))
     head = given.head
     if not head.is_list:
-        is_images = _KEYED_BY_IMAGE.match(head.text) or _lists_objects(head.first) or "source-ref" in head.first
+        is_images = _KEYED_BY_IMAGE.match(head.text) or _lists_objects(head.first)
         is_frames = head.keys >= {"frames", "box2d"}
         return Fit.LIKELY if is_frames or (is_images and head.keys.isdisjoint({*COCO_SECTIONS, "image_id"})) else Fit.NO
     if _lists_objects(head.first):

@@ -43,7 +43,7 @@ class _Benchmark(NamedTuple):
     score: int
     least_width: int
     considered: int | None = None  # in labels: 0 for an object that does not count
-    frame: int | None = None  # a file then holds a whole video
+    holds_video: bool = False  # a file has all frames of a video, and a row begins with its frame
     first_frame: int = 1
     regions: tuple[Label, ...] = ()  # the classes that mark an ignored region
     class_names: tuple[str, ...] = ()  # from 1
@@ -51,7 +51,7 @@ class _Benchmark(NamedTuple):
 
     @property
     def conventions(self) -> Conventions:
-        return Conventions(self.name, numbers_frames=self.frame is not None, omits_empty_images=self.frame is None)
+        return Conventions(self.name, numbers_frames=self.holds_video, omits_empty_images=not self.holds_video)
 
     def recognises(self, given: Input, options: ReadOptions) -> Fit:
         rows = given.rows
@@ -73,7 +73,7 @@ class _Benchmark(NamedTuple):
         box = rows.numbers(self.box + extra_words, 4)
         is_short = (rows.width - extra_words < max(self.least_width, width - 1)) | (extra_words < 0)
         rows.refuse(is_short | np.isnan(box).any(1), self.row)
-        image, images = _frames(given, self, options) if self.frame is not None else _files(given)
+        image, images = _frames(given, self, options) if self.holds_video else _files(given)
         records = Records(
             source=given.name,
             image=image,
@@ -85,9 +85,9 @@ class _Benchmark(NamedTuple):
         )
         if not options.scored:
             return [_labels(records, given, self)]
-        if not len(rows) or width > self.score:
+        if width > self.score:
             records.score = rows.numbers(self.score + extra_words, 1)[:, 0]
-            if self.considered is not None and len(rows) and np.isin(records.score, (0, 1)).all():
+            if self.considered is not None and np.isin(records.score, (0, 1)).all():
                 records.conventions = self.conventions._replace(holds_both_sides=True)  # these may be labels' flags
         return [records]
 
@@ -100,7 +100,7 @@ def _files(given: Input) -> tuple[Labels, Images]:
 def _frames(given: Input, benchmark: _Benchmark, options: ReadOptions) -> tuple[Labels, Images]:
     """Labels cover every frame of their video, also those without an object."""
     rows = given.rows
-    frame = rows.numbers(benchmark.frame or 0, 1)[:, 0]
+    frame = rows.numbers(0, 1)[:, 0]
     rows.refuse(~is_whole(frame) | (frame < 0), benchmark.row)
     names: list[str] = []
     sizes, codes = [], np.zeros(len(rows), np.int32)
@@ -198,16 +198,14 @@ def _listed_names(given: Input) -> list[str]:
 
 def _kitti_marks(numbers_before_type: int) -> Callable[["Rows", Floats, bool], Fit]:
     def marks(rows: "Rows", values: Floats, scored: bool) -> Fit:
-        has_type = (
-            np.isnan(values[:, numbers_before_type]).all() and not np.isnan(values[:, :numbers_before_type]).any()
-        )
+        has_type = np.isnan(values[:, numbers_before_type]).all()
         return sure_if(has_type and np.median(rows.trailing_numbers) in (14, 15))
 
     return marks
 
 
 def _are_pixel_boxes(boxes: Floats) -> bool:
-    return bool((boxes[:, 2:] >= 0).mean() > 0.9 and np.median(boxes[:, 2:]) > 2)
+    return bool(np.median(boxes[:, 2:]) > 2)
 
 
 def _are_among(values: Floats, low: int, high: int) -> bool:
@@ -217,9 +215,8 @@ def _are_among(values: Floats, low: int, high: int) -> bool:
 def _mot_marks(rows: "Rows", values: Floats, scored: bool) -> Fit:
     if rows.usual_width > 10 or np.isnan(values).any() or not _are_pixel_boxes(values[:, 2:6]):
         return Fit.NO
-    frame, track, confidence = values[:, 0], values[:, 1], values[:, 6]
-    is_tracked = _are_among(frame, 0, MAX_FRAMES) and _are_among(track, -1, 2**31)
-    if not is_tracked or not (scored or _are_among(confidence, -1, 1)):
+    track, confidence = values[:, 1], values[:, 6]
+    if not _are_among(track, -1, 2**31) or not (scored or _are_among(confidence, -1, 1)):
         return Fit.NO
     # "class x y w h score track" is as wide as the shortest form, and a polygon in pixels as the longer ones.
     if rows.usual_width == 7:
@@ -234,7 +231,7 @@ def _mot_marks(rows: "Rows", values: Floats, scored: bool) -> Fit:
 
 def _visdrone_marks(box: int) -> Callable[["Rows", Floats, bool], Fit]:
     def marks(rows: "Rows", values: Floats, scored: bool) -> Fit:
-        if rows.usual_width != box + 8 or np.isnan(values).any() or not _are_pixel_boxes(values[:, box : box + 4]):
+        if rows.usual_width != box + 8 or not _are_pixel_boxes(values[:, box : box + 4]):
             return Fit.NO
         score, cls, hidden = values[:, box + 4], values[:, box + 5], values[:, box + 6 :]
         if box and scored:  # the results of a video are MOT's with a class
@@ -281,7 +278,7 @@ _MOT = _Benchmark(
     score=6,
     least_width=7,
     considered=6,
-    frame=0,
+    holds_video=True,
     regions=(2, 7, 8, 12),  # a person on a vehicle, a static person, a distractor and a reflection
 )
 _BENCHMARKS = (
@@ -294,7 +291,7 @@ _BENCHMARKS = (
         cls=2,
         score=17,
         least_width=17,
-        frame=0,
+        holds_video=True,
         first_frame=0,
     ),
     _VISDRONE,

@@ -128,7 +128,7 @@ def _layouts(rows: "Rows", width: Ints, options: ReadOptions) -> list[_Layout]:
     best = [layout for layout, like in likeness.items() if like == max(likeness.values())]
     if len(best) > 1 and looks_like_fractions(numbers := rows.numbers(width - 5, 5)):
         places = {"first"} if is_indexed(rows) else score_places(numbers)
-        best = [layout for layout in best if ("last" if layout.score else "first") in places] or best
+        best = [layout for layout in best if ("last" if layout.score else "first") in places]
     return best or [_SCORED[0]]
 
 
@@ -137,7 +137,7 @@ _ANYTHING, _PERCENTAGES, _ZEROS_AND_ONES, _FRACTIONS = range(4)
 
 def _likeness(scores: Floats) -> int:
     """How much a column looks like scores."""
-    if not _mostly(~np.isnan(scores[:, 0])) or np.nanmin(scores) < 0 or np.nanmax(scores) > 100:
+    if np.nanmin(scores) < 0 or np.nanmax(scores) > 100:
         return _ANYTHING
     if (scores > 1).mean() > 0.05:
         return _PERCENTAGES
@@ -204,15 +204,10 @@ def _is_a_stray_name(category: Labels) -> Bools:
 def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     """By the devkits' file names, or else by files that are named in words and rows that begin with an image."""
     rows, count = given.rows, 9 if rotated else 5
-    is_named = given.paths and all(_DEVKIT_PREFIX.match(base_name(path)) for path in given.paths)
-    if is_named and (len(rows) > 0 and rows.usual_width > 9) == rotated:
+    is_named = all(_DEVKIT_PREFIX.match(base_name(path)) for path in given.paths)
+    if is_named and (rows.usual_width > 9) == rotated:
         return Fit.SURE
-    if (
-        not options.scored
-        or not len(rows)
-        or rows.usual_width != count + 1
-        or not _mostly(rows.trailing_numbers >= count)
-    ):
+    if not options.scored or rows.usual_width != count + 1:
         return Fit.NO
     if any(letter.isdigit() for path in given.paths for letter in base_name(path)):
         return Fit.NO if is_indexed(rows) and rows.numbers(0, 1).max() < len(given.paths) else Fit.POSSIBLE
@@ -269,13 +264,13 @@ def _read_dota(given: Input, options: ReadOptions) -> list[Records]:
     """Labels have a file for each image. In detections saved that way, the number after the class is the score."""
     given.require_paths()
     rows, images = given.rows, annotated_images(given.paths)
-    if options.scored and len(rows) and not _is_dota_label(rows):
+    if options.scored and not _is_dota_label(rows):
         return _read_class_files(given, rotated=rows.usual_width > 9)
     corners = rows.numbers(0, 8)
     rows.refuse((rows.width < 9) | np.isnan(corners).any(1), _DOTA_ROW)
     has_last = (rows.width > 9) & (rows.trailing_numbers > 0)
     last = np.where(has_last, rows.numbers(rows.width - 1, 1)[:, 0], np.nan)
-    is_scored = bool(((last > 0) & (last < 1)).any()) or (options.scored and not len(rows))
+    is_scored = bool(((last > 0) & (last < 1)).any())
     records = Records(
         source=given.name,
         image=Labels(list(images.ids), rows.file),

@@ -248,7 +248,7 @@ def _boxes_and_outlines(numbers: _Numbers, options: ReadOptions) -> Records:
     size = numbers.size
     last = numbers.column(size - 1)
     is_turned = (size == _BOX + 1 + options.scored).all() and not (options.scored and is_whole(last).all())
-    if options.angle and len(size) and is_turned:
+    if options.angle and is_turned:
         records = _records(numbers, options, size - options.scored)
         records.rbox, records.box = numbers.columns(0, _BOX + 1), np.full_like(records.box, np.nan)
         return records

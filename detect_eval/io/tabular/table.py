@@ -218,36 +218,57 @@ def _frame_table(frame: Any) -> Table:
 
 
 def plain_table(value: Any, name: str) -> Table:
-    """A list of records, or a dict of columns in any of the ways in which pandas writes one."""
-    if isinstance(value, Mapping) and isinstance(data := value.get("data"), list) and len(value) <= 3:
-        keys = value.get("columns")
-        if isinstance(keys, list) and all(isinstance(row, list) and len(row) == len(keys) for row in data):
-            value = {str(key): [row[place] for row in data] for place, key in enumerate(keys)}
-        elif data and isinstance(data[0], Mapping):
-            value = data
+    """A list of records, one record, or a dict of columns in any of the ways in which pandas writes one."""
     if isinstance(value, Mapping):
-        if not all(isinstance(cells, Mapping | list | tuple) or np.ndim(cells) for cells in value.values()):
-            return plain_table([value], name)
-        given = [list(cells.values()) if isinstance(cells, Mapping) else cells for cells in value.values()]
-        columns = [object_array(list(cells)) if isinstance(cells, Sequence) else np.asarray(cells) for cells in given]
-        if len(set(map(len, columns))) > 1:
-            raise InputError(f"{name}: is not a table, as its columns differ in length.")
-        rows = len(columns[0]) if columns else 0
-        return Table(name, list(map(str, value)), columns.__getitem__, rows, _numbered(name, "row"))
-    if not isinstance(value, list | tuple):
-        raise UsageError(f"{name}: a {type(value).__name__} is not a table. Give a path, a data frame or records.")
+        value = _unwrapped(value)
+    if isinstance(value, Mapping):
+        are_columns = all(map(_is_a_column, value.values()))
+        return _table_of_columns(value, name) if are_columns else _table_of_records([value], name)
+    if isinstance(value, list | tuple):
+        return _table_of_records(value, name)
+    raise UsageError(f"{name}: a {type(value).__name__} is not a table. Give a path, a data frame or records.")
+
+
+def _unwrapped(value: Mapping[Any, Any]) -> Mapping[Any, Any] | list[Any]:
+    """The columns or the records that pandas puts under "data", beside at most two other keys. Else the dict itself."""
+    data, keys = value.get("data"), value.get("columns")
+    if not isinstance(data, list) or len(value) > 3:
+        return value
+    is_split = isinstance(keys, list) and all(isinstance(row, list) and len(row) == len(keys) for row in data)
+    if is_split:  # orient="split"
+        return {str(key): [row[place] for row in data] for place, key in enumerate(value["columns"])}
+    return data if data and isinstance(data[0], Mapping) else value  # orient="table"
+
+
+def _is_a_column(cells: Any) -> bool:
+    return isinstance(cells, Mapping | list | tuple) or np.ndim(cells) > 0
+
+
+def _table_of_columns(given: Mapping[Any, Any], name: str) -> Table:
+    columns = list(map(_as_array, given.values()))
+    if len(set(map(len, columns))) > 1:
+        raise InputError(f"{name}: is not a table, as its columns differ in length.")
+    rows = len(columns[0]) if columns else 0
+    return Table(name, list(map(str, given)), columns.__getitem__, rows, _numbered(name, "row"))
+
+
+def _as_array(cells: Any) -> Anything:
+    if isinstance(cells, Mapping):  # by default, pandas keys each cell by its row
+        cells = list(cells.values())
+    return object_array(list(cells)) if isinstance(cells, Sequence) else np.asarray(cells)
+
+
+def _table_of_records(records: Sequence[Any], name: str) -> Table:
     where = _numbered(name, "record")
-    for row, record in enumerate(value):
+    for row, record in enumerate(records):
         if not isinstance(record, Mapping):
             raise InputError(f"{where(row)}: is not a record of named fields. Write each row as a JSON object.")
-    keys = list(dict.fromkeys(key for record in value for key in record))
-    return Table(
-        name,
-        list(map(str, keys)),
-        lambda place: object_array([record.get(keys[place]) for record in value]),
-        len(value),
-        where,
-    )
+    keys = list(dict.fromkeys(key for record in records for key in record))
+
+    def column(place: int) -> Anything:
+        return object_array([record.get(keys[place]) for record in records])
+
+    return Table(name, list(map(str, keys)), column, len(records), where)
 
 
 def _numbered(name: str, noun: str) -> Locate:
