@@ -95,8 +95,13 @@ def better_class_reading(votes: Votes, records: Records, truth: GroundTruth, pre
     evidence = votes.evidence(present, fitted)
     if not evidence.is_plentiful or not (is_wholesale or votes.times[pairs][are_exchanged].sum() >= 8):
         return None
-    mapping = zip(labels.tolist(), targets.tolist(), strict=True)
-    return ClassReading({records.category.values[label]: truth.classes.ids[at] for label, at in mapping}, evidence)
+    return ClassReading(_as_pairs(fitted, records, truth), evidence)
+
+
+def _as_pairs(class_of_label: Ints, records: Records, truth: GroundTruth) -> dict[Label, Label]:
+    """The class map that gives these classes. It takes the place of the present map, so it repeats what that moved."""
+    moved = np.flatnonzero((class_of_label >= 0) & (class_of_label != join_classes(records, truth, None)))
+    return {records.category.values[label]: truth.classes.ids[class_of_label[label]] for label in moved.tolist()}
 
 
 def _shift(votes: Votes, records: Records, truth: GroundTruth) -> list[str]:

@@ -76,14 +76,10 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
         return joined[0]
     fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
     fitting = fitting or near_the_best[:1]
-    differing = [each for each in fitting if not _are_alike(each.found, fitting[0].found)]
+    differing = [each for each in fitting if not np.array_equal(each.found.box, fitting[0].found.box)]
     if differing and differing[0].records.account.format != fitting[0].records.account.format:
         raise ambiguous_readings(fitting[0].records, differing[0].records, "dt_format")
     return max(fitting, key=lambda each: fit_of(truth, each.found))
-
-
-def _are_alike(one: Detections, other: Detections) -> bool:
-    return np.array_equal(one.box, other.box) and np.array_equal(one.score, other.score)
 
 
 def _settled(records: Records, truth: GroundTruth, stated: Reading) -> Joined:
@@ -218,7 +214,7 @@ def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | 
         tables = Tables(mended, joined.reread(truth, further.found).found if further else found)
         if own.reading.box_format != truth.reading.box_format:
             return Doubt(tables, own.is_proven, own.is_proven)
-    if other is None or (not has_boxes and other.found.box_format != found.reading.box_format):
+    if other is None:
         return None
     # A difference of scale or of axes is between the two files, so stating either side settles it.
     is_mutual = other.found.scale not in ("pixels", "normalised") or other.found.box_format == "yxhw"
@@ -262,7 +258,8 @@ def _other_turn(truth: GroundTruth, found: Detections, sample: Sample) -> Doubt 
         unit, _, direction = str(reading.angle).partition("-")
         return reading._replace(angle=f"{unit}-{'cw' if direction == 'ccw' else 'ccw'}")
 
-    if found.reading.angle and found.corners is not None:
+    if found.reading.angle:
+        assert found.corners is not None
         other = replace(found, corners=box_readings.mirrored(found.corners), reading=turned(found.reading))
         return Doubt(Tables(truth, other), evidence.significant and not found.stated.angle)
     assert truth.objects.corners is not None

@@ -1,5 +1,6 @@
 """What in a file makes a correct number mislead, whatever the protocol."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,16 +48,21 @@ class Survey(NamedTuple):
 
     def plus(self, other: "Survey") -> "Survey":
         count = self.total + other.total
-        steps = [-(-len(own.scores) * count // (_SAMPLED_SCORES * own.total or 1)) or 1 for own in (self, other)]
         return Survey(
             count,
             np.maximum(self.top_score, other.top_score),
             self.unknown + other.unknown,
             self.negative + other.negative,
-            np.concatenate((self.scores[:: steps[0]], other.scores[:: steps[1]])),
+            np.concatenate((self._scores_as_part_of(count), other._scores_as_part_of(count))),
             min(self.lowest_score, other.lowest_score),
             max(self.highest_score, other.highest_score),
         )
+
+    def _scores_as_part_of(self, count: int) -> Floats:
+        """The sampled scores, thinned to this survey's share of a sample of ``count`` detections."""
+        if not self.total:
+            return self.scores
+        return self.scores[:: math.ceil(len(self.scores) * count / (_SAMPLED_SCORES * self.total))]
 
 
 def truth_warnings(truth: GroundTruth) -> list[str]:
@@ -151,7 +157,8 @@ def _of_odd_scores(survey: Survey) -> Notice | None:
     if (survey.scores == high).mean() > 0.5:
         leak = ", and check that no copy of the ground truth is among them (YOLOv5's --save-hybrid)" * (high == 1)
         return Notice(f"most scores are equal ({high:g}), {order}. Export more digits{leak}.", code="equal-scores")
-    if low >= _HIGH_THRESHOLD * (100 if 10 < high <= 100 else 1) and (high <= 1 or 10 < high <= 100):
+    full_score = 100 if high > 10 else 1  # scores between 1 and 10 are neither fractions nor percentages
+    if high <= full_score and low >= _HIGH_THRESHOLD * full_score:
         return Notice(
             f"the lowest score is {low:.3g}, so the detections look already filtered by a score threshold. "
             "That lowers AP and AR; published figures keep scores down to about 0.001.",
