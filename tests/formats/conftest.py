@@ -3,7 +3,7 @@ import pytest
 from detect_eval.geometry import geometry_named
 from detect_eval.io.reading import read_records
 from detect_eval.io.records import ReadOptions
-from tests.formats.layouts import place
+from tests.formats.layouts import place, write
 
 
 @pytest.fixture
@@ -20,3 +20,12 @@ def read(tmp_path):
         return read_records(source, ReadOptions(role="ground truth" if side == "gt" else "detections", **options))
 
     return read_files
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Write some files into a working folder of their own, so that a test can name them by relative paths."""
+    home = tmp_path / "up/up/up"
+    home.mkdir(parents=True)
+    monkeypatch.chdir(home)
+    return lambda files: write(home, files)
