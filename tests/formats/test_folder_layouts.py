@@ -57,6 +57,7 @@ LAYOUTS = {
         {"format": "voc"},
         list("abc"),
     ),
+    "its own format, stated": ("d", SPLITS | yaml("names: [cat]\nval: images/train"), {"format": "yolo"}, ["t"]),
     "data.yaml beside one file": ("d", {"d/gt.json": coco()} | yaml("names: [a, b, c]\nval: x"), {}, COCO_IMAGES),
     "a picture called labels": ("d", {"d/labels.txt": ROW, "d/a.txt": ROW}, {"names": "n.txt"}, ["a", "labels"]),
     "a numbered note": ("d", {"d/a.txt": ROW, "d/README_v2.txt": "Second export"}, {}, ["a"]),
