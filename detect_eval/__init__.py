@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from detect_eval.analysis.miss_rate import froc_by_class as froc_by_class
     from detect_eval.analysis.score_curves import score_curve as score_curve
     from detect_eval.analysis.score_curves import score_curves as score_curves
+    from detect_eval.analysis.score_one import ap_with_score_one as ap_with_score_one
     from detect_eval.analysis.thresholds import choose_thresholds as choose_thresholds
     from detect_eval.analysis.thresholds.operating_points import Thresholds as Thresholds
     from detect_eval.analysis.uncertainty.comparison import Comparison as Comparison
@@ -69,6 +70,7 @@ _HOMES = {
     "Scorecard": "scorecard",
     "Thresholds": "analysis.thresholds.operating_points",
     "UsageError": "errors",
+    "ap_with_score_one": "analysis.score_one",
     "average_precision": "metrics.curves",
     "check_gate": "analysis.gates",
     "choose_thresholds": "analysis.thresholds",

@@ -161,6 +161,11 @@ def defined_mean(values: Floats) -> float:
     return float(defined.mean()) if len(defined) else np.nan
 
 
+def defined_means(values: Floats, axis: int = 0) -> Floats:
+    """The means along an axis, of what is not NaN."""
+    return ratio(np.nansum(values, axis), (~np.isnan(values)).sum(axis))
+
+
 def holm(p_values: ArrayLike) -> Floats:
     """P-values adjusted for how many there are, by Holm's step-down method. NaN is not a test, and stays NaN."""
     given = np.asarray(p_values, np.float64)

@@ -4,6 +4,8 @@ Ids are labels. Row indices do the work: ``image`` and ``cls`` columns index the
 Shapes: I images, K classes, G objects, D detections, N rows of either kind, P keypoints of a skeleton.
 """
 
+import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, Self
@@ -14,6 +16,7 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hash
 from detect_eval.options import Label as Label
 
 ShapeColumn = Literal["box", "segmentation", "keypoints", "corners"]
+OTHER_LABELS = "(other labels)"  # the id and name of the class for labels that the ground truth lacks
 
 
 def label_order(label: Label) -> tuple[bool, Label]:
@@ -43,6 +46,8 @@ class Account:
     counts_classes: bool = False  # its class ids are places in a list, from 0
     shapes: frozenset[ShapeColumn] = frozenset({"box"})  # those that it states, as against those derived from them
     exact_polygons: bool = False  # its ``segmentation`` came as WKT or the like, and is not meant as masks
+    has_scores: bool = True  # of detections
+    kept_scores: str = ""  # where scores were dropped after a threshold, such as "score >= 0.5, as stated"
     files: int = 1
     shards: int = 1
     region_rows: int = 0  # of the objects, the crowds that stand for ignored regions: one for each class
@@ -83,6 +88,20 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def has_other_labels(self) -> bool:
+        return len(self) > 0 and self.ids[-1] == OTHER_LABELS
+
+    def distinct_names(self) -> list[str]:
+        """The names, with the id added to any that several classes share."""
+        uses = Counter(self.names)
+        return [
+            name if uses[name] == 1 else f"{name} ({label})" for label, name in zip(self.ids, self.names, strict=True)
+        ]
+
+
+POOLED = Classes([0], ["all classes"])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -125,14 +144,24 @@ class Shapes:
         twice = rising[1:][rising[1:] == rising[:-1]]
         rows = np.flatnonzero(is_among(keys.view(np.int64), np.sort(twice.view(np.int64))) & (self.cls >= 0))
 
-        columns = [self.image, self.cls, self.box, score, self.keypoints, self.corners, getattr(self, "crowd", None)]
-        suspects = [column[rows].reshape(len(rows), -1) for column in columns if column is not None and len(rows)]
-        if self.segmentation is not None and len(rows):
-            suspects.append(np.array([[hash(repr(mask)) >> 16] for mask in self.segmentation[rows]]))
-        if not suspects:
+        if not len(rows):
             return rows
-        firsts = np.unique(row_hashes(list(np.hstack(suspects).T)), return_index=True)[1]
+        others = [
+            column[rows] for column in (self.image, self.cls, score, getattr(self, "crowd", None)) if column is not None
+        ]
+        firsts = np.unique(self.fingerprints(rows) + row_hashes(others), return_index=True)[1]
         return np.delete(rows, firsts)
+
+    def fingerprints(self, rows: Ints) -> Anything:
+        """A hash of the shape in each of some rows, which is the same wherever that shape stands, on either side."""
+        columns = [
+            column[rows].reshape(len(rows), -1)
+            for column in (self.box, self.keypoints, self.corners)
+            if column is not None
+        ]
+        if self.segmentation is not None:
+            columns.append(np.array([[zlib.crc32(repr(mask).encode())] for mask in self.segmentation[rows]]))
+        return row_hashes(list(np.hstack(columns).T))
 
     def without(self, rows: Ints) -> Self:
         return self.take(np.delete(np.arange(len(self)), rows)) if len(rows) else self
@@ -179,6 +208,7 @@ class Detections(Shapes):
     """A detector's output in file order, indexed by one ground truth's catalogue.
 
     ``cls`` is -1 for a class that the ground truth lacks. Such a detection can use up a cap, and is never scored.
+    Where the detector gave no scores, every ``score`` is 1, and such a detection is a false positive.
     """
 
     score: Floats
@@ -189,6 +219,10 @@ class Detections(Shapes):
     source: str = "detections"
     warnings: tuple[str, ...] = ()
     catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, so that a mix-up is caught
+
+    @property
+    def has_scores(self) -> bool:
+        return self.account.has_scores
 
     def __repr__(self) -> str:
         return f"<Detections from {self.source}: {len(self):,} rows>"

@@ -9,7 +9,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from detect_eval.data import Label
-from detect_eval.errors import require_type
+from detect_eval.errors import Option, UsageError, require_type
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data, load_inputs
 from detect_eval.options import EvaluationOptions, ScoreThreshold, Settings
@@ -146,6 +146,8 @@ def evaluate_each(
     request = Request(list(protocols), iou_type, rules)
     with using_threads(threads):
         truth, found = load_inputs(ground_truth, models, request.purpose(), **reading)
+        if score_threshold is not None and not any(detections.has_scores for detections in found):
+            raise UsageError(f"{found[0].source}: has no scores, so ", Option("score_threshold"), " cannot apply.")
         chosen = choose(truth, classes, images)
         for detections in found if images is None and truth.account.split_of_image else ():
             require_every_split(truth, np.bincount(detections.image, minlength=len(truth.images)) > 0)

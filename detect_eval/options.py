@@ -19,6 +19,8 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
+SummaryName = Literal["ap", "f1"]
+MatchOrder = Literal["score", "overlap"]
 # ignore: a detection on it is neither TP nor FP. count: an ordinary object. drop: as if it were not labelled.
 Treatment = Literal["ignore", "count", "drop"]
 # One for all classes, one for each class by name or id, or a file from ``detect-eval thresholds``.
@@ -45,6 +47,7 @@ class Rules(MatchingRules, total=False):
     rotated_overlap: Literal["polygon", "probiou"]
     keypoint_scale: Literal["area", "box"]
     sigmas: Numbers | None
+    match_order: MatchOrder
     score_ties: Literal["image", "file"]
     class_agnostic: bool
     crowd: Treatment
@@ -61,6 +64,7 @@ class Rules(MatchingRules, total=False):
     clean_labels: bool
     area_ranges: Mapping[str, Sequence[float]]
     mask_area: Literal["box", "pixels"]
+    summary: SummaryName
     interpolation: Interpolation
     precision_epsilon: bool
 

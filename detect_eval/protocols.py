@@ -15,7 +15,7 @@ from detect_eval.data import Detections, GroundTruth
 from detect_eval.errors import UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
-from detect_eval.options import Interpolation, Rules, Treatment
+from detect_eval.options import Interpolation, MatchOrder, Rules, SummaryName, Treatment
 
 MAX_THRESHOLDS = 1001
 MAX_AREA_RANGES = 64
@@ -57,6 +57,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     keypoint_scale: Literal["area", "box"] = "area"
     sigmas: tuple[float, ...] | None = None
     # Matching
+    match_order: MatchOrder = "score"
     matching: Literal["free", "argmax"] = "free"
     overlap_ties: Literal["last", "first"] = "last"
     score_ties: Literal["image", "file"] = "image"
@@ -79,6 +80,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     area_ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=COCO_AREAS.copy)
     mask_area: Literal["box", "pixels"] = "box"
     # Averaging
+    summary: SummaryName = "ap"
     interpolation: Interpolation = "101-point"
     precision_epsilon: bool = True
 
@@ -185,6 +187,11 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         if "max_dets_per_image" in values:
             values.setdefault("raise_image_cap", False)
         return Protocol(**asdict(self) | values)
+
+    def without_scores(self, summary: SummaryName = "f1") -> "Protocol":
+        """Pairs are then taken in order of overlap. Caps go, since nothing says which detections to keep."""
+        caps: dict[str, Any] = {"max_dets": (), "max_dets_per_image": None, "max_dets_per_class": None}
+        return self.changed(match_order="overlap", matching="free", summary=summary, **caps)
 
     def to_dict(self) -> dict[str, Any]:
         """The rules by name, as a copy."""

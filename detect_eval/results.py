@@ -15,6 +15,7 @@ from detect_eval.geometry.entry import Outline, Overlaps
 from detect_eval.matching import IGNORED, TP, Matches, match_tables
 from detect_eval.metrics.counts import Counts, best_f1_threshold, candidate_thresholds, counts_at
 from detect_eval.metrics.curves import Curves, PrCurve, accumulate, pr_curve, tally
+from detect_eval.metrics.entry import NeedsScores, Summary
 from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 from detect_eval.scorecard import Scorecard, class_sizes
@@ -53,15 +54,19 @@ class Result(_Printed):
     detections: Detections
     overlaps: Overlaps
     matches: Matches
-    curves: Curves
+    summary: Summary
     chosen_images: Bools | None = None  # None: all of them
     chosen_classes: Bools | None = None
     stated_threshold: float | Floats | None = None
+    asked_protocol: Protocol | None = None  # where a lack of scores changed the rules
 
     @cached_property
     def warnings(self) -> list[str]:
         """Where a cap or repeated detections may have changed AP, that takes another evaluation without them."""
-        ap, found, warnings = self.metrics["AP"], self.detections, list(self.notices)
+        found, warnings = self.detections, list(self.notices)
+        if not self.has_scores:
+            return warnings
+        ap = defined_mean(self.curves.ap[0])
         if self.matches.capped:
             uncapped = self._ap_of(found, without_caps(self.protocol), self.overlaps)
             warnings += cap_warning(self.protocol, self.matches.capped, self.matches.image_cap, ap, uncapped)
@@ -80,10 +85,33 @@ class Result(_Printed):
     def header(self) -> Detections:
         return self.detections.sliced(slice(0))
 
-    @cached_property
+    @property
     def scores(self) -> Floats:
-        """The scores in the order of ``matches``."""
-        return self.detections.score.take(self.matches.rows)
+        """The scores in the order of ``matches``. All are 1 where there are none."""
+        return self.summary.scores
+
+    @property
+    def curves(self) -> Curves:
+        return self.summary.curves
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        return self.summary.details()
+
+    def by_threshold(self) -> tuple[str, Floats]:
+        return self.summary.by_threshold()
+
+    def class_metrics(self) -> dict[str, Floats]:
+        return self.summary.class_metrics()
+
+    @property
+    def protocol_with_scores(self) -> Protocol:
+        """The rules that would apply if the detections had scores."""
+        return (self.asked_protocol or self.protocol).changed(match_order="score")
+
+    def require_scores(self, what: str) -> None:
+        if not self.has_scores:
+            raise NeedsScores(what)
 
     def counts_at(self, cuts: ArrayLike, iou: float | None = None) -> Counts:
         """(K, C) true and false positives and misses at score thresholds that are (C,) or, per class, (K, C)."""
@@ -108,6 +136,7 @@ class Result(_Printed):
 
     def pr_curve(self, label: Label, iou: float | None = None) -> PrCurve:
         """The raw curve of one class, given by name or id."""
+        self.require_scores("A precision-recall curve")
         index = self.class_index(label)
         these = slice(*self.matches.class_start[index : index + 2])
         outcome = self.matches.outcome(self.threshold_index(iou))[these]
@@ -129,7 +158,7 @@ class Result(_Printed):
         return {
             "detection": np.arange(len(found)),
             **self._named(found.image, found.cls, found.box),
-            "score": found.score.copy(),
+            "score": found.score.copy() if self.has_scores else np.full(len(found), np.nan),
             "outcome": object_array(["FP", "TP", "ignored"])[outcome],
             "object": taken,
             "object_id": np.append(self._object_ids(), [None])[taken],

@@ -12,18 +12,19 @@ import numpy as np
 
 from detect_eval import __version__
 from detect_eval.arrays import Anything, Bools, Floats, Ints, distinct, object_array
-from detect_eval.data import Classes, Detections, GroundTruth, Label
+from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.errors import Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.io.class_maps import find_classes
 from detect_eval.matching import Matches
+from detect_eval.metrics import summary_named
 from detect_eval.metrics.counts import Counts
 from detect_eval.metrics.curves import Curves
+from detect_eval.metrics.entry import Summary
 from detect_eval.metrics.summary import class_metrics
 from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
-POOLED = Classes([0], ["all classes"])
 
 
 class Scorecard:
@@ -32,7 +33,6 @@ class Scorecard:
     metrics: dict[str, float]  # NaN where undefined
     protocol: Protocol
     truth: GroundTruth
-    curves: Curves
     chosen_images: Bools | None  # None: all of them
     chosen_classes: Bools | None
     stated_threshold: float | Floats | None
@@ -55,11 +55,34 @@ class Scorecard:
 
         @property
         def class_sizes(self) -> dict[str, Ints]: ...
+        @property
+        def curves(self) -> Curves: ...
+
+    @property
+    def layout(self) -> type[Summary]:
+        """The kind of summary, which says what a report shows."""
+        return summary_named(self.protocol.summary)
+
+    @property
+    def has_scores(self) -> bool:
+        return self.layout.needs_scores
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What the summary adds to the metrics, such as the counts at each threshold."""
+        return {}
+
+    def by_threshold(self) -> tuple[str, Floats]:
+        """A metric's name, and its (T, K) values at each threshold for each class."""
+        return "AP", self.curves.ap[0]
+
+    def class_metrics(self) -> dict[str, Floats]:
+        return class_metrics(self.curves, self.protocol)
 
     @property
     def headline(self) -> str:
         """The name of the metric that verdicts, rankings and bare limits are about."""
-        return "AP"
+        return self.layout.headline
 
     @property
     def inputs(self) -> dict[str, dict[str, Any]]:
@@ -110,8 +133,8 @@ class Scorecard:
             "id": object_array(list(self.catalogue.ids)),
             "name": object_array(list(self.catalogue.names)),
             **self.class_sizes,
-            **_count_columns(self.counts),
-            **class_metrics(self.curves, self.protocol),
+            **self.counts.columns(),
+            **self.class_metrics(),
         }
 
     @cached_property
@@ -124,11 +147,12 @@ class Scorecard:
     @property
     def operating_point(self) -> dict[str, Any]:
         """TP, FP, FN, P, R and F1 over all classes together, with the score threshold and the IoU that they are at."""
+        chosen = "best F1" if self.stated_threshold is None else "stated"
         return {
-            "score_threshold": np.asarray(self.score_threshold).tolist(),
-            "chosen": "best F1" if self.stated_threshold is None else "stated",
+            "score_threshold": np.asarray(self.score_threshold).tolist() if self.has_scores else None,
+            "chosen": chosen if self.has_scores else None,
             "iou_threshold": self.protocol.iou_thresholds[self.threshold_index()],
-            **_count_columns(self.counts.pooled()),
+            **self.counts.pooled().columns(),
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -141,6 +165,7 @@ class Scorecard:
             "inputs": self.inputs,
             "operating_point": self.operating_point,
             "classes": [dict(row) for row in self.classes],
+            **self.details,
             "protocol": self.protocol.to_dict(),
             "warnings": list(self.warnings),
         }
@@ -171,24 +196,14 @@ def class_sizes(truth: GroundTruth, matches: Matches) -> dict[str, Ints]:
     }
 
 
-def _count_columns(counts: Counts) -> dict[str, Anything]:
-    return {
-        "TP": counts.tp,
-        "FP": counts.fp,
-        "FN": counts.fn,
-        "P": counts.precision,
-        "R": counts.recall,
-        "F1": counts.f1,
-    }
-
-
 _NOUNS = {"box": "boxes", "segmentation": "masks", "keypoints": "keypoints", "corners": "rotated boxes"}
 _USUAL = {"box_format": "xywh", "scale": "pixels", "class_map": "id"}
 
 
 def truth_account(truth: GroundTruth) -> dict[str, Any]:
     labelled = len(truth.objects) - truth.account.region_rows
-    counts = {"images": len(truth.images), "objects": labelled, "classes": len(truth.classes)}
+    class_count = len(truth.classes) - truth.classes.has_other_labels
+    counts = {"images": len(truth.images), "objects": labelled, "classes": class_count}
     nouns = ("object", counts["objects"]), ("class", counts["classes"]), ("image", counts["images"])
     objects, classes, images = (counted(count, noun) for noun, count in nouns)
     crowds = 0 if truth.objects.crowd is None else int(truth.objects.crowd.sum()) - truth.account.region_rows
@@ -198,7 +213,11 @@ def truth_account(truth: GroundTruth) -> dict[str, Any]:
 
 def detection_account(found: Detections, truth: GroundTruth) -> dict[str, Any]:
     count, covered = found.account.detections, found.account.images_with_detections
-    counts = {"detections": count, "images_without_detections": len(truth.images) - covered}
+    counts = {
+        "detections": count,
+        "has_scores": found.has_scores,
+        "images_without_detections": len(truth.images) - covered,
+    }
     bare = f", and none on {len(truth.images) - covered:,}" if covered < len(truth.images) else ""
     return _account(found, counts, f"{counted(count, 'detection')} on {counted(covered, 'image')}{bare}")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data import Classes, Detections, GroundTruth, Label
+from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
@@ -22,12 +22,11 @@ from detect_eval.io.names import find_images
 from detect_eval.io.splits import several_splits
 from detect_eval.loading import INPUT_OPTIONS, Purpose, geometry_of
 from detect_eval.matching import match_tables
-from detect_eval.metrics.curves import accumulate, tally
-from detect_eval.metrics.summary import summarise
+from detect_eval.metrics import summary_named
 from detect_eval.options import PathLike, ScoreThreshold
 from detect_eval.protocols import Protocol, preset
 from detect_eval.results import Result
-from detect_eval.scorecard import POOLED
+from detect_eval.scoreless import in_other_labels, with_other_labels, without_scores
 
 ProtocolLike = Protocol | PathLike | None
 
@@ -149,17 +148,28 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
+    asked, needs_scores = protocol, summary_named(protocol.summary).needs_scores
+    if not (detections.has_scores and needs_scores and protocol.match_order == "score"):
+        protocol = protocol.without_scores() if needs_scores else protocol.without_scores(protocol.summary)
+        detections, stated_threshold = without_scores(detections, stated_threshold), None
+        if detections.cls.min(initial=0) < 0:
+            truth, classes = with_other_labels(truth, classes)
+            detections = in_other_labels(detections, truth)
+
     overlaps = protocol.overlaps(truth, detections)
     matches = match_tables(truth, detections, protocol, overlaps, images=images, classes=classes)
-    curves = accumulate(tally(matches), protocol)
-    metrics = summarise(curves, protocol, catalogue)
+    summary = summary_named(protocol.summary)(
+        truth=truth, detections=detections, protocol=protocol, overlaps=overlaps, matches=matches, chosen_images=images
+    )
+    metrics = summary.metrics()
+    quality = metrics[summary.headline]
     return Result(
         metrics=metrics,
         protocol=protocol,
         notices=[
-            *input_warnings(truth, detections, protocol, metrics["AP"]),
+            *input_warnings(truth, detections, protocol, quality),
             *row_notices(overlaps.warnings, truth, detections),
-            *check_shapes_in_boxes(truth, detections, protocol.geometry, metrics["AP"]),
+            *check_shapes_in_boxes(truth, detections, protocol.geometry, quality),
             *run_warnings(truth, protocol, matches),
             *score_threshold_warnings(stated_threshold, catalogue),
         ],
@@ -167,10 +177,11 @@ def score_tables(
         detections=detections,
         overlaps=overlaps,
         matches=matches,
-        curves=curves,
+        summary=summary,
         chosen_images=images,
         chosen_classes=classes,
         stated_threshold=stated_threshold,
+        asked_protocol=None if protocol is asked else asked,
     )
 
 

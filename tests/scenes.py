@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detect_eval.metrics.summary import reported_metrics
-
 # Stating the reading turns off the search for format mistakes, which random boxes could trip.
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}
 
@@ -29,7 +27,7 @@ def truth_of(*annotations, images=1, classes=("cat",)):
     }
 
 
-def detection(bbox, score, **fields):
+def detection(bbox, score=0.5, **fields):
     return {"image_id": 1, "category_id": 1, "bbox": bbox, "score": score, **fields}
 
 
@@ -109,7 +107,7 @@ def assert_same_arrays(result, run):
 
 def assert_same_as_pycocotools(result, run):
     assert_same_arrays(result, run)
-    summary = [result.metrics[name] for name in reported_metrics(result.protocol, result.catalogue)]
+    summary = [result.metrics[name] for name in result.layout.shown_metrics(result.protocol, result.catalogue)]
     assert np.nan_to_num(summary, nan=-1).tolist() == run.stats.tolist()
 
 

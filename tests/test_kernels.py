@@ -1,6 +1,6 @@
 """Each vectorised kernel against the plain loop that its docstring gives.
 
-The loops for whole protocols are in protocols/definitions.py, and that for reweighting in analysis/test_reweighting.py.
+The loops for whole protocols are in protocols/definitions.py, and that for reweighting in analysis/test_ap_plan.py.
 """
 
 import itertools
@@ -13,9 +13,9 @@ from hypothesis.extra.numpy import arrays
 from pycocotools import mask as codec
 
 from detect_eval import evaluate
-from detect_eval.analysis.uncertainty import reweighting
 from detect_eval.geometry import rle
 from detect_eval.matching import FP, IGNORED, TP, greedy
+from detect_eval.metrics import reweighted_ap
 from detect_eval.metrics.counts import counts_at
 from detect_eval.metrics.curves import accumulate, tally
 from detect_eval.metrics.interpolation import envelope, hits_needed, recall_levels
@@ -142,4 +142,4 @@ def test_shared_pixels_are_those_set_in_both_masks(a, b, data):
 def test_the_scan_equals_numpys_accumulate_at_every_length(combine):
     for length in range(40):
         rows = np.random.default_rng(length).integers(-9, 9, (length, 3))
-        assert np.array_equal(reweighting._scan(combine, rows.copy()), combine.accumulate(rows))
+        assert np.array_equal(reweighted_ap._scan(combine, rows.copy()), combine.accumulate(rows))

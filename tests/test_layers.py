@@ -19,7 +19,7 @@ LAYERS = [
     {"protocols"},
     {"matching"},
     {"metrics", "io"},
-    {"diagnosis", "scorecard"},
+    {"diagnosis", "scorecard", "scoreless"},
     {"loading", "report"},
     {"results", "classification"},
     {"scoring"},

@@ -10,12 +10,12 @@ from detect_eval.data import Label
 from detect_eval.errors import UsageError, listed, quoted, require_type
 from detect_eval.evaluation import evaluate_each
 from detect_eval.geometry import IouType
-from detect_eval.io.score_thresholds import distinct_names
 from detect_eval.loading import Data
 from detect_eval.options import EvaluationOptions, ScoreThreshold
 from detect_eval.results import LeftOnCluster, Result
 from detect_eval.scorecard import Scorecard
-from detect_eval.scoring import ProtocolLike, resolve_score_threshold
+from detect_eval.scoreless import with_other_labels, without_scores
+from detect_eval.scoring import ProtocolLike, resolve_score_threshold, score_tables
 
 Inputs = tuple[Data, Data]  # ground truth and detections, as one argument
 
@@ -72,18 +72,36 @@ def two_results(first: object, second: object, third: object, options: Mapping[s
     if third is None:
         for name, given in (("A", first), ("B", second)):
             require_type(f"Without ground truth and two models' detections, {name}", given, Scorecard, "a result")
-        return result_of(first, None, options), result_of(second)
-    a, b = _evaluate(first, [second, third], options)
-    return result_of(a), result_of(b)
+    a, b = results_of(None, [first, second], options) if third is None else results_of(first, [second, third], options)
+    return a, b
 
 
 def results_of(ground_truth: object, runs: list[Any], options: Mapping[str, Any]) -> list[Result]:
     """The results that were given or, with ground truth, those of each run's detections."""
     if ground_truth is not None:
-        return list(map(result_of, _evaluate(ground_truth, runs, options)))
+        return comparable(list(map(result_of, _evaluate(ground_truth, runs, options))))
     for run in runs:
         require_type("Without ground truth, each run", run, Scorecard, "a result")
-    return [result_of(run, None, options) for run in runs]
+    return comparable([result_of(run, None, options) for run in runs])
+
+
+def comparable(results: list[Result]) -> list[Result]:
+    """If any has no scores, all are scored without: the others at their stated score threshold, or else their best."""
+    if all(result.has_scores for result in results):
+        return results
+    has_other_labels = any(own.catalogue.has_other_labels or own.detections.cls.min(initial=0) < 0 for own in results)
+
+    def rescored(result: Result) -> Result:
+        truth, classes = result.truth, result.chosen_classes
+        if has_other_labels:  # so that all have the same classes
+            truth, classes = with_other_labels(truth, classes)
+        if truth is result.truth and not result.has_scores:
+            return result
+        why = "the threshold with its best F1 on these images" if result.stated_threshold is None else "as stated"
+        found = without_scores(result.detections, result.score_threshold, why)
+        return score_tables(truth, found, result.asked_protocol or result.protocol, classes, result.chosen_images)
+
+    return list(map(rescored, results))
 
 
 def require_same_task(first: Result, *others: Result) -> None:
@@ -120,7 +138,7 @@ def refuse_scoring_options(options: Mapping[str, Any]) -> None:
 def class_titles(result: Scorecard) -> dict[int, str]:
     """A distinct name for each class that was scored, by its index in the catalogue."""
     chosen = None if result.protocol.class_agnostic else result.chosen_classes
-    return {at: name for at, name in enumerate(distinct_names(result.catalogue)) if chosen is None or chosen[at]}
+    return {at: name for at, name in enumerate(result.catalogue.distinct_names()) if chosen is None or chosen[at]}
 
 
 def class_thresholds(result: Scorecard, stated: ScoreThreshold | Floats = None) -> Floats:

@@ -78,6 +78,8 @@ def confusion_matrix(
     result = result_of(ground_truth, detections, options)
     matches, iou_index = result.matches, result.threshold_index(iou_threshold)
     iou, titles = result.protocol.iou_thresholds[iou_index], class_titles(result)
+    if score_threshold is not None:
+        result.require_scores("A score threshold")
     thresholds = class_thresholds(result, score_threshold)
     kept = result.scores >= thresholds.take(matches.cls)
     hits = matches.hits(iou_index)
@@ -118,6 +120,7 @@ def _pair_across_classes(result: Result, rows: Ints, object_rows: Ints, iou: flo
         threshold_test=result.protocol.threshold_test,
         overlap_ties=result.protocol.overlap_ties,
         box_arithmetic=result.protocol.box_arithmetic,
+        match_order=result.protocol.match_order,
         class_agnostic=True,
         max_dets=(),
         area_ranges={},

@@ -55,7 +55,10 @@ class Cases:
         return Cases(self.result, self.kinds, *(column[rows] for column in columns))  # type: ignore[arg-type]
 
     def by_score(self) -> "Cases":
-        return self.take(falling_order(self.result.detections.score.take(self.detection)))
+        """The most confident first or, without scores, the largest."""
+        found = self.result.detections
+        size = found.score if found.has_scores else found.box[:, 2] * found.box[:, 3]
+        return self.take(falling_order(size.take(self.detection)))
 
     def counts(self) -> Ints:
         """(K,) cases of each class."""
@@ -74,7 +77,8 @@ class Cases:
         sides: dict[str, Any] = {}
         if detection >= 0:
             sides |= {"detection": detection, "detected_class": names[found.cls[detection]]}
-            sides |= {"score": float(found.score[detection]), "detection_box": found.box[detection].tolist()}
+            score = float(found.score[detection]) if found.has_scores else None
+            sides |= {"score": score, "detection_box": found.box[detection].tolist()}
         if labelled >= 0:
             sides |= {"object": labelled, "object_id": None if objects.ids is None else objects.ids.item(labelled)}
             sides |= {"true_class": names[objects.cls[labelled]], "object_box": objects.box[labelled].tolist()}
@@ -99,6 +103,8 @@ def example_blocks(
     """A heading and a table; nothing without examples. ``total`` is how many there are in all."""
     if not examples:
         return []
+    if all(example.score is None for example in examples):
+        columns = [column for column in columns if column != "score"]
 
     def row(example: Example) -> list[object]:
         cells = {

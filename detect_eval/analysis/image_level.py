@@ -179,6 +179,7 @@ def _groups(units: Units, rows: ImageScores) -> Ints | None:
 
 def _each(result: Result, indices: list[int | None]) -> Iterator[ImageScores]:
     """The rows of each class index in turn; None stands for any class."""
+    result.require_scores("Ranking the images")
     truth, matches, count = result.truth, result.matches, len(result.truth.images)
     federated = result.protocol.verified_classes_only
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from detect_eval.errors import counted
+from detect_eval.errors import UsageError, counted, listed
 from detect_eval.geometry import MODULES, geometry_named
-from detect_eval.metrics.summary import reported_metrics
 from detect_eval.protocols import Protocol
 from detect_eval.report.document import Document, Heading, Table, signed
 from detect_eval.report.evaluation import input_lines, sorted_classes
@@ -36,11 +35,12 @@ def rule_effects(start: Result, end: Result) -> dict[str, float]:
     The steps add up to the whole difference. Rules interact, so another order would share it out a little differently.
     """
     effects: dict[str, float] = {}
-    protocol, before = start.protocol, start.metrics["AP"]
+    metric = start.headline
+    protocol, before = start.protocol, start.metrics[metric]
     rules = differing_rules([start.protocol, end.protocol])
     for rule, (_, value) in rules.items():
         if len(effects) == len(rules) - 1:
-            after = end.metrics["AP"]
+            after = end.metrics[metric]
         elif rule in _FLAGS and getattr(start.truth.objects, _FLAGS[rule]) is None:
             after = before  # no object carries the flag
         else:
@@ -50,7 +50,7 @@ def rule_effects(start: Result, end: Result) -> dict[str, float]:
             )  # sizes play no part in AP
             after = score_tables(
                 start.truth, start.detections, overall, start.chosen_classes, start.chosen_images
-            ).metrics["AP"]
+            ).metrics[metric]
         effects[rule], before = after - before, after
     return effects
 
@@ -58,21 +58,24 @@ def rule_effects(start: Result, end: Result) -> dict[str, float]:
 def side_by_side(results: Sequence[Result], sort: str | None = None) -> tuple[Document, Table, dict[str, Any]]:
     """The report, its table of classes, and what it adds to the JSON of the first result."""
     first, names = results[0], [result.protocol.name for result in results]
-    ap = [{row["id"]: row["AP"] for row in result.classes} for result in results]
+    metric = first.headline
+    if any(result.headline != metric for result in results):
+        raise UsageError(f"{listed(names)} do not report the same metric, so they cannot stand side by side.")
+    ap = [{row["id"]: row[metric] for row in result.classes} for result in results]
     rows = [row for row in sorted_classes(first.classes, sort) if row["objects"] or row["detections"]]
     classes = Table(
         ["class", *names],
         [[row["name"], *(column.get(row["id"]) for column in ap)] for row in rows],
-        ["all", *(result.metrics["AP"] for result in results)],
+        ["all", *(result.metrics[metric] for result in results)],
     )
     metrics = sorted(
-        dict.fromkeys(name for each in results for name in reported_metrics(each.protocol, each.catalogue)),
+        dict.fromkeys(name for each in results for name in each.layout.shown_metrics(each.protocol, each.catalogue)),
         key=lambda name: name[:2],
     )
     rules = differing_rules([result.protocol for result in results])
     effects = [rule_effects(first, result) for result in results[1:]]
     document: Document = [
-        Heading("AP of each class under each protocol"),
+        Heading(f"{metric} of each class under each protocol"),
         classes,
         Table(["summary", *names], [[name, *(result.metrics.get(name) for result in results)] for name in metrics]),
         Heading("Rules in which they differ"),
@@ -82,9 +85,9 @@ def side_by_side(results: Sequence[Result], sort: str | None = None) -> tuple[Do
         changes = [[rule, *(signed(steps[rule], 4) if rule in steps else None for steps in effects)] for rule in felt]
         totals = ["in all", *(signed(sum(steps.values()), 4) for steps in effects)]
         document += [
-            Heading(f"What each rule does to AP, going from {names[0]}"),
+            Heading(f"What each rule does to {metric}, going from {names[0]}"),
             Table(["rule", *(f"to {name}" for name in names[1:])], changes, totals),
-            "The rules are changed one after another, from the top. The others move AP by less than 0.00005.",
+            f"The rules are changed one after another, from the top. The others move {metric} by less than 0.00005.",
         ]
     values = {"results": [result.to_dict() for result in results], "differing_rules": rules, "rule_effects": effects}
     return [*document, input_lines(first)], classes, values

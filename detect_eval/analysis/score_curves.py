@@ -70,6 +70,7 @@ def score_curve(
     0.876
     """
     result, label = result_and_label(ground_truth, detections, label, options)
+    result.require_scores("A curve against the score")
     judged = Judged.of(result, iou)
     return (judged if label is None else judged.of_class(result.class_index(label))).curve()
 
@@ -88,5 +89,6 @@ def score_curves(
     ['car', 'bus', 'person', 'bicycle', 'traffic light', 'stop sign']
     """
     result = result_of(ground_truth, detections, options)
+    result.require_scores("A curve against the score")
     judged, objects = Judged.of(result, iou), result.matches.positives[0]
     return {name: judged.of_class(index).curve() for index, name in class_titles(result).items() if objects[index]}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +10,7 @@ import click
 from detect_eval.cli.options import (
     INTERVALS,
     OUTPUT,
+    SCORING,
     detections_argument,
     gate_options,
     ground_truth_argument,
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 @protocol_option(several=True)
 @score_threshold_option("For P, R and F1: a number, or a file from 'thresholds'. By default, the one with the best F1.")
 @scoring_options
+@option(SCORING, "--score-one", is_flag=True, help="Add the AP with every score 1, and its spread over orders.")
 @option(
     INTERVALS,
     "--intervals",
@@ -61,6 +64,7 @@ def command(
     plots: str | None,
     sort: str | None,
     with_intervals: bool,
+    score_one: bool,
 ) -> Report:
     """Score the detections DT against the ground truth GT: a table of classes, then the summary.
 
@@ -73,8 +77,8 @@ def command(
     """
     with_intervals = with_intervals or bool(run.resampling)
     on_cluster = bool(run.options.get("client"))
-    if len(protocols) > 1 and (run.rules or with_intervals or plots or run.html or on_cluster):
-        raise UsageError("Gates, intervals, --plots, --html and --scheduler take one protocol at a time.")
+    if len(protocols) > 1 and (run.rules or with_intervals or plots or run.html or score_one or on_cluster):
+        raise UsageError("Gates, intervals, --plots, --html, --score-one and --scheduler take one protocol at a time.")
     if on_cluster and (run.html or with_intervals):
         raise UsageError("--html and intervals need every match in one process. Leave out --scheduler to get them.")
 
@@ -91,6 +95,8 @@ def command(
     gate_section = run.check_gate(result)
     intervals = _intervals(result, run) if with_intervals else None
     report = _report(result, sort, intervals, gate_section)
+    if score_one:
+        report = _with_score_one(report, result)
     if plots:
         with progress_bar("Drawing"):
             from detect_eval.plots import write_plots
@@ -129,6 +135,15 @@ def _report(result: "Result", sort: str | None, intervals: "Intervals | None", g
         table = with_interval_columns(table, intervals)
         values["intervals"] = intervals.to_dict()
     return Report(document + gate_section, table, lambda: values, warnings)
+
+
+def _with_score_one(report: Report, result: "Result") -> Report:
+    from detect_eval.analysis.score_one import ap_with_score_one
+
+    with progress_bar("Trying other orders"):
+        found = ap_with_score_one(result)
+    values = report.to_dict() | {"score_one": found.to_dict()}
+    return replace(report, document=report.document + found.document(), to_dict=lambda: values)
 
 
 def _side_by_side_report(results: list["Result"], sort: str | None) -> Report:

@@ -118,7 +118,7 @@ def _if_ap_changes(cause: str, ap: float, other: float, *fix: Part, code: str) -
 
 def _annotation_ids(truth: GroundTruth, protocol: Protocol, matches: Matches) -> list[str]:
     """Where the COCO and LVIS tools would give another number, because they use ids as flags and as keys."""
-    if protocol.interpolation != "101-point" or protocol.matching != "free":
+    if protocol.interpolation != "101-point" or protocol.matching != "free" or protocol.match_order != "score":
         return []
     warnings: list[str] = []
     ids = np.zeros(0) if truth.objects.ids is None else truth.objects.ids

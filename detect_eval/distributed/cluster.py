@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, defined_mean, offsets
-from detect_eval.data import Detections, GroundTruth, Label, Reading
+from detect_eval.data import POOLED, Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import run_warnings
 from detect_eval.diagnosis import shard_overlap as overlap
 from detect_eval.diagnosis.input_warnings import Survey
@@ -29,7 +29,6 @@ from detect_eval.options import ScoreThreshold
 from detect_eval.parallel import using_threads
 from detect_eval.protocols import Protocol
 from detect_eval.results import ClusterResult
-from detect_eval.scorecard import POOLED
 from detect_eval.scoring import (
     ProtocolLike,
     Request,

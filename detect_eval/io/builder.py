@@ -77,12 +77,13 @@ def build_detections(records: Records, places: Places, reading: Reading, truth: 
     columns = shape_columns(_with_skeleton_of(truth, records), reading, places.image, places.images, truth.normalised)
     if records.area is not None:
         columns["area"] = records.area
+    has_scores = records.score is not None or not len(records)
     return Detections(
         image=places.image,
         cls=places.cls,
-        score=np.zeros(0) if records.score is None else records.score,
+        score=np.ones(len(records)) if records.score is None else records.score,
         **columns,
-        account=replace(records.account, shapes=stated_shapes(records)),
+        account=replace(records.account, shapes=stated_shapes(records), has_scores=has_scores),
         reading=reading,
         source=records.source,
         warnings=tuple(records.warnings),

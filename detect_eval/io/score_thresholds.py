@@ -36,14 +36,6 @@ class _File(msgspec.Struct):
     unscored_classes: list[_Unscored] = []
 
 
-def distinct_names(classes: Classes) -> list[str]:
-    """The classes' names, with the id added to any name that several share."""
-    uses = Counter(classes.names)
-    return [
-        name if uses[name] == 1 else f"{name} ({label})" for label, name in zip(classes.ids, classes.names, strict=True)
-    ]
-
-
 def read_score_thresholds(path: PathLike, classes: Classes) -> Floats:
     """(K,) a threshold for each class. One that the file has none for gets an infinite one, on the side that it states.
 
@@ -76,7 +68,7 @@ def _rows_of(classes: Classes, rows: list[_Entry], source: str) -> list[_Entry]:
     by_name = {row.name: row for row in rows}
     if twice := [name for name, count in Counter(row.name for row in rows).items() if count > 1]:
         raise InputError(f"{source}: has several thresholds for {listed(twice)}. Keep one for each class.")
-    names = distinct_names(classes)
+    names = classes.distinct_names()
     if missing := [name for name in names if name not in by_name]:
         raise InputError(
             f"{source}: has no threshold for {listed(missing)}; its classes are {listed(by_name)}. "

@@ -13,17 +13,21 @@ The detections and objects of one image and class are a "group". Say image 0 has
 cat 0.8, and image 1 has cat 0.7. The groups are [cat 0.8, cat 0.6], [cat 0.7] and [dog 0.9]. Each is matched by
 itself, and the final ranking is cat 0.8, cat 0.7, cat 0.6, dog 0.9.
 
+Where the protocol takes pairs in order of overlap, there are no caps, and each group takes its best pair first.
+
 Images are independent, so they are matched in blocks that fit the cache and run on threads. Within a block, each
 step handles all groups at once, and passes on row numbers of the tables, never copies of them.
 
 Shapes: D detections, G objects, I images, K classes, N groups.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from detect_eval.arrays import (
+    Anything,
     Bools,
     Ints,
     even_shares,
@@ -179,7 +183,11 @@ def _image_labels(truth: GroundTruth, active: Bools) -> _ImageLabels:
         return np.sort(_group_key(truth, cls, image))
 
     with_objects = np.column_stack((truth.objects.image, truth.objects.cls))[active]
-    return _ImageLabels(sorted_keys(with_objects, truth.present, truth.absent), sorted_keys(truth.not_exhaustive))
+    # No image was checked for the labels that the ground truth lacks, but they are right in none.
+    every_image = np.arange(len(truth.images) * truth.classes.has_other_labels)
+    other_labels = np.column_stack((every_image, np.full_like(every_image, len(truth.classes) - 1)))
+    verified = sorted_keys(with_objects, truth.present, truth.absent, other_labels)
+    return _ImageLabels(verified, sorted_keys(truth.not_exhaustive))
 
 
 def _only_chosen(roles: Roles, truth: GroundTruth, images: Bools | None, classes: Bools | None) -> Roles:
@@ -239,7 +247,7 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
     edges = edges_within_groups(job.overlaps, found, objects, roles, protocol)
     # Open Images counts a group-of box as found only by a score above 0.
     earns_group = detections.score.take(found.rows) > 0 if protocol.group_of == "once" else None
-    edges, taken, hit = settle(edges, roles, protocol, earns_group)
+    edges, taken, hit = settle(edges, roles, protocol, earns_group, partial(_tie_keys, job, found, objects))
     return Block(
         rows=found.rows,
         class_sizes=_class_sizes(job, found),
@@ -248,6 +256,16 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
         pairs=Pairs(edges.detection, objects.rows.take(edges.object), edges.overlap, taken, hit),
         capped=(len(offered) - len(admitted)) + (len(uncapped.rows) - len(found.rows)),
     )
+
+
+def _tie_keys(job: _Job, found: Groups, objects: Groups, edges: Edges) -> list[Anything]:
+    """What the two shapes are, not where they stand, so that neither the order of a file nor a swap of them matters."""
+    detections, labelled = job.detections, job.truth.objects
+    rows, object_rows = found.rows.take(edges.detection), objects.rows.take(edges.object)
+    cls, object_cls = detections.cls.take(rows), labelled.cls.take(object_rows)
+    shapes = detections.fingerprints(rows) + labelled.fingerprints(object_rows)
+    roles = job.roles.reusable.take(object_rows), labelled.area.take(object_rows)
+    return [cls != object_cls, shapes, *roles, cls, object_cls]
 
 
 def _on_chosen_images(job: _Job, rows: Ints) -> Ints:

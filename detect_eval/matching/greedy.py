@@ -4,12 +4,13 @@ Each such setting is a lane: one bit. Sixteen thresholds of one stratum make a u
 matched together as one uint64.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, falling_order, run_starts, stable_order
+from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, run_starts, runs, stable_order
 from detect_eval.data import GroundTruth
 from detect_eval.matching.candidates import Edges
 from detect_eval.protocols import Protocol
@@ -74,12 +75,21 @@ class Settled(NamedTuple):
     hit: Words  # and is a true positive for it; if not, it is ignored
 
 
-def settle(edges: Edges, roles: Roles, protocol: Protocol, earns_group: Bools | None = None) -> Settled:
+def settle(
+    edges: Edges,
+    roles: Roles,
+    protocol: Protocol,
+    earns_group: Bools | None = None,
+    tie_keys: Callable[[Edges], list[Anything]] = lambda edges: [],
+) -> Settled:
     """Match edges whose detection indices rise as scores fall, and whose object indices follow file order.
 
-    ``earns_group`` says which detections may be the one true positive of a counted region; by default, all.
+    Args:
+        earns_group: Which detections may be the one true positive of a counted region; by default, all.
+        tie_keys: Where pairs are taken in order of overlap, the sort keys of those with equal overlaps.
     """
-    edges = edges.take(_by_priority(edges, protocol))
+    by_overlap = protocol.match_order == "overlap"
+    edges = edges.take(_by_overlap(edges, tie_keys) if by_overlap else _by_score(edges, protocol))
     d, g, overlap = edges
     least = protocol.least_overlaps
     passed = np.zeros(len(d), np.uint16)
@@ -101,6 +111,8 @@ def settle(edges: Edges, roles: Roles, protocol: Protocol, earns_group: Bools | 
         for words, packed in ((taken[these], won), (hit[these], true)):
             words[:] = packed.view(np.uint16).reshape(-1, _WORDS_PER_PASS).T[: len(words)]
     used = np.flatnonzero(taken.any(0))
+    if by_overlap:
+        used = used.take(stable_order(d.take(used)))
     shape = len(roles.counted), word_count, len(used)
     return Settled(edges.take(used), taken.take(used, 1).reshape(shape), hit.take(used, 1).reshape(shape))
 
@@ -112,7 +124,21 @@ def _packed(words: Words) -> Lanes:
     return lanes.view(np.uint64).ravel()
 
 
-def _by_priority(edges: Edges, protocol: Protocol) -> Ints:
+def _by_overlap(edges: Edges, tie_keys: Callable[[Edges], list[Anything]]) -> Ints:
+    """Higher overlap first. Only edges that compete for an end need an order, and only their ties need the keys."""
+    competes = np.zeros(len(edges.overlap), np.bool_)
+    for end in (edges.detection, edges.object):
+        competes |= np.bincount(end).take(end) > 1
+    rivals = np.flatnonzero(competes)
+    rivals = rivals.take(falling_order(edges.overlap.take(rivals)))
+    sizes = runs(edges.overlap.take(rivals))[1]
+    if len(places := np.flatnonzero(np.repeat(sizes > 1, sizes))):
+        tied = edges.take(rivals.take(places))
+        rivals[places] = rivals.take(places.take(np.lexsort((*tie_keys(tied)[::-1], -tied.overlap))))
+    return np.concatenate((np.flatnonzero(~competes), rivals))
+
+
+def _by_score(edges: Edges, protocol: Protocol) -> Ints:
     """Better-ranked detection first, then higher overlap, then the object that wins a tie."""
     order = np.arange(len(edges.detection))
     shared = np.flatnonzero(np.bincount(edges.detection).take(edges.detection) > 1)
@@ -136,7 +162,7 @@ def _match_lanes(
     first_choice = ~np.zeros_like(counted) if protocol.ignored_objects == "compete" else counted
     first_choice = (first_choice * ~roles.region).take(g)
     taken = stage(lanes & first_choice)
-    busy = np.zeros(d[-1] + 1 if len(d) else 0, np.uint64)
+    busy = np.zeros(d.max(initial=-1) + 1, np.uint64)
     np.add.at(busy, d, taken)  # a detection takes one edge a lane, so adding is the same as OR
     taken |= stage(lanes & ~first_choice & ~busy.take(d))
     hit = taken & counted.take(g)
@@ -167,16 +193,14 @@ def _greedy(d: Ints, g: Ints, lanes: Lanes, reusable: Bools) -> Lanes:
     waiting = np.flatnonzero(lanes != 0)
     if not len(waiting):
         return won
-    detection_busy, object_busy = np.zeros(d[-1] + 1, np.uint64), np.zeros(len(reusable), np.uint64)
-    first_in_line = np.empty(len(reusable), np.intp)
+    detection_busy, object_busy = np.zeros(d.max() + 1, np.uint64), np.zeros(len(reusable), np.uint64)
+    first_in_line = np.empty(max(len(reusable), len(detection_busy)), np.intp)
+    is_by_detection = (d[1:] >= d[:-1]).all()  # as in order of score
     edge, waiting = waiting, waiting[:0]
     its_d, its_g, free = d.take(edge), g.take(edge), lanes.take(edge)
     while len(edge) or len(waiting):
-        first_in_line[its_g] = len(edge)
-        np.minimum.at(first_in_line, its_g, np.arange(len(edge)))
-        now = run_starts(its_d)
-        its_object = its_g.take(now)
-        now = now.compress((first_in_line.take(its_object) == now) | reusable.take(its_object))
+        now = run_starts(its_d) if is_by_detection else np.flatnonzero(_is_first(its_d, first_in_line))
+        now = now.compress((_is_first(its_g, first_in_line) | reusable.take(its_g)).take(now))
         claimed, its_object = free.take(now), its_g.take(now)
         won[edge.take(now)] = claimed
         detection_busy[its_d.take(now)] |= claimed
@@ -192,3 +216,12 @@ def _greedy(d: Ints, g: Ints, lanes: Lanes, reusable: Bools) -> Lanes:
         its_d, its_g = d.take(edge), g.take(edge)
         free = lanes.take(edge) & ~(detection_busy.take(its_d) | object_busy.take(its_g))
     return won
+
+
+def _is_first(end: Ints, scratch: Ints) -> Bools:
+    """Whether each edge is the first with its end. ``scratch`` has a place for every end."""
+    place = np.arange(len(end))
+    scratch[end] = len(end)
+    np.minimum.at(scratch, end, place)
+    is_first: Bools = scratch.take(end) == place
+    return is_first

@@ -1,1 +1,17 @@
-"""From matches to numbers: curves and AP, counts at a score threshold, and the named metrics."""
+"""From matches to numbers, and the registry of summaries: the families of metrics that a protocol can report."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from detect_eval.options import SummaryName
+
+if TYPE_CHECKING:
+    from detect_eval.metrics.entry import Summary
+
+# Each module names its entry SUMMARY, and is loaded when a protocol first asks for it.
+MODULES: dict[SummaryName, str] = {"ap": "summary", "f1": "f1"}
+
+
+def summary_named(name: SummaryName) -> "type[Summary]":
+    entry: type[Summary] = import_module(f"detect_eval.metrics.{MODULES[name]}").SUMMARY
+    return entry

@@ -117,6 +117,10 @@ class Counts:
         columns = np.broadcast_arrays(self.tp, self.fp, self.fn, self.tn)
         return Counts(*(np.atleast_1d(column).sum(0) for column in columns)).at(...)
 
+    def columns(self) -> dict[str, Any]:
+        """Under the names that the reports of detections use."""
+        return {"TP": self.tp, "FP": self.fp, "FN": self.fn, "P": self.precision, "R": self.recall, "F1": self.f1}
+
     def rates(self, beta: float = 1) -> dict[str, Any]:
         """Every rate by name."""
         names = "accuracy error_rate precision recall specificity fpr fnr npv f1 iou kappa mcc".split()  # noqa: SIM905

@@ -50,6 +50,16 @@ _CELLS_PER_TASK = 1 << 17
 _CELLS_PER_STEP = 1 << 19
 
 
+class Cells(NamedTuple):
+    """What one metric is the mean over."""
+
+    is_recall: bool
+    stratum: int
+    thresholds: slice  # one, or all
+    classes: Bools  # (K,) none where the metric's threshold was not evaluated
+    cap: int | None = None  # recall counts only so many detections of each image and class
+
+
 class PrCurve(NamedTuple):
     """One point for each true or false positive, from the highest score down."""
 

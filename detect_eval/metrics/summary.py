@@ -1,16 +1,19 @@
-"""The named numbers of a protocol, overall and per class, from its curves."""
+"""AP and AR, overall and per class, from the curves: the summary of most protocols."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, defined_mean
+from detect_eval.arrays import Anything, Floats, Ints, defined_mean
 from detect_eval.data import Classes
-from detect_eval.metrics.curves import Curves
+from detect_eval.metrics.curves import Cells, Curves
+from detect_eval.metrics.entry import Grid, Reweighted, Summary
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
 
 _SIZE_LETTERS = {"small": "s", "medium": "m", "large": "l"}
+_METRICS_PER_ROW = 9
 _CELLS_WORTH_THREADS = 1 << 20
 
 
@@ -19,14 +22,9 @@ def size_suffixes(protocol: Protocol) -> dict[str, int]:
     return {_SIZE_LETTERS.get(name, f"_{name}"): stratum for stratum, name in enumerate(protocol.strata) if stratum}
 
 
-class Cells(NamedTuple):
-    """What one metric is the mean over."""
-
-    is_recall: bool
-    stratum: int
-    thresholds: slice  # one, or all
-    classes: Bools  # (K,) none where the metric's threshold was not evaluated
-    cap: int | None = None  # recall counts only so many detections of each image and class
+def at_threshold(metric: str, suffix: str) -> str:
+    """The name of a metric at one threshold: "AP50", but "F1_50"."""
+    return metric + "_" * metric[-1].isdigit() + suffix
 
 
 def recall_name(protocol: Protocol) -> str:
@@ -78,13 +76,6 @@ def summarise(curves: Curves, protocol: Protocol, classes: Classes) -> dict[str,
     )
 
 
-def reported_metrics(protocol: Protocol, classes: Classes) -> list[str]:
-    """The names that a report shows: none whose threshold was not evaluated, and no second name for AR."""
-    cells = metric_cells(protocol, classes)
-    names = [name for name, own in cells.items() if own.classes.any() or not name[2:].isdecimal()]
-    return [name for name in names if name == "AR" or cells[name] is not cells.get("AR")]
-
-
 def class_metrics(curves: Curves, protocol: Protocol) -> dict[str, Floats]:
     """(K,) AP50, AP75, AP, AR and AP by size."""
     undefined = np.full(curves.ap.shape[-1], np.nan)
@@ -92,3 +83,47 @@ def class_metrics(curves: Curves, protocol: Protocol) -> dict[str, Floats]:
     columns = {f"AP{suffix}": undefined if at is None else curves.ap[0, at] for suffix, at in named.items()}
     columns |= {"AP": curves.ap[0].mean(0), "AR": curves.recall[0, -1].mean(0)}
     return columns | {f"AP{suffix}": curves.ap[stratum].mean(0) for suffix, stratum in size_suffixes(protocol).items()}
+
+
+class ApSummary(Summary):
+    headline = "AP"
+
+    def metrics(self) -> dict[str, float]:
+        return summarise(self.curves, self.protocol, self.catalogue)
+
+    def class_metrics(self) -> dict[str, Floats]:
+        return class_metrics(self.curves, self.protocol)
+
+    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+        from detect_eval.metrics.reweighted_ap import ReweightedAp
+
+        return ReweightedAp(self, metric_cells(self.protocol, self.catalogue), unit, most_copies)
+
+    @classmethod
+    def description(cls, protocol: Protocol) -> str:
+        return f"{protocol.interpolation} AP"
+
+    @classmethod
+    def table_columns(cls, protocol: Protocol) -> list[str]:
+        """Without one that would only repeat AP."""
+        several = len(protocol.iou_thresholds) > 1
+        named = [f"AP{suffix}" for suffix, at in protocol.named_thresholds().items() if several and at is not None]
+        return ["images", "objects", "detections", "P", "R", "F1", *named, "AP", "AR"]
+
+    @classmethod
+    def shown_metrics(cls, protocol: Protocol, classes: Classes) -> list[str]:
+        """None whose threshold was not evaluated, and no second name for AR."""
+        cells = metric_cells(protocol, classes)
+        names = [name for name, own in cells.items() if own.classes.any() or not name[2:].isdecimal()]
+        return [name for name in names if name == "AR" or cells[name] is not cells.get("AR")]
+
+    @classmethod
+    def tables(cls, protocol: Protocol, classes: Classes, values: Mapping[str, Any]) -> list[Grid | str]:
+        families = [[name for name in cls.shown_metrics(protocol, classes) if name[:2] == own] for own in ("AP", "AR")]
+        rows = [
+            names[at : at + _METRICS_PER_ROW] for names in families for at in range(0, len(names), _METRICS_PER_ROW)
+        ]
+        return [Grid(names, [[values[name] for name in names]]) for names in rows]
+
+
+SUMMARY = ApSummary

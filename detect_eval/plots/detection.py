@@ -87,21 +87,22 @@ def plot_pr_by_iou(result: Scorecard | Inputs, ax: Axes | None = None, *, classe
 
 
 def plot_ap_by_iou(result: Scorecard | Inputs, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
-    """Each class's AP against the IoU threshold, and their mean.
+    """Each class's AP against the IoU threshold, and their mean. Without scores, its F1.
 
     >>> inputs = "datasets/example/gt.json", "datasets/example/model_a.json"
     >>> plot_ap_by_iou(inputs).get_title()
     'AP at each IoU threshold'
     """
     result = scorecard_of(result)
-    names, ap, thresholds = _scored(result, classes), result.curves.ap[0], np.array(result.protocol.iou_thresholds)
+    names, thresholds = _scored(result, classes), np.array(result.protocol.iou_thresholds)
+    metric, values = result.by_threshold()
     ax = axes(ax, _SIZE)
-    _draw_classes(ax, thresholds, ap, ap.mean(0), names)
+    _draw_classes(ax, thresholds, values, values.mean(0), names, metric)
     if len(thresholds) <= MOST_THRESHOLDS:
         ax.set_xticks(thresholds, [f"{threshold:.3g}" for threshold in thresholds])
     ax.set_ylim(0, 1.02)
     name = f"{result.protocol.measure} threshold"
-    return finish(ax, f"AP at each {name}", name, "AP")
+    return finish(ax, f"{metric} at each {name}", name, metric)
 
 
 def plot_ap_per_class(result: Scorecard | Inputs, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
@@ -113,11 +114,12 @@ def plot_ap_per_class(result: Scorecard | Inputs, ax: Axes | None = None, *, cla
     """
     result = scorecard_of(result)
     names = _scored(result, classes)
-    ap = result.curves.ap[0].mean(0)[list(names)]
+    metric = result.headline
+    ap = result.class_columns[metric][list(names)]
     order = np.argsort(-ap, kind="stable")
     ap, ranked = ap[order], np.array(list(names.values()), object)[order].tolist()
     if len(ap) > MOST_CLASSES:
-        return _ap_profile(axes(ax, _SIZE), ap, ranked)
+        return _ap_profile(axes(ax, _SIZE), ap, ranked, metric)
     ax = axes(ax, (7.4, 1.5 + len(ap) * (0.32 if len(ap) <= 20 else 0.17)))
     font = min(10.0, 0.75 * 72 * ax.bbox.height / ax.figure.dpi / max(len(ap), 1) + 1)
     bars = ax.barh(range(len(ap)), ap, height=0.72, color=PALETTE[0])
@@ -130,20 +132,20 @@ def plot_ap_per_class(result: Scorecard | Inputs, ax: Axes | None = None, *, cla
         ax.axvline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2, zorder=1.5)
     _say_if_empty(ax, names)
     mean = f" (dashed: mean, {shown(ap.mean())})" if len(ap) > 1 else ""
-    finish(ax, f"AP of each class{mean}", "AP").yaxis.grid(False)
+    finish(ax, f"{metric} of each class{mean}", metric).yaxis.grid(False)
     return ax
 
 
-def _ap_profile(ax: Axes, ap: Floats, names: list[str]) -> Axes:
+def _ap_profile(ax: Axes, ap: Floats, names: list[str], metric: str) -> Axes:
     ax.stairs(ap, np.arange(len(ap) + 1) + 0.5, fill=True, color=PALETTE[0])
     ax.axhline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2)
     lines = [f"{shown(value)}  {literal(name, 24)}" for value, name in zip(ap, names, strict=True)]
-    zeros = [f"{(ap == 0).sum():,} with AP 0"] * bool(ap[-1] == 0)
+    zeros = [f"{(ap == 0).sum():,} with {metric} 0"] * bool(ap[-1] == 0)
     ends = ["Best", *lines[:_NAMED_EXTREMES], "", "Worst", *lines[-_NAMED_EXTREMES:], "", *zeros]
     ax.text(1.02, 1, "\n".join(ends), transform=ax.transAxes, va="top", fontsize=9, linespacing=1.5)
     ax.set(xlim=(0.5, len(ap) + 0.5), ylim=(0, 1.02))
-    title = f"AP of {len(ap):,} classes (dashed: mean, {shown(ap.mean())})"
-    return finish(ax, title, "Classes, from the best to the worst", "AP")
+    title = f"{metric} of {len(ap):,} classes (dashed: mean, {shown(ap.mean())})"
+    return finish(ax, title, "Classes, from the best to the worst", metric)
 
 
 def _draw_classes(ax: Axes, x: Floats, y: Floats, ap: Floats, names: dict[int, str], ap_name: str = "AP") -> None:
@@ -167,16 +169,16 @@ def _draw_classes(ax: Axes, x: Floats, y: Floats, ap: Floats, names: dict[int, s
 
 
 def _scored(result: Scorecard, classes: Labels) -> dict[int, str]:
-    """The name of each wanted class that has an AP, by its index in the catalogue."""
+    """The name of each wanted class that has objects, by its index in the catalogue."""
     titles = class_titles(result)
     labels = [classes] if isinstance(classes, str | int | np.integer) else classes
     wanted = titles if labels is None else map(result.class_index, labels)
-    return {at: titles[at] for at in wanted if at in titles and not np.isnan(result.curves.ap[0, 0, at])}
+    return {at: titles[at] for at in wanted if at in titles and result.class_sizes["objects"][at]}
 
 
 def _say_if_empty(ax: Axes, names: dict[int, str]) -> None:
     if not names:
-        ax.text(0.5, 0.5, "No objects, so no AP", transform=ax.transAxes, ha="center", color=GREY)
+        ax.text(0.5, 0.5, "No objects", transform=ax.transAxes, ha="center", color=GREY)
 
 
 @checks_types
@@ -191,13 +193,17 @@ def write_plots(result: Scorecard | Inputs, folder: PathLike, **options: Unpack[
     """
     result = scorecard_of(result, None, options)
     require_type("folder", folder, str | os.PathLike, "the path of a folder")
-    drawn = {"pr-curves": plot_pr_curves(result), "ap-per-class": plot_ap_per_class(result)}
-    if len(result.protocol.iou_thresholds) > 1:
-        drawn |= {"pr-by-iou": plot_pr_by_iou(result), "ap-by-iou": plot_ap_by_iou(result)}
-    if isinstance(result, Result):
+    metric, has_several = result.headline.lower(), len(result.protocol.iou_thresholds) > 1
+    drawn = {"pr-curves": plot_pr_curves(result)} if result.has_scores else {}
+    drawn[f"{metric}-per-class"] = plot_ap_per_class(result)
+    if has_several and result.has_scores:
+        drawn["pr-by-iou"] = plot_pr_by_iou(result)
+    if has_several:
+        drawn[f"{metric}-by-iou"] = plot_ap_by_iou(result)
+    if isinstance(result, Result) and result.has_scores:
         shared = math.nan if np.ndim(result.score_threshold) else float(result.score_threshold)
         drawn["score-curve"] = plot_score_curve(score_curve(result), cut=shared)
         drawn["f-curves"] = plot_f_curves(score_curves(result))
-        if len(result.classes) < MAX_MATRIX_CLASSES:
-            drawn["confusion"] = plot_confusion(confusion_matrix(result))
+    if isinstance(result, Result) and len(result.classes) < MAX_MATRIX_CLASSES:
+        drawn["confusion"] = plot_confusion(confusion_matrix(result))
     return [save(ax, Path(folder, f"{stem}.png")) for stem, ax in drawn.items()]

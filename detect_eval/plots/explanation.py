@@ -30,7 +30,7 @@ from detect_eval.report.document import overlap_text, percent, shown
 
 def _gain(explanation: Explanation) -> str:
     overlap = overlap_text(explanation.result.protocol.measure, explanation.iou_threshold)
-    return f"AP gained at {overlap} by fixing each alone"
+    return f"{explanation.errors.metric} gained at {overlap} by fixing each alone"
 
 
 def plot_errors(explanation: Explanation, label: Label | None = None, ax: Axes | None = None) -> Axes:
@@ -106,15 +106,16 @@ def plot_slices(explanation: Explanation, field: str, ax: Axes | None = None) ->
     require_type("explanation", explanation, Explanation, "what explain returns")
     if field not in explanation.slices:
         raise UsageError(f"The explanation has no slices by {quoted(field)}. Give explain by={field!r}.")
+    metric = explanation.result.headline
     parts = every = [part for part in explanation.slices[field] if part.objects]
     if len(every) > MOST_ROWS:
-        parts = sorted(every, key=lambda part: part.metrics["AP"].value)[:MOST_ROWS]
+        parts = sorted(every, key=lambda part: part.metrics[metric].value)[:MOST_ROWS]
     names = [f"{part.value} ({len(part.images):,})" for part in parts]
-    ax = interval_rows(names, [part.metrics["AP"][:3] for part in parts], [PALETTE[0]] * len(parts), ax)
-    ax.axvline(explanation.result.metrics["AP"], color=GREY, linestyle="--", linewidth=1)
+    ax = interval_rows(names, [part.metrics[metric][:3] for part in parts], [PALETTE[0]] * len(parts), ax)
+    ax.axvline(explanation.result.metrics[metric], color=GREY, linestyle="--", linewidth=1)
     share = f": the lowest {len(parts)} of {len(every):,}" if len(parts) < len(every) else ""
-    xlabel = f"AP with its {percent(explanation.draws.resampling.confidence)} interval (dashed: all images)"
-    return finish(ax, f"AP by {literal(field)}{share}", xlabel, "Value (images)")
+    xlabel = f"{metric} with its {percent(explanation.draws.resampling.confidence)} interval (dashed: all images)"
+    return finish(ax, f"{metric} by {literal(field)}{share}", xlabel, "Value (images)")
 
 
 def save_plots(explanation: Explanation, folder: PathLike) -> list[Path]:

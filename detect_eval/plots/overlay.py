@@ -122,7 +122,11 @@ def _shapes(result: Result, image: int, thresholds: Floats) -> tuple[list[Drawn]
         text = literal(names[objects.cls[row]], 20) + ("" if counted else " (ignored)")
         labelled.append((result.outline(objects, row), text, counted and row not in taken))
     return labelled, [
-        (result.outline(found, row), f"{literal(names[found.cls[row]], 20)} {found.score[row]:.2f}", bool(wrong))
+        (
+            result.outline(found, row),
+            literal(names[found.cls[row]], 20) + f" {found.score[row]:.2f}" * found.has_scores,
+            bool(wrong),
+        )
         for row, wrong in zip(matches.rows[kept], false, strict=True)
     ]
 

@@ -7,15 +7,11 @@ from typing import Any
 import numpy as np
 
 from detect_eval.errors import UsageError, counted, suggestion, with_flags
-from detect_eval.metrics.summary import reported_metrics
+from detect_eval.metrics import summary_named
 from detect_eval.protocols import Protocol
 from detect_eval.report.document import Bullets, Document, Heading, Table, as_html, as_text, overlap_text
 from detect_eval.scorecard import Scorecard
 
-_COUNTS = {"images": "images", "objects": "objects", "detections": "dets"}
-_RATES = ("P", "R", "F1")
-_AVERAGES = ("AP50", "AP75", "AP", "AR")
-_METRICS_PER_ROW = 9
 _LONGEST_PATH = 60
 
 
@@ -38,16 +34,16 @@ def sorted_classes(rows: Sequence[dict[str, Any]], sort: str | None) -> list[dic
 
 def _totals(result: Scorecard) -> dict[str, Any]:
     """The row for all classes: counts and P, R and F1 pooled, the rest averaged over classes."""
-    recall = [row["AR"] for row in result.classes if not math.isnan(row["AR"])]
+    recall = [row["AR"] for row in result.classes if not math.isnan(row.get("AR", math.nan))]
     return {
         **result.operating_point,
+        "AR": math.fsum(recall) / len(recall) if recall else math.nan,
         **result.metrics,
         "id": None,
         "name": "all",
         "images": result.image_count,
         "objects": sum(row["objects"] for row in result.classes),
         "detections": sum(row["detections"] for row in result.classes),
-        "AR": math.fsum(recall) / len(recall) if recall else math.nan,
     }
 
 
@@ -60,7 +56,7 @@ def full_table(result: Scorecard, sort: str | None = None) -> Table:
         [*row.values(), threshold_of[row["id"]] if threshold_of else thresholds, result.protocol.name]
         for row in sorted_classes(result.classes, sort)
     ]
-    footer = [*(totals[column] for column in columns), None if threshold_of else thresholds, result.protocol.name]
+    footer = [*map(totals.get, columns), None if threshold_of else thresholds, result.protocol.name]
     return Table([*columns, "score_threshold", "protocol"], rows, footer)
 
 
@@ -68,7 +64,8 @@ def describe_protocol(protocol: Protocol) -> str:
     thresholds = [f"{threshold:.4g}" for threshold in protocol.iou_thresholds]
     levels = ", ".join(thresholds) if len(thresholds) <= 3 else f"{thresholds[0]} to {thresholds[-1]}"
     pooled = ", classes pooled" if protocol.class_agnostic else ""
-    rules = f"{protocol.iou_type}, {protocol.measure} {levels}, {protocol.interpolation} AP{pooled}"
+    summary = summary_named(protocol.summary).description(protocol)
+    rules = f"{protocol.iou_type}, {protocol.measure} {levels}, {summary}{pooled}"
     return f"Protocol {protocol.name}: {rules}"
 
 
@@ -88,6 +85,8 @@ def _shortened(path: str) -> str:
 
 
 def describe_score_threshold(result: Scorecard) -> str:
+    if not result.has_scores:
+        return "every detection"
     threshold = result.score_threshold
     return "each class's own score threshold" if np.ndim(threshold) else f"score >= {threshold:.10g}"
 
@@ -98,11 +97,9 @@ def describe_operating_point(result: Scorecard) -> str:
     return f"P, R and F1 are at {overlap} and {describe_score_threshold(result)}{why}."
 
 
-def _averages(protocol: Protocol) -> list[str]:
-    """The AP columns that these thresholds give, without one that would only repeat AP."""
-    shown = {f"AP{suffix}": at for suffix, at in protocol.named_thresholds().items()}
-    several = len(protocol.iou_thresholds) > 1
-    return [column for column in _AVERAGES if column not in shown or (several and shown[column] is not None)]
+def describe_missing_ap(result: Scorecard) -> str:
+    hint = " Ultralytics writes scores with save_conf=True." * (result.header.account.format == "yolo")
+    return f"AP is undefined, since it ranks detections by their scores, and there are none to go by.{hint}"
 
 
 def result_document(result: Scorecard, sort: str | None = None, with_counts: bool = False) -> Document:
@@ -111,22 +108,21 @@ def result_document(result: Scorecard, sort: str | None = None, with_counts: boo
     totals = _totals(result)
 
     def table(columns: Sequence[str]) -> Table:
-        header = ["class", *(_COUNTS.get(column, column) for column in columns)]
-        cells = [[row[column] for column in ("name", *columns)] for row in (*rows, totals)]
+        header = ["class", *("dets" if column == "detections" else column for column in columns)]
+        cells = [[row.get(column) for column in ("name", *columns)] for row in (*rows, totals)]
         return Table(header, cells[:-1], cells[-1])
 
-    notes = [describe_operating_point(result)]
+    protocol, layout = result.protocol, result.layout
+    notes = [describe_operating_point(result)] if result.has_scores and "F1" in layout.table_columns(protocol) else []
     if unseen := len(result.classes) - len(rows):
         notes.append(f"Not shown: {counted(unseen, 'class')} with neither objects nor detections.")
-    document: Document = [Heading(describe_protocol(result.protocol))]
-    document += [table([*_COUNTS, *_RATES, *_averages(result.protocol)]), " ".join(notes)]
+    document: Document = [Heading(describe_protocol(protocol)), table(layout.table_columns(protocol)), " ".join(notes)]
     if with_counts:
         document.append(table(["TP", "FP", "FN"]))
-    for family in ("AP", "AR"):
-        names = [name for name in reported_metrics(result.protocol, result.catalogue) if name.startswith(family)]
-        for at in range(0, len(names), _METRICS_PER_ROW):
-            these = names[at : at + _METRICS_PER_ROW]
-            document.append(Table(these, [[result.metrics[name] for name in these]]))
+    for block in layout.tables(protocol, result.catalogue, result.metrics | result.details):
+        document.append(block if isinstance(block, str) else Table(*block))
+    if not result.has_scores:
+        document.append(describe_missing_ap(result))
     return [*document, input_lines(result)]
 
 

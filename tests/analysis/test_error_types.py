@@ -36,7 +36,7 @@ def test_each_type_of_error():
 def test_a_class_error_costs_both_classes():
     errors = errors_of([CAT, dog(DOG)], [detection(DOG, 0.9), detection(CAT, 0.8)])
 
-    assert errors.class_ap.tolist() == [0.5, 0]
+    assert errors.class_base.tolist() == [0.5, 0]
     assert errors.class_cost["class"].tolist() == [0.5, 1]
     assert errors.cost == dict.fromkeys(TYPES, 0) | {"class": 0.75, "false_positives": 0.25, "false_negatives": 0.25}
 
@@ -90,7 +90,7 @@ def test_costs_equal_tidecv(seed, iou, monkeypatch):
 
     errors = error_types(detect_eval.evaluate(truth, found, **AS_GIVEN), iou)
 
-    assert 100 * errors.ap == pytest.approx(run.ap, abs=1e-10)
+    assert 100 * errors.base == pytest.approx(run.ap, abs=1e-10)
     assert [100 * cost for cost in errors.cost.values()] == pytest.approx(theirs, abs=1e-10)
     assert min(theirs[:2]) > 0
     real = [

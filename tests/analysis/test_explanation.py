@@ -88,7 +88,7 @@ def test_the_parts_agree_with_the_result_under_every_protocol_and_geometry(proto
 
     found = explain(result, by="width", resamples=20)
 
-    assert found.errors.ap == pytest.approx(result.metrics["AP50"])
+    assert found.errors.base == pytest.approx(result.metrics["AP50"])
     assert found.errors.count["class"] > 0
     assert sum(found.errors.count[name] for name in TYPES[:5]) == (result.match_table()["outcome"] == "FP").sum()
     assert len(found.mistakes.false_positives) == result.operating_point["FP"]

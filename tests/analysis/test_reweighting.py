@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import detect_eval
-from detect_eval.analysis.uncertainty.reweighting.ap import ReweightedAp
-from detect_eval.analysis.uncertainty.reweighting.counts import ReweightedRates
+from detect_eval.analysis.uncertainty.replicating import ReweightedRates
 from detect_eval.protocols import PRESETS
 from tests.analysis.shapes import with_geometry
 from tests.scenes import AS_GIVEN, awkward, detection, pycocotools_run, realistic, truth_of
@@ -27,7 +26,7 @@ def repeated(truth, found, copies):
 def reweighted(result, weights):
     """From (B, I) weights."""
     weights = np.array(weights)
-    return ReweightedAp(result, np.arange(weights.shape[1]), weights.max(0, initial=1)).values(weights.T)
+    return result.summary.reweighted(np.arange(weights.shape[1]), weights.max(0, initial=1)).values(weights.T)
 
 
 def assert_weights_equal_repeats(truth, found, weights, **options):

@@ -22,7 +22,7 @@ from detect_eval.data import Label
 from detect_eval.errors import UsageError, counted, listed, quoted
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data
-from detect_eval.metrics.summary import recall_name, size_suffixes
+from detect_eval.metrics.summary import at_threshold, recall_name, size_suffixes
 from detect_eval.options import EvaluationOptions, ScoreThreshold, checks_types
 from detect_eval.parallel import using_threads
 from detect_eval.report.document import (
@@ -69,7 +69,7 @@ class Explanation(Evidence, Printable):
             **{name: of_result[name] for name in _PROVENANCE},
             "iou_threshold": self.iou_threshold,
             "background_threshold": self.errors.background_threshold,
-            "AP_at_iou": self.errors.ap,
+            f"{self.errors.metric}_at_iou": self.errors.base,
             "errors": self.errors.to_dict(),
             "confusions": [dict(zip(("true", "predicted", "count"), row, strict=True)) for row in self.confusions],
             "lrp": self.lrp.mean,
@@ -145,52 +145,63 @@ def explanation_document(explanation: Explanation) -> Document:
     if explanation.focus:
         for index in explanation.focus:
             document += class_blocks(explanation, explanation.class_at(index))
-    elif not math.isnan(explanation.errors.ap):
+    elif not math.isnan(explanation.errors.base):
         document += _overall_blocks(explanation)
     for field, parts in explanation.slices.items():
         document += slice_blocks(explanation, field, parts)
-    notes = [
-        f"{describe_protocol(result.protocol)}.",
-        f"Confusions, worst images, false positives and misses are at {describe_score_threshold(result)}"
-        + (", the threshold with the best F1." if result.stated_threshold is None else "."),
-    ]
+    notes = [f"{describe_protocol(result.protocol)}."]
+    if result.has_scores:
+        why = ", the threshold with the best F1" * (result.stated_threshold is None)
+        notes.append(
+            f"Confusions, worst images, false positives and misses are at {describe_score_threshold(result)}{why}."
+        )
     if not explanation.slices and (fields := explanation.image_fields.categorical()):
         notes.append(f"--by FIELD slices the metrics by {listed(fields, 8)}.")
     return [*document, " ".join(notes), input_lines(result)]
 
 
-def error_table(errors: dict[str, dict[str, Any]]) -> Table:
+def error_table(errors: dict[str, dict[str, Any]], metric: str) -> Table:
     """The six types, the costliest first, then the two totals."""
     names = [*sorted(TYPES, key=lambda name: -errors[name]["cost"]), *TOTALS]
     meanings = MEANINGS | dict(zip(TOTALS, ("every type but missed", "every object that is not found"), strict=True))
     titles = {name: f"{name} ({short})" for name, short in SHORT_NAMES.items()}
     rows = [[titles.get(name, name.replace("_", " ")), *errors[name].values(), meanings[name]] for name in names]
-    return Table(["error", "AP cost", "count", "meaning"], rows)
+    return Table(["error", f"{metric} cost", "count", "meaning"], rows)
 
 
 def _at(explanation: Explanation) -> str:
     return overlap_text(explanation.result.protocol.measure, explanation.iou_threshold)
 
 
+def _false_title(explanation: Explanation) -> str:
+    return ("most confident" if explanation.result.has_scores else "largest") + " false positives"
+
+
 def _overall_blocks(explanation: Explanation) -> Document:
     errors, top, mistakes = explanation.errors, explanation.top, explanation.mistakes
     document: Document = [
-        Heading(f"What each error costs, from an AP of {shown(errors.ap)} at {_at(explanation)}"),
-        error_table(errors.to_dict()),
-        "A cost is the AP gained by fixing that error alone, so costs do not add up. Counts are at any score.",
+        Heading(f"What each error costs, from an {errors.metric} of {shown(errors.base)} at {_at(explanation)}"),
+        error_table(errors.to_dict(), errors.metric),
+        f"A cost is the {errors.metric} gained by fixing that error alone, so costs do not add up."
+        + " Counts are at any score." * explanation.result.has_scores,
     ]
     scored = [index for index, row in explanation.class_rows.items() if row["objects"]]
     if len(scored) > 1 and top:
-        weakest = sorted(scored, key=lambda index: errors.class_ap[index])[: 2 * top]
+        weakest = sorted(scored, key=lambda index: errors.class_base[index])[: 2 * top]
         share = f" (the weakest {len(weakest)} of {len(scored):,})" if len(weakest) < len(scored) else ""
         rows = [
             [
                 *(explanation.class_rows[index][column] for column in ("name", "objects")),
-                *(float(values[index]) for values in (errors.class_ap, *map(errors.class_cost.__getitem__, TYPES))),
+                *(float(values[index]) for values in (errors.class_base, *map(errors.class_cost.__getitem__, TYPES))),
             ]
             for index in weakest
         ]
-        header = ["class", "objects", f"AP{100 * errors.iou_threshold:.4g}", *SHORT_NAMES.values()]
+        header = [
+            "class",
+            "objects",
+            at_threshold(errors.metric, f"{100 * errors.iou_threshold:.4g}"),
+            *SHORT_NAMES.values(),
+        ]
         document += [Heading(f"Costs by class{share}"), Table(header, rows)]
     if confusions := explanation.confusions[:top]:
         document += [Heading("Commonest confusions"), Table(["labelled", "detected as", "objects"], confusions)]
@@ -199,10 +210,13 @@ def _overall_blocks(explanation: Explanation) -> Document:
         *example_blocks("Likely label errors", explanation.label_errors, _LABEL_COLUMNS, len(explanation.suspects)),
         *_worst_image_blocks("Worst images", explanation.worst_images),
         *example_blocks(
-            "Most confident false positives", explanation.false_positives, _FALSE_COLUMNS, len(mistakes.false_positives)
+            _false_title(explanation).capitalize(),
+            explanation.false_positives,
+            _FALSE_COLUMNS,
+            len(mistakes.false_positives),
         ),
         *example_blocks("Largest misses", explanation.misses, _MISS_COLUMNS, len(mistakes.misses)),
-        *score_blocks(explanation),
+        *(score_blocks(explanation) if explanation.result.has_scores else ()),
     ]
 
 
@@ -234,19 +248,13 @@ def class_blocks(explanation: Explanation, detail: ClassExplanation) -> Document
     result, name, metrics = explanation.result, detail.name, detail.metrics
     document: Document = [
         Heading(f"{name}: what each error costs at {_at(explanation)}"),
-        error_table(detail.errors),
+        error_table(detail.errors, explanation.errors.metric),
         "Class errors count both ways: its detections on other classes, and its objects taken for another.",
     ]
-    objects = result.matches.positives[:, detail.index].tolist()
-    sizes = [(area, f"AP{suffix}") for suffix, area in ({"": 0} | size_suffixes(result.protocol)).items()]
-    ranges = result.protocol.strata
-    document.append(
-        Table(["size", "objects", "AP"], [[ranges[area], objects[area], metrics[ap]] for area, ap in sizes])
-    )
-    if len(sizes) == 1:
-        document.append(f"The {result.protocol.name} protocol has no object sizes. --area-ranges adds them.")
-    scores = {"oLRP": detail.lrp["oLRP"], "at score": detail.lrp["score_threshold"], **detail.calibration}
-    document.append(Table(list(scores), [list(scores.values())]))
+    document += _size_blocks(result, detail)
+    if result.has_scores:
+        scores = {"oLRP": detail.lrp["oLRP"], "at score": detail.lrp["score_threshold"], **detail.calibration}
+        document.append(Table(list(scores), [list(scores.values())]))
     confusions = [[name, other, count] for other, count in list(detail.taken_for.items())[: explanation.top]]
     confusions += [[other, name, count] for other, count in list(detail.taken_from.items())[: explanation.top]]
     if confusions:
@@ -255,30 +263,41 @@ def class_blocks(explanation: Explanation, detail: ClassExplanation) -> Document
         *document,
         *_worst_image_blocks(f"{name}: worst images", detail.worst_images),
         *example_blocks(
-            f"{name}: most confident false positives", detail.false_positives, _FALSE_COLUMNS[1:], metrics["FP"]
+            f"{name}: {_false_title(explanation)}", detail.false_positives, _FALSE_COLUMNS[1:], metrics["FP"]
         ),
         *example_blocks(f"{name}: largest misses", detail.misses, _MISS_COLUMNS[1:], metrics["FN"]),
         *example_blocks(f"{name}: likely label errors", detail.label_errors, _LABEL_COLUMNS),
     ]
 
 
+def _size_blocks(result: Result, detail: ClassExplanation) -> Document:
+    objects, metric = result.matches.positives[:, detail.index].tolist(), result.headline
+    rows = [
+        [result.protocol.strata[stratum], objects[stratum], detail.metrics.get(metric + suffix)]
+        for suffix, stratum in ({"": 0} | size_suffixes(result.protocol)).items()
+    ]
+    hint = f"The {result.protocol.name} protocol has no object sizes. --area-ranges adds them." * (len(rows) == 1)
+    return [Table(["size", "objects", metric], rows), hint]
+
+
 def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -> Document:
     result, resampling = explanation.result, explanation.draws.resampling
-    recall = recall_name(result.protocol)
-    others = [name for name in ("AP50", "AP75") if not math.isnan(result.metrics[name])]
-    others = [*(others if len(result.protocol.iou_thresholds) > 1 else ()), recall]
+    metric = result.headline
+    others = [at_threshold(metric, suffix) for suffix in ("50", "75") if len(result.protocol.iou_thresholds) > 1]
+    others += [recall_name(result.protocol)] if result.has_scores else ["P", "R"]
+    others = [name for name in others if name in parts[0].metrics and not math.isnan(result.metrics[name])]
     focus = [explanation.class_rows[index] for index in explanation.focus]
 
     def row(part: Slice) -> list[Any]:
-        ap, of_class = part.metrics["AP"], {row["id"]: row["AP"] for row in part.classes}
+        ap, of_class = part.metrics[metric], {row["id"]: row[metric] for row in part.classes}
         rest = [of_class.get(row["id"]) for row in focus] or [part.metrics[name].value for name in others]
         return [str(part.value), len(part.images), part.objects, ap.value, span(ap.low, ap.high), *rest]
 
-    header = [field, "images", "objects", "AP", f"{percent(resampling.confidence)} interval"]
-    header += [f"AP of {row['name']}" for row in focus] or others
+    header = [field, "images", "objects", metric, f"{percent(resampling.confidence)} interval"]
+    header += [f"{metric} of {row['name']}" for row in focus] or others
     notes = [f"Intervals are from {explanation.draws}."] * bool(resampling.resamples)
     notes += explanation.draws.within(min(parts, key=lambda part: part.units).images).caveats()
-    if len(held := {len(part.classes) for part in parts}) > 1:
+    if metric == "AP" and len(held := {len(part.classes) for part in parts}) > 1:
         notes.append(
             f"Each AP is over the classes that its slice holds, from {min(held)} to {counted(max(held), 'class')}."
         )
@@ -288,6 +307,7 @@ def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -
 def explanation_table(explanation: Explanation) -> Table:
     """For CSV: a row for each class, one for all classes, and one for each slice."""
     errors, lrp, scores = explanation.errors, explanation.lrp, explanation.calibration
+    metric, at_iou = explanation.result.headline, f"{errors.metric}_at_iou"
 
     def error_cells(types: dict[str, dict[str, Any]]) -> dict[str, Any]:
         return {f"{name}_{part}": value for name, parts in types.items() for part, value in parts.items()}
@@ -295,22 +315,22 @@ def explanation_table(explanation: Explanation) -> Table:
     rows = [
         {
             "group": "class",
-            **{column: explanation.class_rows[index][column] for column in ("id", "name", "objects", "AP")},
+            **{column: explanation.class_rows[index][column] for column in ("id", "name", "objects", metric)},
         }
-        | {"AP_at_iou": float(errors.class_ap[index]), **error_cells(errors.to_dict(index))}
+        | {at_iou: float(errors.class_base[index]), **error_cells(errors.to_dict(index))}
         | {"oLRP": float(lrp.classes["oLRP"][index])}
         | scores.of_class(index)
         for index in explanation.focus or explanation.class_rows
     ]
-    objects, ap = int(explanation.result.matches.positives[0].sum()), explanation.result.metrics["AP"]
+    objects, ap = int(explanation.result.matches.positives[0].sum()), explanation.result.metrics[metric]
     rows.append(
-        {"group": "all", "name": "all", "objects": objects, "AP": ap, "AP_at_iou": errors.ap}
+        {"group": "all", "name": "all", "objects": objects, metric: ap, at_iou: errors.base}
         | error_cells(errors.to_dict())
         | {"oLRP": lrp.mean["oLRP"], "D-ECE": scores.d_ece, "LaECE": scores.la_ece, "LaECE floor": scores.la_ece_floor}
     )
     rows += [
         {"group": field, "name": part.value, "objects": part.objects}
-        | dict(zip(("AP", "AP_low", "AP_high"), part.metrics["AP"], strict=False))
+        | dict(zip((metric, f"{metric}_low", f"{metric}_high"), part.metrics[metric], strict=False))
         for field, parts in explanation.slices.items()
         for part in parts
     ]

@@ -1,8 +1,9 @@
-"""The six error types of TIDE (Bolya et al., 2020), and the AP that each costs.
+"""The six error types of TIDE (Bolya et al., 2020), and the AP that each costs; without scores, the F1.
 
 Shapes: K classes, R ranked detections, G objects.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from detect_eval.errors import UsageError
 from detect_eval.matching import FP, TP
 from detect_eval.matching.blocks import ROWS_PER_BLOCK, Groups, edges_within_groups
 from detect_eval.matching.candidates import Edges
+from detect_eval.metrics.counts import Counts
 from detect_eval.metrics.curves import Tally, accumulate
 from detect_eval.parallel import thread_map
 from detect_eval.results import Result
@@ -52,15 +54,19 @@ class Errors:
     overlap: Floats  # (R,) with that object
     object_kind: NDArray[np.int8]  # (G,) CLASS, LOCATION or MISSED for each object that is not found, else NO_ERROR
     nearest: Ints  # (G,) for CLASS and LOCATION, the place in the ranking of the detection that came close
-    ap: float  # at this IoU
-    cost: dict[str, float]  # the AP gained by fixing only that type, for TYPES and TOTALS
-    class_ap: Floats  # (K,)
+    base: float  # the AP at this IoU or, without scores, the F1
+    cost: dict[str, float]  # what that gains by fixing only that type, for TYPES and TOTALS
+    class_base: Floats  # (K,)
     class_cost: dict[str, Floats]  # (K,) for each
+
+    @property
+    def metric(self) -> str:
+        return "AP" if self.result.has_scores else "F1"
 
     @cached_property
     def _counts(self) -> dict[str, Ints]:
         """(K,) for TYPES and TOTALS, with each error under one class: a false positive under the one detected."""
-        matches, classes = self.result.matches, len(self.class_ap)
+        matches, classes = self.result.matches, len(self.class_base)
 
         def table(kind: Anything, cls: Ints) -> Ints:
             cells = (kind.astype(np.intp) + 1) * classes + cls
@@ -73,7 +79,7 @@ class Errors:
     def class_count(self) -> dict[str, Ints]:
         """(K,) the errors behind each class's cost. A class error also costs the class whose object was not found."""
         taken_for_another = self.result.matches.object_cls.compress(self.object_kind == CLASS)
-        both_ways = self._counts["class"] + np.bincount(taken_for_another, minlength=len(self.class_ap))
+        both_ways = self._counts["class"] + np.bincount(taken_for_another, minlength=len(self.class_base))
         return self._counts | {"class": both_ways}
 
     @property
@@ -114,30 +120,66 @@ def error_types(result: Result, iou: float | None = None, background: float | No
     outcome = matches.outcome(iou_index)
     kind, target, overlap = _classify(result, outcome != TP, iou_index, background)
 
-    # Of the class and location errors about an object that is not found, the most confident stands in for it.
+    # Of the class and location errors about an object that is not found, the most confident (or closest) stands in.
     # An ignored detection can too: with a better class or place it would have been a true positive.
     unfound = matches.missed(iou_index)
     close = np.flatnonzero((kind == CLASS) | (kind == LOCATION))
     close = close.compress(unfound.take(target.take(close)))
     close = close.take(stable_order(matches.rows.take(close)))
-    close = close.take(falling_order(result.scores.take(close)))
+    close = close.take(falling_order((result.scores if result.has_scores else overlap).take(close)))
     rescued, first = np.unique(target.take(close), return_index=True)
     nearest, object_kind = np.full(len(unfound), -1), np.where(unfound, MISSED, NO_ERROR).astype(np.int8)
     nearest[rescued], object_kind[rescued] = close.take(first), kind.take(close.take(first))
     kind[outcome != FP] = NO_ERROR
 
     fixes = _Fixes(result, np.flatnonzero(outcome == TP), kind, object_kind, nearest)
-    class_ap, positives = result.curves.ap[0, iou_index], matches.positives[0]
-    ap, detected = defined_mean(class_ap), np.bincount(matches.cls.compress(outcome == FP), minlength=len(positives))
-    cost, class_cost = {}, {}
+    costs = _ap_costs(fixes, iou_index) if result.has_scores else _f1_costs(fixes)
+    return Errors(result, iou, background, kind, target, overlap, object_kind, nearest, *costs)
+
+
+class _Costs(NamedTuple):
+    """As in ``Errors``."""
+
+    base: float
+    cost: dict[str, float]
+    class_base: Floats
+    class_cost: dict[str, Floats]
+
+
+def _ap_costs(fixes: "_Fixes", iou_index: int) -> _Costs:
+    matches, class_ap = fixes.result.matches, fixes.result.curves.ap[0, iou_index]
+    positives, costs = matches.positives[0], _Costs(defined_mean(class_ap), {}, class_ap, {})
+    detected = np.bincount(matches.cls.compress(fixes.kind != NO_ERROR), minlength=len(positives))
     for name, fixed in zip(TYPES + TOTALS, fixes.fixed_ap(), strict=True):
         # A class whose objects are all missed has no AP once they are taken away. Alone, it loses everything to
         # them. In the mean it follows tidecv: 0 if it has false positives, and otherwise left out.
         emptied = np.isnan(fixed) & (positives > 0)
-        class_cost[name] = np.maximum(np.where(emptied, 1, fixed) - class_ap, 0)
+        costs.class_cost[name] = np.maximum(np.where(emptied, 1, fixed) - class_ap, 0)
         mean = defined_mean(np.where(emptied & (detected > 0), 0, fixed))
-        cost[name] = float(np.maximum((1 if np.isnan(mean) else mean) - ap, 0))
-    return Errors(result, iou, background, kind, target, overlap, object_kind, nearest, ap, cost, class_ap, class_cost)
+        costs.cost[name] = float(np.maximum((1 if np.isnan(mean) else mean) - costs.base, 0))
+    return costs
+
+
+def _f1_costs(fixes: "_Fixes") -> _Costs:
+    """A fix removes its false positives. It makes hits of the objects that they came close to, or removes misses."""
+    matches = fixes.result.matches
+    false, unfound = fixes.kind != NO_ERROR, fixes.object_kind != NO_ERROR
+
+    def count(cls: Ints) -> Ints:
+        return np.bincount(cls, minlength=matches.class_count)
+
+    now = Counts(count(matches.cls[fixes.hits]), count(matches.cls[false]), count(matches.object_cls[unfound]))
+    fixed = {
+        "false_positives": Counts(now.tp, 0 * now.fp, now.fn),
+        "false_negatives": Counts(now.tp, now.fp, 0 * now.fn),
+    }
+    for kind, name in enumerate(TYPES):
+        objects = count(matches.object_cls[fixes.object_kind == kind])
+        fp = now.fp - count(matches.cls[fixes.kind == kind])
+        fixed[name] = Counts(now.tp + objects * (kind != MISSED), fp, now.fn - objects)
+    base = now.pooled().f1 if now.support.any() else math.nan
+    cost = {name: float(np.nan_to_num(fixed[name].pooled().f1, nan=1) - base) for name in TYPES + TOTALS}
+    return _Costs(base, cost, now.f1, {name: np.nan_to_num(fixed[name].f1, nan=1) - now.f1 for name in TYPES + TOTALS})
 
 
 def _classify(

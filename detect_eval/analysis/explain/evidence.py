@@ -14,7 +14,7 @@ from detect_eval.analysis.explain.mistakes import ImageMistakes, Mistakes, label
 from detect_eval.analysis.explain.score_quality import Calibration, Lrp, calibration, optimal_lrp
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Replicates
-from detect_eval.analysis.uncertainty.reweighting import summary_replicates
+from detect_eval.analysis.uncertainty.replicating import summary_replicates
 from detect_eval.analysis.uncertainty.slices import Slice
 from detect_eval.data import Label
 from detect_eval.errors import UsageError, quoted

@@ -15,14 +15,14 @@ from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.evidence import Evidence
 from detect_eval.analysis.score_curves import Judged
-from detect_eval.analysis.uncertainty.bootstrap import Spread, defined_means
+from detect_eval.analysis.uncertainty.bootstrap import Spread
 from detect_eval.analysis.uncertainty.differences import p_values
 from detect_eval.analysis.uncertainty.intervals import Interval
 from detect_eval.analysis.uncertainty.slices import NO_VALUE, Slice
-from detect_eval.arrays import Bools, holm
+from detect_eval.arrays import Bools, defined_means, holm
 from detect_eval.data import Label
 from detect_eval.errors import counted, quoted
-from detect_eval.metrics.summary import size_suffixes
+from detect_eval.metrics.summary import at_threshold, size_suffixes
 from detect_eval.report.document import overlap_text, shown, span
 
 MEANINGS = {
@@ -47,8 +47,8 @@ _NOTABLE_COST, _NOTABLE_GAP, _ENOUGH_OBJECTS = 0.005, 0.1, 10
 
 
 def findings(evidence: Evidence) -> list[str]:
-    if math.isnan(evidence.errors.ap):
-        return ["No object counts under this protocol, so there is no AP to explain."]
+    if math.isnan(evidence.errors.base):
+        return ["No object counts under this protocol, so there is nothing to explain."]
     kinds = _focus, _costs, _slices, _weakest_classes, _confusion, _labels, _sizes, _tightness, _scores
     return [finding for kind in kinds for finding in kind(evidence)][: MOST_FINDINGS + len(evidence.focus)]
 
@@ -74,29 +74,33 @@ def _class_loss(evidence: Evidence, index: int) -> str:
 
 def _focus(evidence: Evidence) -> Iterator[str]:
     for index in evidence.focus:
-        row = evidence.class_rows[index]
+        row, name = evidence.class_rows[index], evidence.result.headline
         scored = (
-            f"has AP {shown(row['AP'])} on {counted(row['objects'], 'object')}" if row["objects"] else "has no objects"
+            f"has {name} {shown(row[name])} on {counted(row['objects'], 'object')}"
+            if row["objects"]
+            else "has no objects"
         )
         yield f"{quoted(row['name'])} {scored}.{_class_loss(evidence, index)}"
 
 
 def _costs(evidence: Evidence) -> Iterator[str]:
     errors = evidence.errors
-    at = f"AP at {overlap_text(evidence.result.protocol.measure, errors.iou_threshold)}"
+    at = f"{errors.metric} at {overlap_text(evidence.result.protocol.measure, errors.iou_threshold)}"
     first, second, *_ = sorted(TYPES, key=lambda name: -errors.cost[name])
     if errors.cost[first] < _NOTABLE_COST:
-        yield f"{at} is {shown(errors.ap)}, and no single type of error costs as much as {_NOTABLE_COST}."
+        yield f"{at} is {shown(errors.base)}, and no single type of error costs as much as {_NOTABLE_COST}."
         return
     most, next_most = errors.cost[first], errors.cost[second]
     noise = math.hypot(_cost_noise(evidence, first), _cost_noise(evidence, second))
     if next_most >= _NOTABLE_COST and most - next_most < _reach(evidence) * noise:
         yield (
             f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back an "
-            f"{at} of {shown(errors.ap)}. These images do not show which costs more."
+            f"{at} of {shown(errors.base)}. These images do not show which costs more."
         )
         return
-    finding = f"{_CAUSES[first]} cost the most: fixing them would lift {at} from {span(errors.ap, errors.ap + most)}."
+    finding = (
+        f"{_CAUSES[first]} cost the most: fixing them would lift {at} from {span(errors.base, errors.base + most)}."
+    )
     if next_most >= _NOTABLE_COST:
         finding += f" Next come {_CAUSES[second].lower()} (+{shown(next_most)})."
     yield finding
@@ -111,6 +115,8 @@ def _cost_noise(evidence: Evidence, name: str) -> float:
     )
     image = np.append(result.detections.image.take(false.detection), result.truth.objects.image.take(missed.object))
     objects = result.matches.positives[0].take(np.append(false.cls, missed.cls))
+    if not result.has_scores:  # F1 pools the classes
+        objects = np.ones_like(objects)
     by_unit = np.bincount(unit.take(image), (objects > 0) / np.maximum(objects, 1))
     return evidence.errors.cost[name] * (math.sqrt(by_unit @ by_unit) / by_unit.sum() if by_unit.any() else 1)
 
@@ -194,11 +200,11 @@ def _gaps(evidence: Evidence, pairs: list[tuple[str, str]]) -> Spread:
 
 def _sizes(evidence: Evidence) -> Iterator[str]:
     result = evidence.result
-    objects, metrics = result.matches.positives.sum(1), result.metrics
+    objects, metrics, name = result.matches.positives.sum(1), result.metrics, result.headline
     size_of = {
-        f"AP{suffix}": result.protocol.strata[stratum]
+        name + suffix: result.protocol.strata[stratum]
         for suffix, stratum in size_suffixes(result.protocol).items()
-        if objects[stratum] >= _ENOUGH_OBJECTS
+        if objects[stratum] >= _ENOUGH_OBJECTS and name + suffix in metrics
     }
     if not (pairs := [(high, low) for high, low in permutations(size_of, 2) if metrics[high] > metrics[low]]):
         return
@@ -207,19 +213,21 @@ def _sizes(evidence: Evidence) -> Iterator[str]:
     if clear.max() >= _NOTABLE_GAP:
         best, worst = pairs[clear.argmax()]
         yield (
-            f"Size matters: AP is {shown(metrics[worst])} on {size_of[worst]} objects "
+            f"Size matters: {name} is {shown(metrics[worst])} on {size_of[worst]} objects "
             f"and {shown(metrics[best])} on {size_of[best]} ones."
         )
 
 
 def _tightness(evidence: Evidence) -> Iterator[str]:
-    loose, tight = (evidence.result.metrics[name] for name in ("AP50", "AP75"))
+    result, metric = evidence.result, evidence.result.headline
+    names = at_threshold(metric, "50"), at_threshold(metric, "75")
+    loose, tight = (result.metrics.get(name, math.nan) for name in names)
     if not loose - tight >= 2 * _NOTABLE_GAP:
         return
-    gap = _gaps(evidence, [("AP50", "AP75")])
+    gap = _gaps(evidence, [names])
     if _are_clear(evidence, gap._replace(value=gap.value - _NOTABLE_GAP)).item():  # every detector has some gap
-        name = evidence.result.protocol.measure
-        yield f"Detections fit loosely: AP falls from {shown(loose)} at {name} 0.5 to {shown(tight)} at {name} 0.75."
+        low, high = (overlap_text(result.protocol.measure, iou) for iou in (0.5, 0.75))
+        yield f"Detections fit loosely: {metric} falls from {shown(loose)} at {low} to {shown(tight)} at {high}."
 
 
 def _scores(evidence: Evidence) -> Iterator[str]:

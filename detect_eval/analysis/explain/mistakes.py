@@ -65,7 +65,7 @@ def mistakes(errors: Errors) -> Mistakes:
 
 
 def label_errors(errors: Errors) -> Cases:
-    """Likely label errors, the most confident first.
+    """Likely label errors, the most confident first. Without scores there are none.
 
     Confident means a score of at least the median true positive's. "unlabelled" is such a detection where no object
     fits. "wrong class" is one on an object of another class, and "badly placed" one that overlaps an object of its
@@ -74,7 +74,9 @@ def label_errors(errors: Errors) -> Cases:
     result, matches = errors.result, errors.result.matches
     hits = matches.hits(result.threshold_index(errors.iou_threshold))
     hit_scores = result.scores.take(hits.position)
-    confident = np.flatnonzero(result.scores >= (np.median(hit_scores) if len(hit_scores) else np.inf))
+    confident = np.flatnonzero(
+        result.scores >= (np.median(hit_scores) if len(hit_scores) and result.has_scores else np.inf)
+    )
     confident = confident.compress(np.isin(errors.kind.take(confident), (BACKGROUND, BOTH, CLASS, LOCATION)))
     error = errors.kind.take(confident)
     kind = np.select([error == CLASS, error == LOCATION], [1, 2])  # of LABEL_ERROR_KINDS

@@ -82,6 +82,8 @@ def calibration(
     reason = None if kept.any() else "There are no detections to judge."
     if len(scores) and not 0 <= scores.min() <= scores.max() <= 1:
         kept[:], reason = False, f"Scores run from {scores.min():.4g} to {scores.max():.4g}, so are not probabilities."
+    if not result.has_scores:
+        kept[:], reason = False, "The detections have no scores."
     hits = matches.hits(iou_index)
     hits = hits.take(np.flatnonzero(kept.take(hits.position)))
     score, cls = scores.compress(kept), matches.cls.compress(kept)
@@ -164,4 +166,6 @@ def optimal_lrp(result: Result, iou: float | None = None) -> Lrp:
     columns = np.full((len(parts), len(positives)), np.nan)
     columns[np.ix_([0, 3], positives > 0)] = 1
     columns[:, cls.take(best)] = [part.take(best) for part in parts]
+    if not result.has_scores:  # there is no ranking to stop in
+        columns[:] = np.nan
     return Lrp(iou, dict(zip((*LRP_PARTS, "score_threshold"), columns, strict=True)))

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
-from detect_eval.analysis.arguments import Inputs, ReportOptions, class_titles, require_same_task, scorecard_of
+from detect_eval.analysis.arguments import (
+    Inputs,
+    ReportOptions,
+    class_titles,
+    comparable,
+    require_same_task,
+    scorecard_of,
+)
 from detect_eval.analysis.gates.checks import Check, Gate
 from detect_eval.analysis.gates.measuring import Measurer, Subject
 from detect_eval.analysis.image_fields import ImageFields
@@ -13,7 +20,7 @@ from detect_eval.analysis.uncertainty.bootstrap import Draws, Resampling
 from detect_eval.analysis.uncertainty.comparison import Comparison
 from detect_eval.analysis.uncertainty.differences import ROUNDING
 from detect_eval.analysis.uncertainty.intervals import objects_within
-from detect_eval.analysis.uncertainty.reweighting.counts import RATES
+from detect_eval.analysis.uncertainty.replicating import RATES
 from detect_eval.analysis.uncertainty.slices import Part, field_names, parts_of
 from detect_eval.arrays import holm
 from detect_eval.errors import Option, UsageError, listed, quoted, require_type, suggestion
@@ -80,6 +87,8 @@ def check_gate(
     resampling = Resampling(resamples, seed, confidence)
     result = scorecard_of(result, None, options)
     baseline = None if baseline is None else scorecard_of(baseline, None, options)
+    if isinstance(result, Result) and isinstance(baseline, Result):
+        result, baseline = comparable([result, baseline])
     try:
         fields = ImageFields(_pairable(result, baseline), image_table)
     except UsageError:

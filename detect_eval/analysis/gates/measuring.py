@@ -11,8 +11,7 @@ import numpy as np
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Replicates, Spread
 from detect_eval.analysis.uncertainty.differences import differences, p_values
 from detect_eval.analysis.uncertainty.intervals import wilson
-from detect_eval.analysis.uncertainty.reweighting import rate_replicates, summary_replicates
-from detect_eval.analysis.uncertainty.reweighting.counts import RATES
+from detect_eval.analysis.uncertainty.replicating import RATES, rate_replicates, summary_replicates
 from detect_eval.analysis.uncertainty.slices import Part
 from detect_eval.arrays import Floats
 from detect_eval.errors import Option, UsageError
@@ -53,7 +52,8 @@ class Measurer:
         self, result: Scorecard, baseline: Scorecard | None, draws: Draws | None, class_metrics: Collection[str]
     ) -> None:
         self._result, self._baseline, self._draws = result, baseline or result, draws
-        self._by_class = {self._in_summary(name) for name in class_metrics if name not in RATES} | {result.headline}
+        self._rates = set(RATES) - result.metrics.keys()  # without scores, they are part of the summary
+        self._by_class = {self._in_summary(name) for name in set(class_metrics) - self._rates} | {result.headline}
         self._replicates: dict[tuple[Scorecard, str, bool], Replicates] = {}
 
     def remember(self, model: Scorecard, replicates: Replicates) -> None:
@@ -64,7 +64,7 @@ class Measurer:
     def value(self, subject: Subject, metric: str) -> Measurement:
         result = self._models(metric)[1]
         value = self._value(result, subject, metric)
-        if self._draws is None or not self._draws.resampling.resamples:
+        if not (self._draws and self._has_noise(subject, metric)):
             return Measurement(value)
         spread = self._spread(self._replicates_of(result, subject, metric), subject, metric)
         _, low, high, _ = wilson(spread, self._draws.resampling.confidence)[0]
@@ -73,7 +73,7 @@ class Measurer:
     def change(self, subject: Subject, metric: str) -> Measurement:
         models = self._models(metric)
         baseline, value = (self._value(model, subject, metric) for model in models)
-        if self._draws is None or not self._draws.resampling.resamples:
+        if not (self._draws and self._has_noise(subject, metric)):
             return Measurement(value, baseline)
         before, after = (self._replicates_of(model, subject, metric) for model in models)
         spread, confidence = self._spread(after.minus(before), subject, metric), self._draws.resampling.confidence
@@ -85,13 +85,19 @@ class Measurer:
 
     def score_threshold(self, metric: str) -> float | list[float] | None:
         """The one that a metric is taken at, if it needs one."""
-        if metric not in RATES:
+        if metric not in self._rates:
             return None
         threshold: float | list[float] = self._models(metric)[1].operating_point["score_threshold"]
         return threshold
 
+    def _has_noise(self, subject: Subject, metric: str) -> bool:
+        if not (self._draws and self._draws.resampling.resamples):
+            return False
+        name = metric if subject.cls is None else self._in_summary(metric)
+        return name in self._replicates_of(self._models(metric)[1], subject, metric).names
+
     def _models(self, metric: str) -> tuple[Scorecard, Scorecard]:
-        return self._at_one_threshold if metric in RATES else (self._baseline, self._result)
+        return self._at_one_threshold if metric in self._rates else (self._baseline, self._result)
 
     @cached_property
     def _at_one_threshold(self) -> tuple[Scorecard, Scorecard]:
@@ -105,19 +111,19 @@ class Measurer:
     def _value(self, model: Scorecard, subject: Subject, metric: str) -> float:
         if subject.part is not None:
             replicates = self._replicates_of(model, subject, metric)
-            return float(replicates.overall.value[replicates.names.index(metric)])
+            return float(dict(zip(replicates.names, replicates.overall.value, strict=True)).get(metric, math.nan))
         if subject.cls is not None:
             return float(model.class_columns[metric][subject.cls])
-        return float(model.operating_point[metric] if metric in RATES else model.metrics[metric])
+        return float(model.operating_point[metric] if metric in self._rates else model.metrics[metric])
 
     def _replicates_of(self, model: Scorecard, subject: Subject, metric: str) -> Replicates:
         assert isinstance(model, Result) and self._draws is not None
-        key = model, str(subject.part), metric in RATES
+        key = model, str(subject.part), metric in self._rates
         if key not in self._replicates:
             draws = self._draws if subject.part is None else self._draws.within(subject.part.images)
             self._replicates[key] = (
                 rate_replicates(model, draws)
-                if metric in RATES
+                if metric in self._rates
                 else summary_replicates(model, draws, None, self._by_class)
             )
         return self._replicates[key]

@@ -73,6 +73,7 @@ def choose_thresholds(
     if not 2 <= folds <= MAX_FOLDS or seed < 0:
         raise UsageError(f"folds must be from 2 to {MAX_FOLDS}, and the seed a whole number from 0.")
     result = result_of(ground_truth, detections, options)
+    result.require_scores("Choosing a score threshold")
     units = ImageFields(result, image_table).units(group_by)
     judged, class_count = Judged.of(result, iou), len(result.catalogue)
     fold = _folds(units, folds, seed)

@@ -11,7 +11,7 @@ from detect_eval.arrays import Floats
 from detect_eval.data import Label
 from detect_eval.errors import counted, listed, quoted
 from detect_eval.io.output import json_text, refuse_to_overwrite, write_text
-from detect_eval.io.score_thresholds import FORMAT, FORMAT_VERSION, distinct_names
+from detect_eval.io.score_thresholds import FORMAT, FORMAT_VERSION
 from detect_eval.options import PathLike
 from detect_eval.report.document import (
     Bullets,
@@ -99,7 +99,7 @@ class Thresholds(Printable):
             "classes": list(map(asdict, self.classes)),
             "unscored_classes": [
                 {"id": label, "name": name}
-                for label, name in zip(catalogue.ids, distinct_names(catalogue), strict=True)
+                for label, name in zip(catalogue.ids, catalogue.distinct_names(), strict=True)
                 if label not in scored
             ],
             "protocol": self.result.protocol.to_dict(),

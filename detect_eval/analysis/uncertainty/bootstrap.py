@@ -7,14 +7,15 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.analysis.image_fields import Units
-from detect_eval.arrays import Anything, Bools, Floats, Ints, distinct, ratio
+from detect_eval.arrays import Anything, Bools, Floats, Ints, defined_means, distinct, ratio
 from detect_eval.errors import UsageError, counted, quoted
+from detect_eval.metrics.entry import Reweighted, Scope, Values
 from detect_eval.parallel import thread_count, thread_map
 from detect_eval.results import Result
 
@@ -94,29 +95,6 @@ class Draws:
 
     def __str__(self) -> str:
         return f"{counted(self.resampling.resamples, 'resample')} of {self.units}, seed {self.resampling.seed}"
-
-
-class Scope(NamedTuple):
-    """The objects behind one metric."""
-
-    stratum: int
-    classes: Bools  # (K,)
-    is_class_mean: bool = True  # as against pooled over the classes
-
-
-class Values(NamedTuple):
-    overall: Floats  # (S, B)
-    by_class: Floats  # (S, K, B) NaN where a class has no objects
-
-
-class Reweighted(Protocol):
-    """Some metrics of one result, as if each unit's images were repeated a whole number of times."""
-
-    scopes: dict[str, Scope]  # by the metric's name
-    batch: int  # how many weightings to ask for at once
-
-    def values(self, weights: Anything) -> Values:
-        """From (U, B) weights."""
 
 
 class Spread(NamedTuple):
@@ -208,18 +186,13 @@ class Replicates:
         return variance
 
 
-def defined_means(values: Floats, axis: int = 0) -> Floats:
-    """The means along an axis, of what is not NaN."""
-    return ratio(np.nansum(values, axis), (~np.isnan(values)).sum(axis))
-
-
 def replicate(
     result: Result, metrics: Reweighted, draws: Draws, by_class: Collection[str], progress: Progress = None
 ) -> Replicates:
     """The metrics on each resample, and for those named in ``by_class`` each class's too."""
     names = list(metrics.scopes)
     is_class_mean = np.array([scope.is_class_mean for scope in metrics.scopes.values()])
-    class_rows = [names.index(name) for name in by_class]
+    class_rows = [names.index(name) for name in by_class if name in names]
     observed = Values._make(part[..., 0] for part in metrics.values(np.ones((draws.units.count, 1))))
     resampled = _in_batches(metrics, draws.weights, class_rows, len(result.catalogue), progress)
     halved = _in_batches(metrics, draws.halves, list(range(len(names))), len(result.catalogue))

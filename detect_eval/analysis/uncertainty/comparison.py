@@ -29,9 +29,9 @@ from detect_eval.analysis.uncertainty.differences import (
     metric_differences,
     together,
 )
-from detect_eval.analysis.uncertainty.reweighting import paired_replicates
+from detect_eval.analysis.uncertainty.replicating import paired_replicates
 from detect_eval.analysis.uncertainty.slices import SliceDifference, parts_of, slice_differences
-from detect_eval.errors import Notice, counted, quoted
+from detect_eval.errors import Notice, counted, listed
 from detect_eval.loading import Data
 from detect_eval.matching import Pairs
 from detect_eval.options import checks_types
@@ -241,9 +241,15 @@ def verdict_text(comparison: Comparison) -> str:
         better, worse = verdicts.count(BETTER), verdicts.count(WORSE)
         sentences.append(f"Of {len(verdicts):,} classes tested, B is better in {better:,} and worse in {worse:,}.")
     for field, parts in comparison.slices.items():
-        if worse_on := [quoted(part.value) for part in parts if part.metrics[name].verdict == WORSE]:
-            sentences.append(f"B is worse where {field} is {' or '.join(worse_on)}.")
-    return " ".join(sentences)
+        if worse_on := [part.value for part in parts if part.metrics[name].verdict == WORSE]:
+            sentences.append(f"B is worse where {field} is {'one of ' * (len(worse_on) > 1)}{listed(worse_on)}.")
+    return " ".join([*sentences, *threshold_sentences({"A": comparison.a, "B": comparison.b})])
+
+
+def threshold_sentences(results: Mapping[str, Result]) -> list[str]:
+    """Where runs with scores are compared with one that has none, the score threshold that each was taken at."""
+    thresholds = {name: result.header.account.kept_scores for name, result in results.items()}
+    return [f"{name} has scores, and is taken at {rule}." for name, rule in thresholds.items() if rule]
 
 
 def most_changed(comparison: Comparison, count: int) -> list[ClassDifference]:
@@ -296,14 +302,21 @@ def _difference_blocks(comparison: Comparison, most_classes: int) -> Document:
     return [*document, note]
 
 
+def found_rule(comparison: Comparison) -> str:
+    """When an object counts as found, such as "IoU 0.5 and any score"."""
+    scores = " and any score" if comparison.a.stated_threshold is None else " and the stated score threshold"
+    return overlap_text(comparison.a.protocol.measure, comparison.iou_threshold) + scores * comparison.a.has_scores
+
+
 def _object_blocks(comparison: Comparison, top: int) -> Document:
     found, missed = comparison.newly_found, comparison.newly_missed
-    scores = "any score" if comparison.a.stated_threshold is None else "the stated score threshold"
-    at = f"{overlap_text(comparison.a.protocol.measure, comparison.iou_threshold)} and {scores}"
+    at, has_scores = found_rule(comparison), comparison.a.has_scores
     return [
         f"At {at}, B newly finds {counted(len(found), 'object')} and newly misses {len(missed):,}.",
-        *example_blocks("Newly missed, with A's score", missed.first(top), _OBJECT_COLUMNS, len(missed)),
-        *example_blocks("Newly found, with B's score", found.first(top), _OBJECT_COLUMNS, len(found)),
+        *example_blocks(
+            "Newly missed" + ", with A's score" * has_scores, missed.first(top), _OBJECT_COLUMNS, len(missed)
+        ),
+        *example_blocks("Newly found" + ", with B's score" * has_scores, found.first(top), _OBJECT_COLUMNS, len(found)),
     ]
 
 

@@ -13,7 +13,7 @@ from detect_eval.analysis.arguments import (
 )
 from detect_eval.analysis.image_fields import ImageFields, Units
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Replicates, Resampling, Spread
-from detect_eval.analysis.uncertainty.reweighting import summary_replicates
+from detect_eval.analysis.uncertainty.replicating import summary_replicates
 from detect_eval.arrays import Ints, ratio
 from detect_eval.loading import Data
 from detect_eval.options import checks_types

@@ -12,10 +12,10 @@ from detect_eval import __version__
 from detect_eval.analysis.arguments import ReportOptions, require_same_task, results_of
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Resampling, part_of
-from detect_eval.analysis.uncertainty.comparison import named_warnings
+from detect_eval.analysis.uncertainty.comparison import named_warnings, threshold_sentences
 from detect_eval.analysis.uncertainty.differences import WORSE, Difference, metric_differences
 from detect_eval.analysis.uncertainty.intervals import Interval, Intervals, intervals_from
-from detect_eval.analysis.uncertainty.reweighting import summary_replicates
+from detect_eval.analysis.uncertainty.replicating import summary_replicates
 from detect_eval.errors import UsageError, listed, require_type
 from detect_eval.io.run_files import runs_in, short_names
 from detect_eval.loading import Data
@@ -198,7 +198,7 @@ def ranking_document(ranking: Ranking, top: int = 10, gate: Document | None = No
     header = ["run", metric, f"{percent(ranking.draws.resampling.confidence)} interval", "from best", "p", ""]
     return [
         Heading(f"Ranking by {metric}"),
-        ranking_text(ranking),
+        " ".join([ranking_text(ranking), *threshold_sentences({run.name: run.result for run in ranking.runs})]),
         Table(header, [row(*place_and_run) for place_and_run in enumerate(ranking.runs, 1)]),
         "Runs are tested against the best on the same images, so overlapping intervals do not make a tie. "
         "p allows for having picked the best.",

@@ -11,7 +11,7 @@ from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, part_of
 from detect_eval.analysis.uncertainty.differences import Difference, headline_first, metric_differences
 from detect_eval.analysis.uncertainty.intervals import Interval, intervals_from, objects_within
-from detect_eval.analysis.uncertainty.reweighting import paired_replicates, summary_replicates
+from detect_eval.analysis.uncertainty.replicating import paired_replicates, summary_replicates
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data import Label
 from detect_eval.errors import UsageError, quoted

@@ -26,7 +26,7 @@ from detect_eval.analysis.uncertainty.bootstrap import Progress, part_of
 from detect_eval.analysis.uncertainty.comparison import Comparison
 from detect_eval.analysis.uncertainty.intervals import Intervals, intervals_from
 from detect_eval.analysis.uncertainty.ranking import Ranking
-from detect_eval.analysis.uncertainty.reweighting import summary_replicates
+from detect_eval.analysis.uncertainty.replicating import summary_replicates
 from detect_eval.analysis.uncertainty.slices import field_names, parts_of, slice_differences, slices
 from detect_eval.errors import UsageError, counted, require_type
 from detect_eval.io.output import refuse_to_overwrite, write_text
@@ -145,7 +145,7 @@ def _with_slices(subject: _Sliced, fields: ImageFields, by: str | Iterable[str] 
 
 def _are_of(intervals: Intervals, result: Result) -> bool:
     values = [interval.value for interval in intervals.metrics.values()]
-    return np.array_equal(values, list(result.metrics.values()), equal_nan=True)
+    return np.array_equal(values, [result.metrics.get(name, -1) for name in intervals.metrics], equal_nan=True)
 
 
 def _render(values: dict[str, Any], data: dict[str, Any]) -> str:

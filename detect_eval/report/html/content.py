@@ -13,19 +13,19 @@ from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.explain import Explanation
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.findings import MEANINGS
-from detect_eval.analysis.uncertainty.bootstrap import defined_means
-from detect_eval.analysis.uncertainty.comparison import Comparison
+from detect_eval.analysis.uncertainty.comparison import Comparison, threshold_sentences
 from detect_eval.analysis.uncertainty.differences import Difference
 from detect_eval.analysis.uncertainty.intervals import Intervals
 from detect_eval.analysis.uncertainty.ranking import Ranking, ranking_text, standing
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Floats, defined_means
 from detect_eval.errors import with_flags
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.io.run_files import short_names
 from detect_eval.metrics.counts import Counts, candidate_thresholds
-from detect_eval.metrics.summary import recall_name, reported_metrics
+from detect_eval.metrics.summary import recall_name
 from detect_eval.report.document import overlap_text
 from detect_eval.report.evaluation import (
+    describe_missing_ap,
     describe_operating_point,
     describe_protocol,
     describe_score_threshold,
@@ -36,6 +36,7 @@ from detect_eval.report.html.names import ALL, file_title, image_title, without_
 from detect_eval.report.text import printable
 from detect_eval.results import Result
 
+_SIZES = ("images", "objects", "detections")
 _WORST_IMAGES = 7
 _SPREAD_STOPS = 60
 _ROUND_STOPS = np.arange(21) / 20
@@ -54,15 +55,19 @@ def template_values(
     ]
     table = full_table(result)
     totals = dict(zip(table.header, table.footer or (), strict=True))
-    recall = recall_name(protocol)
     single = len(protocol.iou_thresholds) == 1
-    defined = [
+    metrics = [
         name
-        for name in reported_metrics(protocol, result.catalogue)
-        if name == "AP" or not math.isnan(result.metrics[name])
+        for name in result.layout.shown_metrics(protocol, result.catalogue)
+        if name in tested.metrics and (name == result.headline or not math.isnan(result.metrics[name]))
+        if not (single and name in ("AP50", "AP75"))
     ]
-    metrics = [name for name in defined if not (single and name in ("AP50", "AP75"))]
-    headline = [name for name in metrics if name in ("AP", "AP50", "AP75", "AR", recall)]
+    main = "AP50", "AP75", "AR", recall_name(protocol), "P50", "R50", "F1_50", *(("P", "R") if single else ())
+    headline = [name for name in metrics if name == result.headline or name in main]
+    columns = result.layout.table_columns(protocol)
+    at_threshold = (
+        ["P", "R", "F1"] if result.has_scores else [name for name in ("P50", "R50", "F1_50") if name in columns]
+    )
     warnings = dict.fromkeys([*result.warnings, *explanation.warnings, *(ranking or tested).warnings])
     return {
         "explanation": explanation,
@@ -80,7 +85,12 @@ def template_values(
         "score_rule": describe_score_threshold(result),
         "headline": headline,
         "minor": [name for name in metrics if name not in headline],
-        "averages": [name for name in ("AP50", "AP75") if name in metrics] + ["AR"],
+        "averages": [name for name in columns if name not in (*_SIZES, result.headline, *at_threshold)],
+        "at_threshold": at_threshold,
+        "has_scores": result.has_scores,
+        "counts": result.operating_point,
+        "missing_ap": describe_missing_ap(result),
+        "thresholds_taken": threshold_sentences(dict(zip("AB", results, strict=False))) if len(results) > 1 else [],
         "totals": totals,
         "rows": {at: explanation.class_rows[at] for at in _shown_classes(explanation, results)},
         "of_class": dict(zip(explanation.class_rows, tested.classes, strict=True)),
@@ -124,7 +134,8 @@ def script_data(
     return {
         "names": {str(at): printable(explanation.class_rows[at]["name"]) for at in classes},
         "slider": slider(result, classes),
-        "curves": _curves(result, comparison, classes),
+        "hasScores": result.has_scores,
+        "curves": (_curves if result.has_scores else _f1_curves)(result, comparison, classes),
         "errorTypes": [(name.capitalize(), MEANINGS[name]) for name in TYPES],
         "errors": {
             key: [(round(of[name]["cost"], 3), of[name]["count"]) for name in TYPES] for key, of in costs.items()
@@ -162,6 +173,19 @@ def _curves(result: Result, comparison: Comparison | None, classes: list[int]) -
         }
         for name, model, at in drawn
     ]
+
+
+def _f1_curves(result: Result, comparison: Comparison | None, classes: list[int]) -> list[dict[str, Any]]:
+    """Without scores there is no curve of precision and recall, so F1 is drawn against the overlap."""
+
+    def lines(model: Result) -> dict[str, list[list[float]]]:
+        thresholds, by_class = model.protocol.iou_thresholds, model.by_threshold()[1]
+        pooled = [model.counts_at([0], threshold).pooled().f1[0] for threshold in thresholds]
+        curves = {str(at): by_class[:, at] for at in classes} | {ALL: np.array(pooled)}
+        return {key: np.column_stack((thresholds, np.nan_to_num(own))).round(3).tolist() for key, own in curves.items()}
+
+    models = {"B": result, "A": comparison.a} if comparison else {"F1": result}
+    return [{"label": name, "lines": lines(model), "x": model.protocol.measure} for name, model in models.items()]
 
 
 def slider(result: Result, classes: list[int]) -> dict[str, Any]:

@@ -18,13 +18,13 @@ from detect_eval.analysis.examples import Cases, Example
 from detect_eval.analysis.explain import Explanation
 from detect_eval.analysis.explain.findings import MEANINGS
 from detect_eval.analysis.explain.mistakes import LOW_SCORE
-from detect_eval.analysis.uncertainty.comparison import Comparison
+from detect_eval.analysis.uncertainty.comparison import Comparison, found_rule
 from detect_eval.arrays import Floats, Ints, offsets, stable_order
 from detect_eval.data import Shapes
 from detect_eval.errors import counted
 from detect_eval.geometry.entry import Outline
 from detect_eval.io.pictures import NoPicture, PictureFolder, pixels_per_unit
-from detect_eval.report.document import overlap_text, shown
+from detect_eval.report.document import shown
 from detect_eval.report.html.names import ALL, image_title
 from detect_eval.report.text import printable
 from detect_eval.results import Result
@@ -59,19 +59,20 @@ def galleries_of(explanation: Explanation, comparison: Comparison | None) -> dic
     about_labels = (
         "Confident detections that disagree with the labels, the most confident first. Either may be at fault."
     )
+    has_scores = explanation.result.has_scores
+    order = "The most confident first." if has_scores else "The largest first."
+    about_misses = "Those found at no score first, and of those the largest." if has_scores else order
     galleries = {
-        "false": Gallery("False positives", "The most confident first.", false, False),
-        "missed": Gallery("Misses", "Those found at no score first, and of those the largest.", missed, True),
+        "false": Gallery("False positives", order, false, False),
+        "missed": Gallery("Misses", about_misses, missed, True),
         "labels": Gallery("Likely label errors", about_labels, explanation.suspects, False),
     }
     if comparison is not None:
-        scores = "at any score" if comparison.a.stated_threshold is None else "at the score threshold"
-        rule = f"at {overlap_text(comparison.a.protocol.measure, comparison.iou_threshold)} and {scores}"
         for key, title, model, cases in (
             ("gained", "Gained", "B", comparison.newly_found),
             ("lost", "Lost", "A", comparison.newly_missed),
         ):
-            about = f"Objects that only {model} finds {rule}, with its detection. The most confident first."
+            about = f"Objects that only {model} finds at {found_rule(comparison)}, with its detection. {order}"
             galleries[key] = Gallery(title, about, cases, True)
     return galleries
 
@@ -119,7 +120,7 @@ def _ranks(cases: Cases, count: int, folder: PictureFolder | None) -> list[int]:
 
 def _describe(example: Example, gallery: Gallery) -> list[str]:
     """What it is, why it is listed, what it lies on, its image and its box."""
-    detected = "" if example.score is None else f"{example.detected_class} ({shown(example.score)})"
+    detected = (example.detected_class or "") + f" ({shown(example.score)})" * (example.score is not None)
     what, box = (example.true_class, example.object_box) if gallery.of_objects else (detected, example.detection_box)
     other = f"detected: {detected}" if gallery.of_objects else f"label: {example.true_class}"
     unit = gallery.cases.result.protocol.measure

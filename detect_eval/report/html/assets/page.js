@@ -43,6 +43,10 @@ function showCurve() {
   const key = state.chosen;
   if (!data.curves[0].lines[key]) return fill("curve", note("There are no objects, so there is no recall and no AP."));
   const series = data.curves.map(({ label, lines }, at) => ({ kind: at ? "second" : "main", label, line: lines[key] }));
+  if (!data.hasScores) {
+    const dotted = series.map((one) => ({ ...one, dots: one.line.map(([x, y]) => [x, y, 3, `${x}: ${rate(y)}`]) }));
+    return fill("curve", chart(data.curves[0].x, "F1", dotted));
+  }
   const [precision, recall] = atCut(key).slice(3);
   const dots = precision === null ? [] : [[recall, precision, 5, `P ${rate(precision)}, R ${rate(recall)}`]];
   const pooled = key === ALL && classKeys.length > 1;
@@ -137,7 +141,7 @@ function cropFigure({ rank, what, why, other, image, box, crop }) {
 
 function exampleTable(examples) {
   const row = (tag, texts) => el("tr", {}, texts.map((text) => el(tag, { class: "words" }, text)));
-  const head = row("th", ["rank", "class (score)", "why", "", "image", "x, y, width, height"]);
+  const head = row("th", ["rank", data.hasScores ? "class (score)" : "class", "why", "", "image", "x, y, width, height"]);
   const rows = examples.map(({ rank, what, why, other, image, box }) => row("td", [rank, what, why, other, image, box]));
   return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, rows)));
 }
@@ -224,5 +228,5 @@ document.addEventListener("click", ({ target }) => {
 });
 all("table.sortable").forEach(makeSortable);
 all(".gallery").forEach(makeGallery);
-showReliability();
+if (byId("reliability")) showReliability();
 choose(ALL);

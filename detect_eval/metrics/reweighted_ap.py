@@ -21,13 +21,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.analysis.uncertainty.bootstrap import Scope, Values, defined_means
-from detect_eval.analysis.uncertainty.reweighting.ap_plan import Bundle, Plan, found_objects, plan_of, ranking_of
-from detect_eval.arrays import Anything, Floats, Ints
+from detect_eval.arrays import Anything, Floats, Ints, defined_means
+from detect_eval.metrics.ap_plan import Bundle, Plan, found_objects, plan_of, ranking_of
+from detect_eval.metrics.curves import Cells
+from detect_eval.metrics.entry import Scope, Summary, Values
 from detect_eval.metrics.interpolation import area_under, hits_needed, recall_levels
-from detect_eval.metrics.summary import metric_cells
 from detect_eval.parallel import thread_map
-from detect_eval.results import Result
 
 _CELLS_PER_BATCH = 1 << 23
 _NARROWEST_BATCH, _WIDEST_BATCH = 4, 128
@@ -41,25 +40,19 @@ class _LevelTables(NamedTuple):
 
 
 class ReweightedAp:
-    """One result's metrics under any weights.
+    """One result's metrics under any weights. The arguments are those of ``Summary.reweighted``."""
 
-    Args:
-        unit: (I,) the unit of each image, or -1 to leave the image out.
-        most_copies: (U,) the highest weight that each unit will get, from 1.
-    """
-
-    def __init__(self, result: Result, unit: Ints, most_copies: Anything) -> None:
-        protocol = result.protocol
+    def __init__(self, summary: Summary, metrics: dict[str, Cells], unit: Ints, most_copies: Anything) -> None:
+        protocol = summary.protocol
         self._interpolation = protocol.interpolation
         self._threshold_count = len(protocol.iou_thresholds)
-        self._class_count = len(result.catalogue)
+        self._class_count = len(summary.catalogue)
         self._levels = _level_tables(protocol.interpolation)
-        self._ranking = ranking = ranking_of(result, unit, most_copies.astype(np.intp))
-        self._plans = thread_map(lambda at: plan_of(result, unit, ranking, at), range(len(ranking.countable)))
-        metrics = metric_cells(protocol, result.catalogue)
+        self._ranking = ranking = ranking_of(summary, unit, most_copies.astype(np.intp))
+        self._plans = thread_map(lambda at: plan_of(summary, unit, ranking, at), range(len(ranking.countable)))
         self.scopes = {name: Scope(cells.stratum, cells.classes) for name, cells in metrics.items()}
         self._metrics = list(metrics.values())
-        self._found = [found_objects(result, unit, cells) if cells.is_recall else None for cells in self._metrics]
+        self._found = [found_objects(summary, unit, cells) if cells.is_recall else None for cells in self._metrics]
 
         output_rows = (self._threshold_count + len(self._metrics)) * self._class_count
         most_rows = max(output_rows, *(plan.countable.shape[0] for plan in self._plans))

@@ -1,7 +1,8 @@
 """The counts that AP and AR are made of, laid out as sparse matrices that any weights can be applied to.
 
 A "unit" is what gets a weight: an image, or a group of images. A "source" is the row of weights that a detection
-counts for, which is its unit's except among tied scores (see ``_spell_out_ties``). ``ap`` says what a "peak" is.
+counts for, which is its unit's except among tied scores (see ``_spell_out_ties``).
+``reweighted_ap`` says what a "peak" is.
 
 Shapes: U units, V sources, B weightings, K classes, A strata, R ranked detections.
 """
@@ -12,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detect_eval.arrays import (
+    Anything,
     Bools,
     Floats,
     Ints,
@@ -24,9 +26,9 @@ from detect_eval.arrays import (
     stable_order,
 )
 from detect_eval.matching.matches import Pairs, lane
-from detect_eval.metrics.summary import Cells
+from detect_eval.metrics.curves import Cells
+from detect_eval.metrics.entry import Summary
 from detect_eval.protocols import Protocol
-from detect_eval.results import Result
 
 _PEAKS_PER_BUNDLE = 768  # so that a bundle's arrays stay in the cache
 
@@ -89,17 +91,17 @@ class _Copies(NamedTuple):
     copied_unit: Ints  # as in ``SourceRanking``
 
 
-def ranking_of(result: Result, unit: Ints, most_copies: Ints) -> SourceRanking:
+def ranking_of(summary: Summary, unit: Ints, most_copies: Ints) -> SourceRanking:
     """The ranking of the images that have a unit."""
-    matches = result.matches
-    image = result.detections.image.take(matches.rows)
+    matches = summary.matches
+    image = summary.detections.image.take(matches.rows)
     has_unit = unit.take(image) >= 0
     kept = np.flatnonzero(has_unit)
     pairs = matches.pairs.take(np.flatnonzero(has_unit.take(matches.pairs.position)))
     pairs = pairs._replace(position=np.searchsorted(kept, pairs.position))
     image, cls = image.take(kept), matches.cls.take(kept)
 
-    ties = _ties(cls, image, result.scores.take(kept), matched=pairs.position)
+    ties = _ties(cls, image, summary.scores.take(kept), matched=pairs.position)
     copies = _spell_out_ties(ties, unit.take(image.take(ties.start)), most_copies)
     return SourceRanking(
         source=copies.source,
@@ -192,9 +194,9 @@ class _Changes(NamedTuple):
     correction: Ints  # (M,) +1 for a hit that is not countable, -1 for a countable detection that is ignored, or 0
 
 
-def plan_of(result: Result, unit: Ints, ranking: SourceRanking, stratum: int) -> Plan:
-    class_start = np.searchsorted(ranking.cls, np.arange(len(result.catalogue) + 1))
-    peaks, changes = _peaks_and_changes(ranking, stratum, class_start, result.protocol)
+def plan_of(summary: Summary, unit: Ints, ranking: SourceRanking, stratum: int) -> Plan:
+    class_start = np.searchsorted(ranking.cls, np.arange(len(summary.catalogue) + 1))
+    peaks, changes = _peaks_and_changes(ranking, stratum, class_start, summary.protocol)
 
     is_stop = np.zeros(len(ranking.cls) + 1, np.bool_)
     is_stop[peaks.end] = True
@@ -207,7 +209,7 @@ def plan_of(result: Result, unit: Ints, ranking: SourceRanking, stratum: int) ->
         bundles=_bundles(
             peaks.curve, stop_at.take(peaks.end), stop_at.take(class_start), changes, ranking.source_count
         ),
-        objects=_counted_objects(result, unit, stratum),
+        objects=_counted_objects(summary, unit, stratum),
     )
 
 
@@ -320,7 +322,7 @@ def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Chan
     row, shape = layout.row.take(changes.peak), (int(layout.first_row[-1]), sources)
     is_hit, corrects = changes.is_hit, changes.correction != 0
     hits = _matrix(row[is_hit], changes.source[is_hit], shape)
-    corrections = _matrix(row[corrects], changes.source[corrects], shape, changes.correction[corrects])
+    corrections = _matrix(row[corrects], changes.source[corrects], shape, changes.correction[corrects].astype(np.int32))
 
     def bundle(curves: Ints, rows: slice) -> Bundle:
         count = peak_count.take(curves)
@@ -338,29 +340,31 @@ def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Chan
     return [bundle(curves, slice(*layout.first_row[at : at + 2])) for at, curves in enumerate(layout.curves)]
 
 
-def _counted_objects(result: Result, unit: Ints, stratum: int) -> csr_array:
+def _counted_objects(summary: Summary, unit: Ints, stratum: int) -> csr_array:
     """(K, U) the objects to be found, with one entry for each class and unit that has any."""
-    objects = _of_objects(result, unit, np.flatnonzero(result.matches.roles.counted[stratum]))
+    objects = _of_objects(summary, unit, np.flatnonzero(summary.matches.roles.counted[stratum]))
     objects.sum_duplicates()
     return objects
 
 
-def found_objects(result: Result, unit: Ints, cells: Cells) -> csr_array:
+def found_objects(summary: Summary, unit: Ints, cells: Cells) -> csr_array:
     """(K, U) the true positives behind a recall, summed over its thresholds."""
-    pairs = result.matches.pairs
-    thresholds = range(len(result.protocol.iou_thresholds))[cells.thresholds]
+    pairs = summary.matches.pairs
+    thresholds = range(len(summary.protocol.iou_thresholds))[cells.thresholds]
     hits = np.sum([lane(pairs.hit, threshold, cells.stratum) for threshold in thresholds], 0)
-    within_cap = result.matches.rank.take(pairs.position) < (cells.cap or np.inf)
+    within_cap = summary.matches.rank.take(pairs.position) < (cells.cap or np.inf)
     kept = np.flatnonzero((hits > 0) & within_cap)
-    return _of_objects(result, unit, pairs.object.take(kept), hits.take(kept))
+    return _of_objects(summary, unit, pairs.object.take(kept), hits.take(kept).astype(np.int32))
 
 
-def _of_objects(result: Result, unit: Ints, objects: Ints, values: Ints | None = None) -> csr_array:
-    cls, image = result.matches.object_cls.take(objects), result.truth.objects.image.take(objects)
-    return by_class_and_unit(cls, image, unit, len(result.catalogue), values)
+def _of_objects(summary: Summary, unit: Ints, objects: Ints, values: Anything | None = None) -> csr_array:
+    cls, image = summary.matches.object_cls.take(objects), summary.truth.objects.image.take(objects)
+    return by_class_and_unit(cls, image, unit, len(summary.catalogue), values)
 
 
-def by_class_and_unit(cls: Ints, image: Ints, unit: Ints, class_count: int, values: Ints | None = None) -> csr_array:
+def by_class_and_unit(
+    cls: Ints, image: Ints, unit: Ints, class_count: int, values: Anything | None = None
+) -> csr_array:
     """(K, U) the sum of a value, by default 1, over some rows. Those on images without a unit are left out."""
     row_unit = unit.take(image)
     kept = np.flatnonzero(row_unit >= 0)
@@ -368,9 +372,9 @@ def by_class_and_unit(cls: Ints, image: Ints, unit: Ints, class_count: int, valu
     return _matrix(cls.take(kept), row_unit.take(kept), shape, None if values is None else values.take(kept))
 
 
-def _matrix(row: Ints, column: Ints, shape: tuple[int, int], values: Ints | None = None) -> csr_array:
+def _matrix(row: Ints, column: Ints, shape: tuple[int, int], values: Anything | None = None) -> csr_array:
     """Entries are 1 by default. Those of one cell are left apart: products add them up, and merging takes a sort."""
     order = stable_order(row)
-    entries = np.ones(len(row), np.int32) if values is None else values.take(order).astype(np.int32)
+    entries = np.ones(len(row), np.int32) if values is None else values.take(order)
     row_start = offsets(np.bincount(row, minlength=shape[0]))
     return csr_array((entries, column.take(order).astype(np.int32), row_start.astype(np.int32)), shape=shape)

@@ -1,0 +1,134 @@
+"""What an entry in the registry of summaries says, and what it is given.
+
+Shapes: S metrics, K classes, U units (images or groups of them), B weightings.
+"""
+
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from detect_eval.arrays import Anything, Bools, Floats, Ints
+from detect_eval.data import POOLED, Classes, Detections, GroundTruth
+from detect_eval.errors import UsageError
+from detect_eval.geometry.entry import Overlaps
+from detect_eval.matching import Matches
+from detect_eval.metrics.curves import Curves, accumulate, tally
+from detect_eval.protocols import Protocol
+
+
+class Scope(NamedTuple):
+    """The objects behind one metric."""
+
+    stratum: int
+    classes: Bools  # (K,)
+    is_class_mean: bool = True  # as against pooled over the classes
+
+
+class Values(NamedTuple):
+    overall: Floats  # (S, B)
+    by_class: Floats  # (S, K, B) NaN where it is undefined
+
+
+class Reweighted(typing.Protocol):
+    """Some metrics of one result, as if each unit's images were repeated a whole number of times."""
+
+    scopes: dict[str, Scope]  # by the metric's name
+    batch: int  # how many weightings to ask for at once
+
+    def values(self, weights: Anything) -> Values:
+        """From (U, B) weights."""
+
+
+class Grid(NamedTuple):
+    """A table of the report."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+class NeedsScores(UsageError, AttributeError):
+    def __init__(self, what: str = "A precision-recall curve") -> None:
+        super().__init__(f"{what} needs scores, and these detections are scored without any.", code="needs-scores")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UsageError, self.args
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Summary(ABC):
+    """The numbers of one evaluation. A subclass is an entry of the registry."""
+
+    headline: ClassVar[str]  # the metric that verdicts, rankings and bare limits are about; classes have it too
+    needs_scores: ClassVar[bool] = True
+
+    truth: GroundTruth
+    detections: Detections
+    protocol: Protocol
+    overlaps: Overlaps
+    matches: Matches
+    chosen_images: Bools | None = None
+
+    @property
+    def catalogue(self) -> Classes:
+        return POOLED if self.protocol.class_agnostic else self.truth.classes
+
+    @cached_property
+    def scores(self) -> Floats:
+        """In the order of ``matches``."""
+        return self.detections.score.take(self.matches.rows)
+
+    @cached_property
+    def curves(self) -> Curves:
+        if not self.needs_scores:
+            raise NeedsScores
+        return accumulate(tally(self.matches), self.protocol)
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]:
+        """NaN where undefined. "AP" is always among them."""
+
+    @abstractmethod
+    def class_metrics(self) -> dict[str, Floats]:
+        """(K,) columns of the table of classes."""
+
+    @abstractmethod
+    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+        """The metrics that can have intervals.
+
+        Args:
+            unit: (I,) the unit of each image, or -1 to leave the image out.
+            most_copies: (U,) the highest weight that each unit will get, from 1.
+        """
+
+    def by_threshold(self) -> tuple[str, Floats]:
+        """A metric's name, and its (T, K) values at each threshold for each class."""
+        return "AP", self.curves.ap[0]
+
+    def details(self) -> dict[str, Any]:
+        """Further keys of the JSON report."""
+        return {}
+
+    # The layout of the report needs no matches, so that a cluster's result has it too.
+
+    @classmethod
+    @abstractmethod
+    def description(cls, protocol: Protocol) -> str:
+        """For the report's title, such as "101-point AP"."""
+
+    @classmethod
+    @abstractmethod
+    def table_columns(cls, protocol: Protocol) -> list[str]:
+        """Those of the classes that the report shows."""
+
+    @classmethod
+    @abstractmethod
+    def shown_metrics(cls, protocol: Protocol, classes: Classes) -> list[str]:
+        """The metrics that a report shows, the headline first."""
+
+    @classmethod
+    @abstractmethod
+    def tables(cls, protocol: Protocol, classes: Classes, values: Mapping[str, Any]) -> list[Grid | str]:
+        """The tables and sentences under that of the classes, from the metrics and the details."""
