@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from detect_eval import classification as classification
     from detect_eval import plots as plots
+    from detect_eval.analysis.audit import Audit as Audit
+    from detect_eval.analysis.audit import audit as audit
     from detect_eval.analysis.confusion import confusion_matrix as confusion_matrix
     from detect_eval.analysis.explain import Explanation as Explanation
     from detect_eval.analysis.explain import explain as explain
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from detect_eval.streaming import Evaluator as Evaluator
 
 _HOMES = {
+    "Audit": "analysis.audit",
     "ClusterResult": "results",
     "Comparison": "analysis.uncertainty.comparison",
     "DetectEvalError": "errors",
@@ -66,6 +69,7 @@ _HOMES = {
     "Scorecard": "scorecard",
     "Thresholds": "analysis.thresholds.operating_points",
     "UsageError": "errors",
+    "audit": "analysis.audit",
     "average_precision": "metrics.curves",
     "check_gate": "analysis.gates",
     "choose_thresholds": "analysis.thresholds",

@@ -35,6 +35,16 @@ class Reading(NamedTuple):
         return self.box_format, self.scale
 
 
+class SeenPictures(NamedTuple):
+    """The pictures that were found for some images. Each size is (I, 2), and NaN where it is unknown."""
+
+    ids: Sequence[Label]
+    paths: Sequence[str | None]
+    stated: Floats  # by the labels, before any correction
+    shown: Floats  # turned as the camera says
+    stored: Floats
+
+
 @dataclass(frozen=True, kw_only=True)
 class Account:
     """What was read from one input, and what was left out. Every report says it in a line."""
@@ -53,6 +63,7 @@ class Account:
     split_of_image: Mapping[Label, str] | None = None  # where one file holds several splits, and none was chosen
     possible_class_columns: tuple[str, ...] = ()  # of a table in which no column is named as the class
     unlabelled_pictures: Sequence[Label] = ()  # ids of the images that count as empty for want of a label file
+    pictures: SeenPictures | None = field(default=None, compare=False, repr=False)  # where any were looked at
     notes: tuple[str, ...] = ()  # such as "class names from data.yaml" and "left out README.txt"
 
 

@@ -152,7 +152,7 @@ def load_ground_truth(source: Data, *, iou_type: IouType | None = None, **option
     >>> len(load_ground_truth("datasets/example/gt.json", box_format="xywh").images) > 0
     True
     """
-    return read_ground_truth(source, _one_side("gt", options), Purpose(iou_type))
+    return read_ground_truth(source, one_side("gt", options), Purpose(iou_type))
 
 
 def load_detections(
@@ -167,7 +167,7 @@ def load_detections(
     'xywh'
     """
     require_type("truth", truth, GroundTruth, "the result of load_ground_truth")
-    return _read_run(_shards(source), [], truth, _one_side("dt", options), Purpose(iou_type))
+    return _read_run(_shards(source), [], truth, one_side("dt", options), Purpose(iou_type))
 
 
 def load_inputs(
@@ -226,7 +226,7 @@ def _both_hold(truth: GroundTruth, found: Detections, geometry: Geometry) -> boo
     return in_truth and geometry.also_holds(found, found.source)
 
 
-def _require_readable(role: str, source: object) -> None:
+def require_readable(role: str, source: object) -> None:
     if not is_frame(source):
         kinds = str, os.PathLike, Source, Mapping, list, tuple
         require_type(role, source, kinds, "a path, COCO data, a list of records or a data frame")
@@ -238,7 +238,7 @@ def _side_of(option: str) -> str | None:
     return "dt" if option.startswith("dt_") or option in ("class_map", "image_key", "shards") else "gt"
 
 
-def _one_side(side: str, options: Mapping[str, Any]) -> InputOptions:
+def one_side(side: str, options: Mapping[str, Any]) -> InputOptions:
     """Options of one side, where the prefix "gt_" or "dt_" may be left off."""
     own = [name for name in INPUT_OPTIONS if _side_of(name) in (side, None)]
     names = {name.removeprefix(f"{side}_"): name for name in own} | {name: name for name in own}
@@ -258,7 +258,7 @@ def _is_large_file(source: Any) -> bool:
 
 
 def read_ground_truth(source: Any, settings: InputOptions, purpose: Purpose) -> GroundTruth:
-    _require_readable("The ground truth", source)
+    require_readable("The ground truth", source)
     stated = settings.stated("gt")
     records = read_records(source, settings.read_options("gt", purpose.iou_type))
     if purpose.cleans_labels and records.unloadable:  # what is wrong with those images must not stop the rest
@@ -272,7 +272,7 @@ def _read_run(
     sources: list[Any], read_ahead: list[Readings], truth: GroundTruth, settings: InputOptions, purpose: Purpose
 ) -> Detections:
     """``read_ahead`` may hold the readings of the first source, and is emptied."""
-    _require_readable("The detections", sources[0])
+    require_readable("The detections", sources[0])
     options = purpose.detection_options(settings, truth)
     shards = [read_ahead.pop() if read_ahead else readings_of(source, options) for source in sources]
     return joined_run(shards, truth, settings.stated("dt"), purpose.protocol, bool(settings.shards))

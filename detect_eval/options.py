@@ -68,8 +68,11 @@ class Rules(MatchingRules, total=False):
 class _EitherSide(TypedDict, total=False):
     angle: Angle | None
     split: str | None
-    image_dir: PathLike | None  # the pictures, for their sizes
     encoding: str | None  # the code page of text that is not Unicode
+
+
+class _Pictures(TypedDict, total=False):
+    image_dir: PathLike | None  # the pictures, for their sizes
 
 
 class _TruthSide(_EitherSide, total=False):
@@ -83,7 +86,7 @@ class _TruthSide(_EitherSide, total=False):
     hierarchy: PathLike | None
 
 
-class _DetectionSide(_EitherSide, total=False):
+class _DetectionSide(_EitherSide, _Pictures, total=False):
     dt_format: str | None
     dt_box_format: BoxFormat | None
     dt_scale: str | None
@@ -101,7 +104,11 @@ class _WithoutPrefix(TypedDict, total=False):
     names: PathLike | None
 
 
-class TruthOptions(_TruthSide, _WithoutPrefix, total=False):
+class AuditOptions(_TruthSide, _WithoutPrefix, total=False):
+    """How to read each ground truth of an audit, which may have a folder of pictures for each."""
+
+
+class TruthOptions(AuditOptions, _Pictures, total=False):
     """How to read ground truth alone."""
 
 

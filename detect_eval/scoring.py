@@ -11,6 +11,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import Classes, Detections, GroundTruth, Label
+from detect_eval.diagnosis.label_faults import fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
@@ -29,7 +30,7 @@ from detect_eval.scorecard import POOLED
 
 ProtocolLike = Protocol | PathLike | None
 
-_CLEANED_AWAY = ("duplicate-annotations", "labels-without-pictures")  # warnings that ``clean_labels`` makes moot
+_CLEANED_AWAY = ("label-faults", "labels-without-pictures")  # warnings that ``clean_labels`` makes moot
 
 
 class Request:
@@ -180,12 +181,10 @@ def cleaned(truth: GroundTruth, images: Bools | None, protocol: Protocol) -> tup
     if truth.unloadable is not None:
         images = ~truth.unloadable if images is None else images & ~truth.unloadable
         notes.append(f"left out {counted(int(truth.unloadable.sum()), 'image')} that Ultralytics does not load")
-    return replace(
-        truth,
-        objects=truth.objects.without(repeats),
-        account=replace(truth.account, notes=tuple(dict.fromkeys(notes))),
-        warnings=tuple(own for own in truth.warnings if code_of(own) not in _CLEANED_AWAY),
-    ), images
+    account = replace(truth.account, notes=tuple(dict.fromkeys(notes)))
+    truth = replace(truth, objects=truth.objects.without(repeats), account=account)
+    warnings = [own for own in truth.warnings if code_of(own) not in _CLEANED_AWAY]
+    return replace(truth, warnings=(*warnings, *fault_warnings(truth))), images
 
 
 def resolve_score_threshold(stated: ScoreThreshold, classes: Classes) -> float | Floats | None:

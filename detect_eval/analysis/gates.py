@@ -21,10 +21,11 @@ _ROUNDING = 1e-12  # a perfect AP is 0.9999999999999998 under COCO's rules, and 
 _COUNTS = ("id", "name", "images", "objects", "detections", "TP", "FP", "FN")
 _AT_THE_SCORE_THRESHOLD = ("P", "R", "F1")
 _MOST_LINES = 30
+FAIL_ON = "fail_on"
 
 
 class Check(NamedTuple):
-    rule: str  # "fail_under" or "max_drop"
+    rule: str  # "fail_under", "max_drop" or the audit's "fail_on"
     metric: str
     class_name: str | None  # None for all classes together
     limit: float
@@ -33,6 +34,8 @@ class Check(NamedTuple):
     passed: bool  # never when the metric is undefined
 
     def __str__(self) -> str:
+        if self.rule == FAIL_ON:
+            return f"{self.metric}: found {self.value:,.0f}; the limit is {self.limit:,.0f}."
         subject = self.metric if self.class_name is None else f"{self.metric} of {quoted(self.class_name)}"
         drop = self.baseline - self.value
         if math.isnan(drop if self.rule == MAX_DROP else self.value):

@@ -158,22 +158,35 @@ scoring_options = together(
     option("Other", "--threads", type=click.IntRange(1), metavar="N", help="By default, the CPUs available, up to 8."),
 )
 
-reading_options = together(
-    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and for --html."),
+truth_reading_options = together(
     option(READING, "--image-sizes", metavar="FILE", help="A table of file_name, width and height."),
     click.option("--gt-format", cls=_FormatOption, group=READING, metavar="NAME"),
-    option(READING, "--dt-format", metavar="NAME", help="The same, for detections."),
     option(READING, "--gt-box-format", type=_BOX_FORMATS, metavar="NAME", help="xywh, xyxy, cxcywh, yxyx or yxhw."),
-    option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="The same, for detections."),
     option(
         READING,
         "--gt-scale",
         metavar="SCALE",
         help="pixels, normalised, 640x640, letterbox:640, fit:640, short:800x1333 or x2.",
     ),
-    option(READING, "--dt-scale", metavar="SCALE", help="The same, for detections."),
     option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
-    option(READING, "--dt-names", metavar="FILE", help="The same, for detections."),
+    option(READING, "--split", metavar="NAME", help="The split of a data set, or all."),
+    option(READING, "--encoding", metavar="NAME", help="Of text that is not Unicode, such as cp1252 or gbk."),
+    option(READING, "--image-labels", metavar="FILE", help="Open Images' verified image-level labels."),
+    option(READING, "--hierarchy", metavar="FILE", help="Open Images' class hierarchy."),
+    option(
+        READING, "--angle", metavar="NAME", help="Of rotated boxes: radians-cw, radians-ccw, degrees-cw or degrees-ccw."
+    ),
+    option(READING, "--gt-angle", metavar="NAME", help="The same, for the ground truth alone."),
+)
+
+reading_options = together(
+    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and for --html."),
+    truth_reading_options,
+    option(READING, "--dt-angle", metavar="NAME", help="The same, for detections alone."),
+    option(READING, "--dt-format", metavar="NAME", help="As --gt-format, for detections."),
+    option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="As --gt-box-format, for detections."),
+    option(READING, "--dt-scale", metavar="SCALE", help="As --gt-scale, for detections."),
+    option(READING, "--dt-names", metavar="FILE", help="As --gt-names, for detections."),
     option(
         READING,
         "--class-map",
@@ -182,16 +195,7 @@ reading_options = together(
         "coco91to80, 0=3,1=dog or FILE.json.",
     ),
     option(READING, "--image-key", metavar="KEY", help="What joins the images: id, name, frame, frame+1 or frame-1."),
-    option(READING, "--split", metavar="NAME", help="The split of a data set, or all."),
     option(READING, "--shards", is_flag=True, default=None, help="The DT files are one run, though they overlap."),
-    option(READING, "--encoding", metavar="NAME", help="Of text that is not Unicode, such as cp1252 or gbk."),
-    option(READING, "--image-labels", metavar="FILE", help="Open Images' verified image-level labels."),
-    option(READING, "--hierarchy", metavar="FILE", help="Open Images' class hierarchy."),
-    option(
-        READING, "--angle", metavar="NAME", help="Of rotated boxes: radians-cw, radians-ccw, degrees-cw or degrees-ccw."
-    ),
-    option(READING, "--gt-angle", metavar="NAME", help="The same, for the ground truth alone."),
-    option(READING, "--dt-angle", metavar="NAME", help="The same, for detections alone."),
 )
 
 output_options = together(

@@ -176,7 +176,9 @@ def _take_resampling(stated: dict[str, Any]) -> dict[str, Any]:
 def _format_of(output: str) -> Format:
     ending = output.rpartition(".")[2].lower()
     if ending == "html":
-        raise UsageError("--output cannot write HTML. evaluate, explain and compare write a page with --html FILE.")
+        raise UsageError(
+            "--output cannot write HTML. evaluate, explain, compare and audit write a page with --html FILE."
+        )
     return _FORMAT_OF_ENDING.get(ending, "table")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, run_starts
 from detect_eval.data import Detections, GroundTruth, Label
+from detect_eval.diagnosis.label_faults import fault_warnings
 from detect_eval.errors import Notice, Option, counted, listed
 from detect_eval.io.names import by_id
 
@@ -60,6 +61,10 @@ class Survey(NamedTuple):
 
 
 def truth_warnings(truth: GroundTruth) -> list[str]:
+    return [*area_warnings(truth), *fault_warnings(truth)]
+
+
+def area_warnings(truth: GroundTruth) -> list[str]:
     objects = truth.objects
     width, height = objects.box[:, 2], objects.box[:, 3]
     size, area = width * height, objects.area
@@ -76,15 +81,6 @@ def truth_warnings(truth: GroundTruth) -> list[str]:
             "as pycocotools does. Remove the field to use the box instead."
         )
         warnings.append(Notice(cause, code="area-contradicts-box"))
-    if (count := int((size == 0).sum())) and objects.keypoints is None:
-        cause = f"{truth.source}: {counted(count, 'object')} with no width or height can never be found."
-        warnings.append(Notice(cause, code="empty-objects"))
-    if count := len(objects.repeated_rows()):
-        cause = (
-            f"{truth.source}: has {counted(count, 'duplicate annotation')} (same image, class and shape as another). "
-            "Each copy counts as an object to be found, which lowers recall."
-        )
-        warnings.append(Notice(cause, code="duplicate-annotations"))
     return warnings
 
 

@@ -97,14 +97,14 @@ def _typed(values: Sequence[Any]) -> list[Any]:
     try:
         if set(map(type, values)) == {bytes}:
             return _DECODER.decode(b"[%b]" % b",".join(values))
-        return msgspec.convert(list(map(_plain, values)), _Masks, strict=False)
+        return msgspec.convert(list(map(plain_mask, values)), _Masks, strict=False)
     except msgspec.ValidationError as error:
         complaint, _, path = str(error).partition(" - at `$[")
         index, field = re.findall(r"^(\d+)\](.*)`", path)[0]
         raise BadMask(int(index), f"segmentation{field} is neither polygons nor RLE: {complaint}") from None
 
 
-def _plain(value: Any) -> Any:
+def plain_mask(value: Any) -> Any:
     """A mask as JSON would give it. In memory there may be arrays, and pycocotools' counts are bytes."""
     if isinstance(value, bytes):
         return msgspec.json.decode(value)
@@ -245,6 +245,28 @@ def mask_bounds(
     with faults_placed(where):
         table = np.concatenate(in_batches(measured, segmentation, rows))
     return table[:, :4], table[:, 4]
+
+
+class SoundBounds(NamedTuple):
+    bounds: Floats  # (N, 4) xywh; NaN where a row has no mask, or a broken one
+    faults: dict[int, str]  # what is wrong with each broken mask, by its row
+
+
+def sound_bounds(segmentation: Anything, rows: Ints, image_size: Floats) -> SoundBounds:
+    """``mask_bounds`` that goes on past broken masks. A batch that holds one is halved until it stands alone."""
+    faults: dict[int, str] = {}
+
+    def measured(own: Ints) -> Floats:
+        try:
+            return mask_bounds(segmentation, own, image_size, lambda row: "", False)[0]
+        except InputError as fault:
+            if len(own) > 1:
+                return np.concatenate(list(map(measured, np.array_split(own, 2))))
+            faults[int(own[0])] = str(fault).strip(":. ")
+            return np.full((1, 4), np.nan)
+
+    batches = np.array_split(rows, len(rows) // (_MASKS_PER_BATCH // 2) + 1)
+    return SoundBounds(np.concatenate(thread_map(measured, batches)), dict(sorted(faults.items())))
 
 
 def quadrilaterals(segmentation: Anything, rows: Ints, where: Where) -> Floats:

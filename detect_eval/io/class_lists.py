@@ -114,7 +114,7 @@ def names_near(files: Files, path: str, records: Records, options: ReadOptions) 
     return None
 
 
-def apply_names(records: Records, files: Files, path: str, stated: bool) -> None:
+def apply_names(records: Records, files: Files, path: str, stated: bool, keeps_unlisted: bool = False) -> None:
     """Give the records these classes. Names that do not cover the ids are an error if stated, and else not used."""
     labels = [as_id(label) for label in records.category.values]
     names = read_names(files, path, labels)
@@ -128,7 +128,7 @@ def apply_names(records: Records, files: Files, path: str, stated: bool) -> None
     by_name = {name: id for id, name in names.items()}
     ids = [label if label in names else by_name.get(str(label), label) for label in labels]
     unnamed = [code for code, id in enumerate(ids) if id not in names]
-    if numbered := [code for code in unnamed if isinstance(ids[code], int)]:
+    if (numbered := [code for code in unnamed if isinstance(ids[code], int)]) and not keeps_unlisted:
         row = int(np.argmax(records.category.codes == numbered[0]))
         problem = (
             f"{records.where(row)}: class {quoted(ids[numbered[0]])} is not among the "
@@ -144,7 +144,7 @@ def apply_names(records: Records, files: Files, path: str, stated: bool) -> None
         ids += (
             [id for id in labelled.category.values if as_id(id) not in names and id not in by_name] if labelled else []
         )
-    names |= {id: str(id) for id in ids if id not in names}
+    names |= {id: str(id) for id in ids if id not in names and not (keeps_unlisted and isinstance(id, int))}
     records.category = relabelled(ids[: len(labels)], records.category.codes)
     records.classes = Classes(list(names), list(names.values()), _sigmas(files, path, len(names)))
     records.note(note)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.data import Images
+from detect_eval.data import Images, SeenPictures
 from detect_eval.errors import InputError, counted, quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.files import PICTURE_SUFFIXES, Files, base_name, has_suffix, without_picture_suffix
@@ -108,14 +108,20 @@ def with_listed_sizes(images: Images, sizes: Mapping[str, Size]) -> Images:
     return _filled(images, paths, np.array([sizes[path] if path else (np.nan, np.nan) for path in paths]))
 
 
+def seen_pictures(files: Files, images: Images, pictures: Sequence[str]) -> SeenPictures:
+    paths = matching_paths(images, pictures)
+    unknown = PictureSize((np.nan, np.nan), (np.nan, np.nan))
+    measured = np.array([picture_size(files, path) if path else unknown for path in paths]).reshape(-1, 2, 2)
+    return SeenPictures(images.ids, paths, images.size, measured[:, 0], measured[:, 1])
+
+
 def with_picture_sizes(files: Files, records: Records, pictures: Sequence[str]) -> Images:
     """Fill in unknown sizes and file names from the pictures, and correct the sizes that they show to be wrong."""
     images = records.images
     assert images is not None
-    paths = matching_paths(images, pictures)
-    unknown = PictureSize((np.nan, np.nan), (np.nan, np.nan))
-    measured = np.array([picture_size(files, path) if path else unknown for path in paths]).reshape(-1, 2, 2)
-    shown, stored = measured[:, 0], measured[:, 1]
+    seen = seen_pictures(files, images, pictures)
+    records.account = replace(records.account, pictures=seen)
+    paths, shown, stored = seen.paths, seen.shown, seen.stored
     differs = images.has_size() & (np.abs(images.size - shown) > 0).any(1) & (images.size != stored).any(1)
     if differs.any() and (wrong := differs & _is_contradicted(records, images, shown)).any():
         first = int(wrong.argmax())

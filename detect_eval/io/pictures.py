@@ -19,7 +19,7 @@ from detect_eval.options import PathLike
 MAX_PIXELS = 80_000_000
 MISSING, OUTSIDE, UNREADABLE, TOO_LARGE = "missing", "outside the folder", "unreadable", "too large"
 
-_FORMATS = {"JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "PPM"}  # Pillow hands some others to other programs
+FORMATS = {"JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "PPM"}  # Pillow hands some others to other programs
 
 
 class NoPicture(InputError):
@@ -80,11 +80,11 @@ def open_picture(path: PathLike, labelled_size: Floats) -> Image.Image:
         raise NoPicture(name, MISSING)
     Image.init()
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=[*_FORMATS & {*Image.ID}]) as stored:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=[*FORMATS & {*Image.ID}]) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             turned = ImageOps.exif_transpose(stored) or stored
-            picture = _as_rgb(stored if turned.size != stored.size == tuple(labelled_size) else turned)
+            picture = as_rgb(stored if turned.size != stored.size == tuple(labelled_size) else turned)
     except Image.DecompressionBombError:
         raise NoPicture(name, TOO_LARGE) from None
     except Exception:  # Pillow's decoders raise all kinds on a damaged file
@@ -93,7 +93,7 @@ def open_picture(path: PathLike, labelled_size: Floats) -> Image.Image:
     return picture
 
 
-def _as_rgb(picture: Image.Image) -> Image.Image:
+def as_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith(("I", "F")):  # Pillow would clip thermal and medical pictures to white
         levels = np.nan_to_num(np.asarray(picture, np.float32), posinf=0, neginf=0)
         picture = Image.fromarray(((levels - levels.min()) * (255 / (np.ptp(levels) or 1))).astype(np.uint8))

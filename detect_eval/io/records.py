@@ -77,6 +77,7 @@ class ReadOptions:
     hierarchy: str | None = None  # Open Images' class tree
     angle: str | None = None  # how rotated boxes give their angle: "radians-cw", "degrees-ccw" and so on
     keypoint_count: int | None = None  # of the ground truth's skeleton
+    keeps_unlisted_classes: bool = False  # a class that the stated names lack is left for the caller to report
     beside_truth: bool = False  # a ground truth will choose among several readings
 
     @property

@@ -1,5 +1,6 @@
 """Matplotlib figures of computed values. Each helper takes an optional Axes and returns it."""
 
+from detect_eval.plots.audit import plot_class_counts, plot_object_sizes, plot_objects_per_image, write_audit_plots
 from detect_eval.plots.classification import plot_precision_recall, plot_roc
 from detect_eval.plots.comparison import plot_class_differences, plot_class_scatter, plot_differences
 from detect_eval.plots.confusion import plot_confusion
@@ -12,6 +13,7 @@ from detect_eval.plots.style import save
 __all__ = [
     "plot_ap_by_iou",
     "plot_ap_per_class",
+    "plot_class_counts",
     "plot_class_differences",
     "plot_class_errors",
     "plot_class_scatter",
@@ -21,6 +23,8 @@ __all__ = [
     "plot_f_curves",
     "plot_froc",
     "plot_miss_rate",
+    "plot_object_sizes",
+    "plot_objects_per_image",
     "plot_overlay",
     "plot_pr_by_iou",
     "plot_pr_curves",
@@ -30,5 +34,6 @@ __all__ = [
     "plot_score_curve",
     "plot_slices",
     "save",
+    "write_audit_plots",
     "write_plots",
 ]

@@ -1,0 +1,176 @@
+"""The checks of one split that need no picture."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import combinations
+
+import numpy as np
+
+from detect_eval.analysis.audit.findings import Cases, Kind, Places, listed_objects
+from detect_eval.arrays import Floats, Ints
+from detect_eval.data import GroundTruth
+from detect_eval.diagnosis.label_faults import Pairs, box_faults, is_in_pixels, regions
+from detect_eval.errors import counted, quoted
+from detect_eval.geometry.boxes import convert
+from detect_eval.io.faulty_truth import Faults, Refusal
+
+_LONGEST_RATIO = 50
+_MASK_SLACK_PIXELS, _MASK_SLACK_OF_BOX = 2, 0.1
+_SHORTEST_WORD = 3  # "a" and "A" are two classes of letters
+_SHORTEST_WITH_A_TYPO = 6  # "car" and "cat", and "horse" and "house", differ by a letter too
+_RARER_IF_A_TYPO = 5
+
+
+def label_cases(split: int, truth: GroundTruth, refused: Mapping[Refusal, Faults]) -> Iterator[Cases]:
+    for kind, details in refused.items():
+        yield listed_objects(kind, split, truth, details)
+    stand_ins = [*refused.get("broken_shape", ()), *refused.get("empty_box", ())]
+    yield from _box_cases(split, truth, stand_ins)
+    if truth.objects.segmentation is not None:
+        yield from _mask_cases(split, truth, stand_ins)
+    yield _repeated_ids(split, truth)
+    yield _repeated_images(split, truth)
+    yield _similar_class_names(split, truth)
+
+
+def size_text(size: Floats) -> str:
+    return "{:g} by {:g}".format(*np.round(size, 4))
+
+
+def _box_cases(split: int, truth: GroundTruth, stand_ins: list[int]) -> Iterator[Cases]:
+    objects, faults = truth.objects, box_faults(truth)
+
+    def of_objects(kind: Kind, rows: Ints, size_of: Floats, noun: str) -> Cases:
+        rows = np.setdiff1d(rows, stand_ins, assume_unique=True)
+
+        def detail(case: int) -> str:
+            size = size_of[rows[case]]
+            return "it begins before 0" if np.isnan(size).any() else f"the {noun} is {size_text(size)}"
+
+        return Cases(kind, (Places.of_objects(split, truth, rows),), detail)
+
+    def of_pairs(kind: Kind, pairs: Pairs) -> Cases:
+        sides = tuple(Places.of_objects(split, truth, rows) for rows in (pairs.first, pairs.second))
+        return Cases(kind, sides, lambda case: f"IoU {pairs.overlap[case]:.2f}")
+
+    image_size = np.ones((len(objects), 2)) if truth.normalised else truth.images.size.take(objects.image, 0)
+    yield of_objects("outside_image", faults.outside, image_size, "image")
+    yield of_objects("empty_box", faults.empty, objects.box[:, 2:], "box")
+    yield of_objects("extreme_box", _extreme_rows(truth), objects.box[:, 2:], "box")
+    yield of_pairs("near_duplicate", faults.duplicates)
+    yield of_pairs("conflicting_classes", faults.conflicts)
+
+
+def _extreme_rows(truth: GroundTruth) -> Ints:
+    width, height = truth.objects.box[:, 2], truth.objects.box[:, 3]
+    shorter, longer = np.minimum(width, height), np.maximum(width, height)
+    is_extreme = longer >= _LONGEST_RATIO * shorter
+    if is_in_pixels(truth):
+        is_extreme |= (shorter <= 1) | (longer <= 2)
+    return np.flatnonzero(is_extreme & (shorter > 0) & ~regions(truth.objects))
+
+
+def _mask_cases(split: int, truth: GroundTruth, stand_ins: list[int]) -> Iterator[Cases]:
+    from detect_eval.geometry.segmentation import sound_bounds
+
+    objects = truth.objects
+    assert objects.segmentation is not None
+    size = truth.images.size.take(objects.image, 0)
+    bounds, faults = sound_bounds(objects.segmentation, np.arange(len(objects)), size)
+    yield listed_objects("broken_shape", split, truth, faults)
+
+    mask, box = convert(bounds, "xywh", "xyxy"), convert(objects.box, "xywh", "xyxy")
+    beyond = np.maximum(box[:, :2] - mask[:, :2], mask[:, 2:] - box[:, 2:])
+    slack = np.maximum(_MASK_SLACK_OF_BOX * objects.box[:, 2:], _MASK_SLACK_PIXELS * is_in_pixels(truth))
+    is_astray = (beyond > slack).any(1) & (bounds[:, 2:] > 0).all(1) & (objects.box[:, 2:] > 0).all(1)
+    rows = np.setdiff1d(np.flatnonzero(is_astray), stand_ins, assume_unique=True)
+
+    def detail(case: int) -> str:
+        return f"the mask reaches {beyond[rows[case]].max():.3g} beyond the box"
+
+    yield Cases("mask_outside_box", (Places.of_objects(split, truth, rows),), detail)
+
+
+def _repeats(keys: Iterable[Hashable]) -> tuple[Ints, Ints]:
+    """For each key that was seen before: where it first stood, and where it stands again. Blank keys never repeat."""
+    keys, first = list(keys), dict[Hashable, int]()
+    pairs = []
+    if len(set(keys)) < len(keys):
+        pairs = [(seen, at) for at, key in enumerate(keys) if (seen := first.setdefault(key, at)) != at]
+    earlier, later = np.array([pair for pair in pairs if keys[pair[0]] not in (None, "")], np.intp).reshape(-1, 2).T
+    return earlier, later
+
+
+def _repeated_ids(split: int, truth: GroundTruth) -> Cases:
+    given = [] if truth.objects.ids is None else truth.objects.ids.tolist()
+    ids = [id if isinstance(id, int | str) else None for id in given]
+    pairs = _repeats(ids)
+    sides = tuple(Places.of_objects(split, truth, rows) for rows in pairs)
+    return Cases("repeated_id", sides, lambda case: f"both have the id {quoted(ids[pairs[0][case]])}")
+
+
+def _repeated_images(split: int, truth: GroundTruth) -> Cases:
+    pairs = _repeats(truth.images.names)
+
+    def detail(case: int) -> str:
+        return "under the ids {} and {}".format(*(quoted(truth.images.ids[images[case]]) for images in pairs))
+
+    return Cases("repeated_image", tuple(Places.of_images(split, images) for images in pairs), detail)
+
+
+def _similar_class_names(split: int, truth: GroundTruth) -> Cases:
+    names, counts = truth.classes.names, np.bincount(truth.objects.cls, minlength=len(truth.classes))
+    # A class without objects harms nothing, and Roboflow lists one that is named after the data set.
+    keys = {cls: _name_key(names[cls]) for cls in np.flatnonzero(counts).tolist()}
+    pairs = np.array(sorted(_alike(keys, counts)), np.intp).reshape(-1, 2)
+
+    def detail(case: int) -> str:
+        return f"{counts[pairs[case, 0]]:,} and {counted(int(counts[pairs[case, 1]]), 'object')}"
+
+    return Cases("similar_class_names", tuple(Places.of_classes(split, classes) for classes in pairs.T), detail)
+
+
+def _name_key(name: str) -> str:
+    """Without letter case, accents, spaces and separators. Signs stay, since "A+" is not "A-", nor "1.5" "15"."""
+    text = unicodedata.normalize("NFKC", name).strip()
+    if len(text) < _SHORTEST_WORD:
+        return text
+    unaccented = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", text.casefold()))
+    return re.sub(r"(?<=\D)[\s_.\-]+(?=\w)|[\s_.\-]+(?=[^\W\d])|[\s_.,;]+$|[\u200b\ufeff]", "", unaccented)
+
+
+def _alike(keys: Mapping[int, str], counts: Ints) -> set[tuple[int, int]]:
+    """Pairs of classes whose keys are equal, singular and plural, or one slip of the keyboard apart."""
+    neighbours = defaultdict(set)  # names that are one edit apart share a form with at most one letter left out
+    for cls, key in keys.items():
+        shorter = [key[:at] + key[at + 1 :] for at in range(len(key)) if key[at].isascii() and key[at].isalpha()]
+        for form in {key, key.removesuffix("es"), *shorter}:
+            neighbours[form].add(cls)
+    candidates = {pair for classes in neighbours.values() for pair in combinations(sorted(classes), 2)}
+
+    def are_alike(one: int, other: int) -> bool:
+        short, long = sorted((keys[one], keys[other]), key=len)
+        if short == long or (len(short) >= _SHORTEST_WORD and long == _plural(short)):
+            return True
+        fewer, more = sorted((counts[one], counts[other]))
+        return len(long) >= _SHORTEST_WITH_A_TYPO and _RARER_IF_A_TYPO * fewer <= more and _is_a_typo(short, long)
+
+    return {pair for pair in candidates if are_alike(*pair)}
+
+
+def _plural(word: str) -> str:
+    """Not of "glass", since glasses are another thing."""
+    if word.endswith("ss"):
+        return word
+    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+def _is_a_typo(short: str, long: str) -> bool:
+    """One letter within the word is left out, changed or swapped with the next. "type_a" and "type_b" are meant."""
+    at = next((at for at, (one, other) in enumerate(zip(short, long, strict=False)) if one != other), len(short))
+    if len(short) < len(long):
+        return 0 < at < len(long) - 1 and short[at:] == long[at + 1 :]
+    is_swapped = short[at : at + 2] == long[at : at + 2][::-1] and short[at + 2 :] == long[at + 2 :]
+    return 0 < at < len(long) - 1 and (is_swapped or short[at + 1 :] == long[at + 1 :])

@@ -1,0 +1,207 @@
+"""Faults that the labels' own boxes show. They are quick to find: ``evaluate`` mentions them, and ``audit`` lists them.
+
+Shapes: G objects, N pairs.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.data import GroundTruth, Objects
+from detect_eval.errors import Notice, counted
+from detect_eval.geometry import boxes, rotated
+from detect_eval.geometry.entry import LARGEST_COORDINATE
+from detect_eval.geometry.pairing import longer_axis
+
+SAME_OBJECT_IOU = 0.9
+_SAME_SMALL_OBJECT_IOU = 0.7  # where no edge is more than a pixel from its twin
+MOST_PARTNERS = 50  # of one object, so that a pile of copies takes time in proportion to its size
+_SLACK_PIXELS = 2  # tools differ on whether pixels count from 0 or 1, and on whether the far edge is one of them
+_SLACK_OF_IMAGE = 0.005
+_SAME_POSE = 0.05  # the mean distance between keypoints, as a share of the box's diagonal
+_USUAL_SHARE = 0.01  # of the objects: even careful sets have a few that lie on each other, or cross the edge
+
+
+class Pairs(NamedTuple):
+    """Rows of objects. In each pair, ``first`` is the earlier."""
+
+    first: Ints
+    second: Ints
+    overlap: Floats
+
+    def where(self, kept: Bools) -> "Pairs":
+        return Pairs(self.first[kept], self.second[kept], self.overlap[kept])
+
+
+class BoxFaults(NamedTuple):
+    outside: Ints  # rows of objects
+    empty: Ints
+    duplicates: Pairs
+    conflicts: Pairs
+
+
+def box_faults(truth: GroundTruth) -> BoxFaults:
+    objects = truth.objects
+    is_empty = (objects.box[:, 2] <= 0) | (objects.box[:, 3] <= 0)
+    is_single = ~regions(objects)
+    pairs = overlapping_pairs(objects, np.flatnonzero(is_single & ~is_empty), pixel=float(is_in_pixels(truth)))
+    pairs = pairs.where(_have_the_same_shape(truth, pairs))
+    same_class = objects.cls[pairs.first] == objects.cls[pairs.second]
+    # Where each class is labelled by itself, as in LVIS and Open Images, one object rightly has several.
+    has_one_class = truth.absent is None and truth.benchmark != "openimages"
+    return BoxFaults(
+        outside=np.flatnonzero(_are_outside(truth) & is_single),
+        empty=np.flatnonzero(is_empty & ~_are_found_by_keypoints(objects)),
+        duplicates=pairs.where(same_class),
+        conflicts=pairs.where(~same_class & has_one_class),
+    )
+
+
+def is_in_pixels(truth: GroundTruth) -> bool:
+    """As against fractions of the image, or coordinates that may be on a map."""
+    return not (truth.normalised or truth.account.exact_polygons)
+
+
+def regions(objects: Objects) -> Bools:
+    """(G,) crowds, groups and areas to ignore. They are drawn loosely, and lie over other labels."""
+    flags = [flag for flag in (objects.crowd, objects.group_of, objects.ignore) if flag is not None]
+    return np.asarray(np.any([np.zeros(len(objects), np.bool_), *flags], 0))
+
+
+def _are_found_by_keypoints(objects: Objects) -> Bools:
+    """A skeleton of one point has no extent, and is scored all the same."""
+    if objects.keypoints is None:
+        return np.zeros(len(objects), np.bool_)
+    return np.asarray((objects.keypoints[..., 2] > 0).any(1))
+
+
+def _are_outside(truth: GroundTruth) -> Bools:
+    """(G,) boxes that cross their image's edge. A rotated box may do so with its corners, but not with its centre."""
+    objects = truth.objects
+    outside = np.zeros(len(objects), np.bool_)
+    for axis in (0, 1):
+        side = np.ones(len(truth.images)) if truth.normalised else truth.images.size[:, axis]
+        slack = np.fmax(side * _SLACK_OF_IMAGE, 0 if truth.normalised else _SLACK_PIXELS)
+        near = objects.box[:, axis]
+        far = near + objects.box[:, axis + 2]
+        if objects.corners is not None:
+            near = far = (near + far) / 2
+        outside |= (near < -slack.take(objects.image)) | (far > (side + slack).take(objects.image))
+    # Coordinates on a map have no image to lie in.
+    return outside & truth.images.has_size().take(objects.image) if truth.account.exact_polygons else outside
+
+
+def overlapping_pairs(objects: Objects, rows: Ints, pixel: float) -> Pairs:
+    """The pairs among some rows whose boxes are nearly the same, in the order of the file.
+
+    It finds what this loop would, but sorts the boxes by where they begin and compares each only with those that
+    begin within a tenth of its length:
+
+        for each pair of objects of one image:
+            overlap = iou(one.box, other.box)
+            if overlap >= 0.9 or (overlap >= 0.7 and no edge is more than ``pixel`` from its twin):
+                add the pair
+    """
+    found = [Pairs(rows[:0], rows[:0], np.zeros(0))]
+    if len(rows) < 2:
+        return found[0]
+    axis = longer_axis(objects.box)
+    near, length = objects.box[:, axis].take(rows), objects.box[:, axis + 2].take(rows)
+    start = near - near.min() + objects.image.take(rows) * (np.ptp(near) + length.max() + 2 * pixel)
+    order = np.argsort(start)
+    rows, start = rows.take(order), np.append(start.take(order), np.inf)
+    reach = start[:-1] + 1.001 * np.maximum(length.take(order) * (1 - SAME_OBJECT_IOU), pixel)
+
+    active, partners, step = np.arange(len(rows)), np.zeros(len(rows), np.int32), 1
+    while len(active := active.compress(start.take(active + step) <= reach.take(active))):
+        one, other = rows.take(active), rows.take(active + step)
+        is_pair, overlap = _are_alike(objects.box.take(one, 0), objects.box.take(other, 0), pixel)
+        is_pair &= objects.image.take(one) == objects.image.take(other)
+        found.append(Pairs(np.minimum(one, other), np.maximum(one, other), overlap).where(is_pair))
+        partners[active[is_pair]] += 1
+        active, step = active.compress(partners.take(active) < MOST_PARTNERS), step + 1
+    first, second, overlap = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((second, first))
+    return Pairs(first[order], second[order], overlap[order])
+
+
+def _are_alike(one: Floats, other: Floats, pixel: float) -> tuple[Bools, Floats]:
+    """Whether each pair of boxes is nearly the same, and its IoU."""
+    overlap = boxes.matched_iou(one, other)
+    is_alike = overlap >= SAME_OBJECT_IOU
+    close = np.flatnonzero(~is_alike & (overlap >= _SAME_SMALL_OBJECT_IOU))
+    is_alike[close] = np.abs(boxes.convert(one[close] - other[close], "xywh", "xyxy")).max(1) <= 1.001 * pixel
+    return is_alike, overlap
+
+
+def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
+    """(N,) Two crossed ships, or a fork on a knife, have one box and are two objects."""
+    objects, (first, second, _) = truth.objects, pairs
+    differs = np.zeros(len(first), np.bool_)
+    if not len(first):
+        return differs
+    if objects.corners is not None:
+        at = np.flatnonzero(np.isfinite(objects.corners[first] + objects.corners[second]).all((1, 2)))
+        differs[at] = rotated.matched_iou(objects.corners[first[at]], objects.corners[second[at]]) < 0.8
+    elif objects.segmentation is not None:
+        differs |= _mask_overlaps(truth, pairs) < 0.7
+    if objects.keypoints is not None:
+        one, other = objects.keypoints[first], objects.keypoints[second]
+        shared = (one[..., 2] > 0) & (other[..., 2] > 0)
+        distance = np.where(shared, np.linalg.norm(one[..., :2] - other[..., :2], axis=2), 0).sum(1)
+        differs |= distance > _SAME_POSE * np.hypot(*objects.box[first, 2:].T) * shared.sum(1)
+    return ~differs
+
+
+def _mask_overlaps(truth: GroundTruth, pairs: Pairs) -> Floats:
+    """(N,) NaN where a mask is absent, broken or covers no pixel. Only the boxes can then tell."""
+    from detect_eval.geometry import masks
+    from detect_eval.geometry.rle import BadMask
+    from detect_eval.geometry.segmentation import parsed, sound_bounds
+
+    objects = truth.objects
+    assert objects.segmentation is not None
+    size = truth.images.size.take(objects.image, 0)
+    rows = np.concatenate((pairs.first, pairs.second))
+    has_mask = sound_bounds(objects.segmentation, rows, size).bounds[:, 2] > 0
+    at = np.flatnonzero(has_mask.reshape(2, -1).all(0))
+    first, second, overlap = pairs.first[at], pairs.second[at], np.full(len(pairs.first), np.nan)
+    with suppress(BadMask):
+        if not is_in_pixels(truth) or np.isnan(size[first]).any():
+            from detect_eval.geometry import polygons
+
+            cells = [list(map(parsed, objects.segmentation[own])) for own in (first, second)]
+            overlap[at] = polygons.matched_iou(*cells)
+        elif len(at):
+            one, other = (masks.decode(objects.segmentation, own, size) for own in (first, second))
+            each = np.arange(len(at))
+            measured = masks.overlaps(one, each, other, each, np.zeros(len(at), np.bool_), 0)
+            overlap[at] = np.where(one.sides.area * other.sides.area > 0, measured, np.nan)
+    return overlap
+
+
+def _any_beyond(truth: GroundTruth, rows: Ints) -> bool:
+    """Whether a box has under a third of itself in its image. People are often labelled whole where half is seen."""
+    size = np.ones((len(rows), 2)) if truth.normalised else truth.images.size[truth.objects.image[rows]]
+    frame = np.hstack((np.zeros_like(size), np.nan_to_num(size, nan=LARGEST_COORDINATE)))
+    return bool((boxes.matched_iou(truth.objects.box[rows], frame, kind="ioa") < 1 / 3).any())
+
+
+def fault_warnings(truth: GroundTruth) -> list[str]:
+    """The one line of ``evaluate``, if there are more faults than careful labelling leaves."""
+    outside, empty, duplicates, conflicts = box_faults(truth)
+    doubtful = len(outside) + len(duplicates.first) + len(conflicts.first)
+    has_copies = (duplicates.overlap > 1 - 1e-9).any()
+    if not (len(empty) or has_copies or doubtful > _USUAL_SHARE * len(truth.objects) or _any_beyond(truth, outside)):
+        return []
+    faults = (
+        (len(outside), "box", " outside the image"),
+        (len(empty), "object", " with no width or height"),
+        (len(duplicates.first), "duplicate annotation", " (same class and nearly the same shape as another)"),
+        (len(conflicts.first), "object", " labelled as two classes"),
+    )
+    listing = ", ".join(counted(count, noun) + fault for count, noun, fault in faults if count)
+    cause = f"{truth.source}: has {listing}. Such labels lower AP; detect-eval audit lists them."
+    return [Notice(cause, code="label-faults")]
