@@ -120,6 +120,11 @@ def quoted(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def never_a_formula(text: str) -> str:
+    """With a quote before it if a spreadsheet would run it."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def counted(count: int, noun: str) -> str:
     """Such as "1 image", "2,000 boxes" or "3 classes"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "x")) else "s")

@@ -371,18 +371,20 @@ class _Plan:
 
     def warnings(self) -> list[str]:
         objects, decisions = self.truth.objects, [label.decision for label in self._labels]
-        warnings: list[str] = []
+        lacks = []
         if objects.segmentation is not None and objects.corners is None:
-            bare = sum(own.segmentation is None for own in decisions)
-            warnings += [
-                f"{counted(bare, 'accepted detection')} had no mask. A new label has its box as its mask, and a replaced one keeps its mask."
-            ] * bool(bare)
+            lacks.append((sum(own.segmentation is None for own in decisions), "mask", "its box as its mask"))
         if objects.keypoints is not None:
-            bare = sum(own.keypoints is None for own in decisions)
-            warnings += [
-                f"{counted(bare, 'accepted detection')} had no keypoints. A new label has none, and a replaced one keeps its own."
-            ] * bool(bare)
-        return [Notice(f"{self.source}: {warning}", code="shapes-to-complete") for warning in warnings]
+            lacks.append((sum(own.keypoints is None for own in decisions), "keypoints", "none"))
+        return [
+            Notice(
+                f"{self.source}: {counted(count, 'accepted detection')} had no {shape}. "
+                f"A new label has {stand_in}, and a replaced one keeps its own.",
+                code="shapes-to-complete",
+            )
+            for count, shape, stand_in in lacks
+            if count
+        ]
 
 
 def _refusal(place: str, *cause: Part) -> InputError:
@@ -392,7 +394,7 @@ def _refusal(place: str, *cause: Part) -> InputError:
 def _found(decisions: Sequence[Decision], field: str, find: Callable[[list[Label]], Ints]) -> dict[Label, int]:
     """The index of each id or name that the decisions use. They may mix the two."""
     labels = list(dict.fromkeys(getattr(own, field) for own in decisions if hasattr(own, field)))
-    index = {}
+    index: dict[Label, int] = {}
     for own in ([label for label in labels if isinstance(label, kind)] for kind in (int, str)):
         index |= dict(zip(own, find(own).tolist() if own else (), strict=True))
     return index

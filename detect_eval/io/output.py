@@ -4,14 +4,14 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
-from detect_eval.errors import InputError, Notice, UsageError, with_flags
+from detect_eval.errors import InputError, Notice, UsageError, listed, with_flags
 from detect_eval.io.source import was_read
 from detect_eval.io.termination import cleaning_up_on_termination
 from detect_eval.options import PathLike
@@ -122,6 +122,33 @@ def _draft_of(path: PathLike) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_folder(files: Mapping[str, Iterable[bytes]], path: PathLike) -> None:
+    """Write files by their paths within a folder. They appear only once all are complete, and replace nothing."""
+    refuse_to_overwrite([path])
+    target = Path(os.path.realpath(path))
+    entries = sorted({name.partition("/")[0] for name in files})
+    if target.exists() and not target.is_dir():
+        raise UsageError(f"{os.fspath(path)} is a file, and a folder is to be written. Give another name.")
+    if taken := [name for name in entries if os.path.lexists(target / name)]:
+        raise UsageError(
+            f"{os.fspath(path)} already holds {listed(taken)}, and labels are never written over. "
+            "Give a new folder, or remove those."
+        )
+    is_new = not target.exists()
+    draft = (target.parent if is_new else target) / f".{os.urandom(8).hex()}.part"
+    with _writing(path), cleaning_up_on_termination():
+        try:
+            for name, content in files.items():
+                assert not os.path.isabs(name) and ".." not in name.split("/"), name
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                with (draft / name).open("xb") as file:
+                    file.writelines(content)
+            for name in [""] if is_new else entries:
+                (draft / name).rename(target / name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager

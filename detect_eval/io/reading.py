@@ -9,6 +9,7 @@ from detect_eval.io.companions import completed
 from detect_eval.io.discovery import Found, discover
 from detect_eval.io.formats import FORMATS, candidates
 from detect_eval.io.formats.format import Fit, Format, Input
+from detect_eval.io.kept_ids import declare_classes, kept_ids_of, with_kept_ids
 from detect_eval.io.records import ReadOptions, Records, ambiguous_readings
 from detect_eval.io.splits import EVERY_SPLIT, records_of_split
 
@@ -84,7 +85,11 @@ def _accounted(records: Records, entry: Format, found: Found, options: ReadOptio
             )
         if records.score is not None:
             records.note("its scores are not used")
+    if kept := kept_ids_of(found.given, entry.name, options):
+        declare_classes(records, kept)
     records = completed(records, found, options)
+    if kept:
+        records = with_kept_ids(records, kept)
     if found.left_out:
         records.note(f"left out {listed(found.left_out, 3)}")
     return records

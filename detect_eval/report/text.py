@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from detect_eval.errors import never_a_formula
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~$&@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
 
@@ -30,8 +32,7 @@ def markdown_text(text: str) -> str:
 
 def spreadsheet_text(text: str) -> str:
     """The printable text, with a quote before it if a spreadsheet would run it as a formula."""
-    text = printable(text)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return never_a_formula(printable(text))
 
 
 def cell_width(text: str) -> int:

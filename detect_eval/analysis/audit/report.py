@@ -84,7 +84,8 @@ def cases_table(findings: Sequence[Finding]) -> Table:
     def cells(place: Place | None) -> list[object]:
         if place is None:
             return [None] * len(_PLACE_COLUMNS)
-        return [*(getattr(place, column) for column in _PLACE_COLUMNS[:-4]), *(place.box or [None] * 4)]
+        box: Sequence[object] = place.box or (None,) * 4
+        return [*(getattr(place, column) for column in _PLACE_COLUMNS[:-4]), *box]
 
     header = ["kind", *_PLACE_COLUMNS, *(f"other_{column}" for column in _PLACE_COLUMNS), "detail"]
     rows = [

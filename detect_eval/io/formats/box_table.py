@@ -321,4 +321,10 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     return [records]
 
 
-TABLE = Format(Conventions("table", names_images=False, omits_empty_images=True), ("table", "json"), _recognises, _read)
+TABLE = Format(
+    Conventions("table", names_images=False, omits_empty_images=True),
+    ("table", "json"),
+    _recognises,
+    _read,
+    written_as=("parquet", "csv"),
+)

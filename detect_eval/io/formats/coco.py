@@ -72,4 +72,6 @@ def _turn_boxes(records: Records) -> None:
         records.note(f"{counted(int(turned.sum()), 'box')} turned by the attribute rotation")
 
 
-COCO = Format(Conventions("coco", names_images=False, counts_from_one=True), ("json",), _recognises, _read)
+COCO = Format(
+    Conventions("coco", names_images=False, counts_from_one=True), ("json",), _recognises, _read, written_as=("coco",)
+)

@@ -176,4 +176,10 @@ def _skeleton(shapes: ShapeList, image: int, shape: "Element", label: str | None
     return keypoints
 
 
-CVAT = Format(Conventions("cvat"), ("xml",), lambda given, _: sure_if(given.xml_root == "annotations"), _read)
+CVAT = Format(
+    Conventions("cvat"),
+    ("xml",),
+    lambda given, _: sure_if(given.xml_root == "annotations"),
+    _read,
+    written_as=("cvat",),
+)

@@ -153,6 +153,7 @@ class Format:
     recognises: Callable[[Input, ReadOptions], Fit]
     read: Callable[[Input, ReadOptions], Sequence[Records]]  # every way in which it can be read, the likeliest first
     reads_folders: bool = False  # it may be spread over many files
+    written_as: tuple[str, ...] = ()  # the modules of io/writers that write it, which are the values of --to
 
     @property
     def name(self) -> str:

@@ -157,6 +157,7 @@ def _add_results(shapes: ShapeList, image: int, version: _Version, task_size: li
     results = version.result or []
     # With separate tags for shapes and labels, a region's class is in another result of the same id.
     labels = {result.id: result.value.get("labels") for result in results if result.type == "labels"}
+    choices = {result.id: result.value.get("choices") for result in results if result.type == "choices"}
     for result in results:
         kind = (result.type or "").strip().lower()
         shape = kind.removesuffix("labels")
@@ -173,8 +174,9 @@ def _add_results(shapes: ShapeList, image: int, version: _Version, task_size: li
         score = shapes.numbers(image, [next((own for own in scores if own is not None), math.nan)])[0]
         geometry = _geometry(shapes, image, shape, result.value, *size)
         names = result.value.get(kind) or labels.get(result.id) or [None]
+        flags = [(choice, 1) for choice in typed(choices.get(result.id) or [], list[Any])] if result.id else []
         for name in names if isinstance(names, list) else [names]:
-            shapes.add(image, name, **geometry, score=score)
+            shapes.add(image, name, **geometry, score=score, flags=flags)
 
 
 def _geometry(shapes: ShapeList, image: int, shape: str, value: Json, width: float, height: float) -> Json:
@@ -193,4 +195,6 @@ def _geometry(shapes: ShapeList, image: int, shape: str, value: Json, width: flo
     return {"corners": turned(rectangle(*box), degrees, (x, y))} if degrees else {"box": box}
 
 
-LABELSTUDIO = Format(Conventions("labelstudio", holds_both_sides=True), ("json",), _recognises, _read)
+LABELSTUDIO = Format(
+    Conventions("labelstudio", holds_both_sides=True), ("json",), _recognises, _read, written_as=("labelstudio",)
+)

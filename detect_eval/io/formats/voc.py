@@ -27,6 +27,7 @@ from detect_eval.io.splits import EVERY_SPLIT, Chosen, several_splits, split_in
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
+_FLAGS = ("difficult", "iscrowd", "ignore", "is_group_of")
 _OWN_TAGS = {"object", "size", "filename", "folder"}
 
 
@@ -70,7 +71,7 @@ def _add_object(shapes: ShapeList, image: int, element: "Element") -> None:
         fields = {own.get("name", "").lower(): own.get("value", "") for own in attributes} | fields
     (name,) = required(fields, "name")
     score = number_or_nan(fields.get("score", fields.get("confidence")))
-    flags = [("difficult", fields.get("difficult"))]
+    flags = [(flag, fields[flag]) for flag in _FLAGS if flag in fields]
     if (rotated := element.find("robndbox")) is not None:  # roLabelImg's, in radians clockwise
         given = _fields(rotated)
         x, y, width, height, angle = shapes.numbers(image, required(given, "cx", "cy", "w", "h", "angle"))
@@ -126,4 +127,11 @@ def paths_of_image_set(given: Input, split: str | None) -> Chosen | None:
     return Chosen(sorted({path_of[id] for id in ids}), split, tuple(name for name in general if name != split))
 
 
-VOC = Format(Conventions("voc", omits_empty_images=True), ("xml",), lambda *_: Fit.LIKELY, _read, reads_folders=True)
+VOC = Format(
+    Conventions("voc", omits_empty_images=True),
+    ("xml",),
+    lambda *_: Fit.LIKELY,
+    _read,
+    reads_folders=True,
+    written_as=("voc",),
+)

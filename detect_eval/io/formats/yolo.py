@@ -22,7 +22,7 @@ from detect_eval.io.records import Conventions, Labels, ReadOptions, Records, im
 
 _BOX, _TRIANGLE, _QUADRILATERAL = 4, 6, 8
 _FARTHEST = 1e15
-_LOADABLE = (-0.01, 1.01)  # Ultralytics skips an image with a coordinate outside this
+LOADABLE = (-0.01, 1.01)  # Ultralytics skips an image with a coordinate outside this
 _ROW = '"class cx cy w h", a class and pairs of x and y, or a box and its keypoints, all in numbers'
 
 
@@ -239,8 +239,8 @@ def _poses(numbers: _Numbers, options: ReadOptions, skeleton: Skeleton) -> Recor
     records = _records(numbers, options, np.full(len(numbers.size), size))
     records.variant = f"poses of {skeleton.points} by {skeleton.numbers} numbers"
     records.keypoints = numbers.columns(_BOX, size - _BOX).reshape(len(records), *skeleton)
-    too_low = (numbers.columns(0, size) < _LOADABLE[0]).any(1)
-    _note_unloadable(records, np.asarray(too_low | (records.keypoints[..., :2] > _LOADABLE[1]).any((1, 2))))
+    too_low = (numbers.columns(0, size) < LOADABLE[0]).any(1)
+    _note_unloadable(records, np.asarray(too_low | (records.keypoints[..., :2] > LOADABLE[1]).any((1, 2))))
     return records
 
 
@@ -294,7 +294,7 @@ def _add_outlines(records: Records, numbers: _Numbers, outlined: Bools, sizes: I
 
 
 def _is_out_of_range(box: Floats) -> Bools:
-    return np.asarray(~((box >= _LOADABLE[0]) & (box <= _LOADABLE[1])).all(1) | (box[:, 2:] < 0).any(1))
+    return np.asarray(~((box >= LOADABLE[0]) & (box <= LOADABLE[1])).all(1) | (box[:, 2:] < 0).any(1))
 
 
 def _note_unloadable(records: Records, rows: Bools) -> None:
@@ -355,6 +355,7 @@ YOLO = Format(
     _recognises,
     _read,
     reads_folders=True,
+    written_as=("yolo",),
 )
 NDJSON = Format(
     Conventions("ultralytics-ndjson", counts_classes=True, usual_split="val"),

@@ -1,0 +1,135 @@
+"""The file of ids that ``convert`` writes with a format that has only names.
+
+With it, the output joins the same detections under the same protocol as the input did. It holds nothing about any
+object, so it stays true when the labels are edited. It is passed over once images, classes or sizes no longer fit it.
+"""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, object_array
+from detect_eval.data import Classes, Label
+from detect_eval.errors import InputError
+from detect_eval.geometry.boxes import convert
+from detect_eval.io.class_maps import class_names
+from detect_eval.io.coco.catalogue import add_catalogue
+from detect_eval.io.files import without_picture_suffix
+from detect_eval.io.formats import FORMATS
+from detect_eval.io.formats.format import Input
+from detect_eval.io.names import best_look_up, by_id, by_name, look_up, titles_of
+from detect_eval.io.records import Labels, ReadOptions, Records, image_catalogue
+from detect_eval.options import BoxFormat
+
+FORMAT_VERSION = 1
+ENDING = ".ids"  # after the name of a single file
+FILE_NAME = f"detect_eval{ENDING}"  # in a folder of labels
+_DECIMALS = 9  # of a pixel
+
+
+class KeptIds(msgspec.Struct):
+    format_version: int
+    format: str  # of the labels
+    scored: bool
+    pictures: list[str]  # what the labels call each image
+    image_ids: list[Label]
+    sizes: list[tuple[float, float] | None]
+    class_names: list[str]  # what the labels call each class
+    class_ids: list[Label]
+    from_corners: bool  # the input stated the corners of boxes, and not their sizes
+    sections: dict[str, Any]  # a COCO object without its annotations
+
+
+def kept_ids_of(given: Input, format: str, options: ReadOptions) -> KeptIds | None:
+    if not given.paths or options.names:
+        return None
+    path = os.path.join(given.folder, FILE_NAME) if given.is_folder else given.full_paths()[0] + ENDING
+    if not given.files.is_file(path):
+        return None
+    try:
+        kept = msgspec.json.decode(given.files.open(path).read(), type=KeptIds)
+        if kept.format_version > FORMAT_VERSION:
+            raise InputError(f"{path}: was written by a newer detect-eval (format {kept.format_version}). Upgrade.")
+        if not len(kept.pictures) == len(kept.image_ids) == len(kept.sizes) or len(kept.class_names) != len(
+            kept.class_ids
+        ):
+            raise msgspec.ValidationError("its lists differ in length")
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path}: is damaged ({error}). Convert again, or delete it.", code="damaged") from None
+    return kept if (kept.format, kept.scored) == (format, options.scored) else None
+
+
+def declare_classes(records: Records, kept: KeptIds) -> None:
+    """Before other files are consulted, so that "Cat" and "cat" stay two classes, as they were."""
+    labels = records.category.values
+    if (
+        records.classes is None
+        and not records.conventions.counts_classes
+        and {*map(str, labels)} <= {*kept.class_names}
+    ):
+        records.classes = Classes(labels, list(map(str, labels)))
+
+
+def with_kept_ids(records: Records, kept: KeptIds) -> Records:
+    images = records.images or image_catalogue(records.image.values)
+    titles, stems = titles_of(images), list(map(without_picture_suffix, kept.pictures))
+    spellings = (kept.pictures, stems, list(map(str, kept.image_ids)))
+    place = best_look_up(iter([look_up(titles, kept.pictures), *(by_name(titles, own) for own in spellings)]))
+    names = list(map(str, class_names(records)))
+    cls = best_look_up(look_up(names, own) for own in (kept.class_names, list(map(str, kept.class_ids))))
+    size = np.array([own or (np.nan, np.nan) for own in kept.sizes], np.float64).reshape(-1, 2)
+    are_known = (place >= 0).all() and (cls >= 0).all() and len(np.unique(place)) == len(place)
+    if not are_known or (np.abs(images.size - size[place]) > 0).any():
+        records.note(f"its {ENDING} file no longer fits, and was not used")
+        return records
+
+    image: Ints = place.take(by_id(records.image.values, images.ids)).take(records.image.codes)
+    restored = replace(records, images=None, classes=None, unloadable=[], split_of_image=None)
+    restored.image = Labels(kept.image_ids, image).take(np.arange(len(records)))
+    restored.category = Labels(kept.class_ids, cls.take(records.category.codes)).take(np.arange(len(records)))
+    sections = dict(kept.sections)
+    if not kept.scored and isinstance(listed := sections.get("images"), list) and len(listed) == len(kept.pictures):
+        sections["images"] = [listed[at] for at in np.sort(place).tolist()]  # some may have been taken out since
+    add_catalogue(restored, sections)
+    if restored.images is not None and not restored.images.has_size().all() and images.has_size().any():
+        size[place] = np.where(np.isnan(size[place]), images.size, size[place])  # from pictures that are now at hand
+        restored.images = replace(restored.images, size=size[by_id(restored.images.ids, kept.image_ids)])
+    unloadable = place.take(by_id(records.unloadable, images.ids)).tolist()
+    restored.unloadable = [kept.image_ids[at] for at in unloadable]
+    if records.conventions.format != "table" and not restored.normalised:
+        _restore_pixels(restored, size[image] if records.normalised else np.ones((len(records), 2)), kept.from_corners)
+    if restored.keypoints is not None and not kept.scored:
+        restored.keypoints = np.nan_to_num(restored.keypoints)  # an object without a skeleton has no labelled point
+    if restored.origin in FORMATS:
+        restored.conventions = FORMATS[str(restored.origin)].conventions
+    restored.account = replace(
+        restored.account, counts_classes=restored.conventions.counts_classes, unlabelled_pictures=()
+    )
+    if seen := records.account.pictures:
+        ids = [kept.image_ids[at] for at in place.take(by_id(seen.ids, images.ids)).tolist()]
+        restored.account = replace(restored.account, pictures=seen._replace(ids=ids))
+    restored.note(f"ids from its {ENDING} file")
+    return restored
+
+
+def _restore_pixels(records: Records, unit: Floats, from_corners: bool) -> None:
+    """Fractions, per cents and corners change the last bits, which can move an overlap off a threshold it sat on."""
+    layout: BoxFormat = "xyxy" if from_corners else "xywh"
+    box = convert(records.box, records.box_format or layout, layout)
+    records.box, records.box_format = (box * np.tile(unit, 2)).round(_DECIMALS), layout
+    if records.corners is not None:
+        records.corners = (records.corners * unit[:, None]).round(_DECIMALS)
+    if (points := records.keypoints) is not None:
+        places = (points[..., :2] * unit[:, None]).round(_DECIMALS)
+        records.keypoints = np.concatenate((places, points[..., 2:]), 2)
+    if records.segmentation is not None:
+        records.segmentation = object_array(list(map(_polygons_in_pixels, records.segmentation, unit)))
+
+
+def _polygons_in_pixels(mask: Any, unit: Floats) -> Any:
+    if not isinstance(mask, list):
+        return mask
+    return [(np.reshape(part, (-1, 2)) * unit).round(_DECIMALS).ravel().tolist() for part in mask]
