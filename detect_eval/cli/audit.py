@@ -55,15 +55,18 @@ def command(
     if ground_truths.count("-") > 1:
         raise UsageError("Only one input can come from standard input (-).")
     run.options.pop("threads", None)  # the runner has applied it
-    with progress_bar("Auditing"):
-        from detect_eval.analysis.audit import audit, limits_of
+    if fail_on:
+        from detect_eval.analysis.audit.gate import limits_of
 
-        limits = limits_of(fail_on) if fail_on else {}
+        limits_of(fail_on)  # a bad rule should not wait for the files
+    with progress_bar("Auditing"):
+        from detect_eval.analysis.audit import audit
+
         found = audit(*ground_truths, image_dir=folders, top=top, **run.options)
     document = found.document()
-    if limits:
+    if fail_on:
         run.gate = found.check(fail_on)
-        document += run.gate.document() if not run.gate.passed else ["The gate passed."]
+        document += run.gate.document()[: 1 if run.gate.passed else None]
     if plots:
         with progress_bar("Drawing"):
             from detect_eval.plots.audit import write_audit_plots

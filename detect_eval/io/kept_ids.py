@@ -6,6 +6,7 @@ object, so it stays true when the labels are edited. It is passed over once imag
 
 import os
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ from detect_eval.io.coco.catalogue import add_catalogue
 from detect_eval.io.files import without_picture_suffix
 from detect_eval.io.formats import FORMATS
 from detect_eval.io.formats.format import Input
-from detect_eval.io.names import best_look_up, by_id, by_name, look_up, titles_of
+from detect_eval.io.names import best_look_up, by_id, by_name, look_up, pictures_of, titles_of
 from detect_eval.io.records import Labels, ReadOptions, Records, image_catalogue
 from detect_eval.options import BoxFormat
 
@@ -73,11 +74,13 @@ def declare_classes(records: Records, kept: KeptIds) -> None:
         records.classes = Classes(labels, list(map(str, labels)))
 
 
-def with_kept_ids(records: Records, kept: KeptIds) -> Records:
+def with_kept_ids(records: Records, kept: KeptIds, given: Input) -> Records:
     images = records.images or image_catalogue(records.image.values)
     titles, stems = titles_of(images), list(map(without_picture_suffix, kept.pictures))
-    spellings = (kept.pictures, stems, list(map(str, kept.image_ids)))
-    place = best_look_up(iter([look_up(titles, kept.pictures), *(by_name(titles, own) for own in spellings)]))
+    if given.is_folder:  # each file is an image, whatever else the reader calls it
+        titles[: len(given.paths)] = pictures_of(given.paths)
+    exact = (look_up(titles, own) for own in (stems if given.is_folder else kept.pictures, [*map(str, kept.image_ids)]))
+    place = best_look_up(chain(exact, (by_name(titles, own) for own in (kept.pictures, stems))))
     names = list(map(str, class_names(records)))
     cls = best_look_up(look_up(names, own) for own in (kept.class_names, list(map(str, kept.class_ids))))
     size = np.array([own or (np.nan, np.nan) for own in kept.sizes], np.float64).reshape(-1, 2)

@@ -89,7 +89,7 @@ def _accounted(records: Records, entry: Format, found: Found, options: ReadOptio
         declare_classes(records, kept)
     records = completed(records, found, options)
     if kept:
-        records = with_kept_ids(records, kept)
+        records = with_kept_ids(records, kept, found.given)
     if found.left_out:
         records.note(f"left out {listed(found.left_out, 3)}")
     return records

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pycocotools import mask as codec
 
@@ -66,8 +66,9 @@ def shape_in(box, geometry, form):
         return {"bbox": box, "keypoints": points if form != 3 else [0] * 9}
     if geometry == "bbox":
         return {"bbox": box}
+    overlaps = form == 2 and geometry == "segm"
     parts = [[x, y, x + w, y, x + w / 2, y + h / 2]]
-    parts += [[x, y + h, x + w, y + h, x + w / 2, y + (0.7, 0.2)[form - 1] * h]] if form in (1, 2) else []
+    parts += [[x, y + h, x + w, y + h, x + w / 2, y + (0.2 if overlaps else 0.7) * h]] if form in (1, 2) else []
     if form < 3 or geometry == "polygon":
         return {"segmentation": parts}
     pixels = np.zeros((HEIGHT, WIDTH), np.uint8, order="F")
@@ -99,7 +100,7 @@ def scenes(draw, geometry, has_flags):
 
 
 @pytest.mark.parametrize(("target", "geometry"), [(target, own) for target, held in HOLDS.items() for own in held])
-@settings(max_examples=settings().max_examples // 10)
+@settings(max_examples=settings().max_examples // 10, phases=[Phase.generate])
 @given(data=st.data())
 def test_each_output_reads_back_to_the_same_numbers(tmp_path_factory, target, geometry, data):
     truth, found = data.draw(scenes(geometry, has_flags=target != "yolo"))

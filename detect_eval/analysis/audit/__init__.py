@@ -26,10 +26,9 @@ from detect_eval.report.document import Document, Printable, Table
 from detect_eval.scorecard import truth_account
 
 if TYPE_CHECKING:
-    from detect_eval.analysis.gates import Gate
+    from detect_eval.analysis.gates.checks import Gate
 
 FORMAT_VERSION = 1
-ANY_KIND = "any"
 _TOLD_AS_FINDINGS = ("label-faults", "wrong-size", "labels-without-pictures")  # codes of the readers' warnings
 
 
@@ -66,19 +65,15 @@ class Audit(Printable):
                 flags[finding.kind] = np.bincount(rows[rows >= 0], minlength=count) > 0
         return flags
 
-    def check(self, fail_on: str | Iterable[str] | Mapping[str, int] = ANY_KIND) -> "Gate":
+    def check(self, fail_on: str | Iterable[str] | Mapping[str, int] = "any") -> "Gate":
         """A gate that fails where a kind has more cases than its limit.
 
         Args:
             fail_on: Such as "any", ["empty_box", "near_duplicate=5"] or {"any": 0, "extreme_box": 10}.
         """
-        from detect_eval.analysis.gates import FAIL_ON, Check, Gate
+        from detect_eval.analysis.audit.gate import audit_gate
 
-        counts = self.counts
-        limits = limits_of(fail_on).items()
-        return Gate(
-            [Check(FAIL_ON, kind, None, most, counts[kind], math.nan, counts[kind] <= most) for kind, most in limits]
-        )
+        return audit_gate(self.counts, fail_on)
 
     def document(self) -> Document:
         document = report.inputs_document(self.splits)
@@ -162,18 +157,3 @@ def _cases_within(index: int, split: Split) -> list[Cases]:
 
         cases += picture_cases(index, split)
     return cases
-
-
-def limits_of(fail_on: str | Iterable[str] | Mapping[str, int]) -> dict[Kind, int]:
-    """The most cases of each kind that pass. A kind's own limit beats that of "any"."""
-    require_type("fail_on", fail_on, Iterable, "text, a list or a dict")
-    rules = [f"{kind}={most}" for kind, most in fail_on.items()] if isinstance(fail_on, Mapping) else fail_on
-    stated: dict[str, int] = {}
-    for rule in (rules if isinstance(rules, str) else ",".join(map(str, rules))).split(","):
-        kind, has_limit, most = (part.strip() for part in rule.partition("="))
-        if kind not in (*KINDS, ANY_KIND):
-            raise UsageError(f"There is no kind of finding {quoted(kind)}. {suggestion(kind, [ANY_KIND, *KINDS])}")
-        if has_limit and not most.isdecimal():
-            raise UsageError(f"{quoted(rule)}: the limit must be a whole number from 0, as in {kind}=5.")
-        stated[kind] = int(most or 0)
-    return {kind: stated.get(kind, stated.get(ANY_KIND, 0)) for kind in KINDS if stated.keys() & {kind, ANY_KIND}}

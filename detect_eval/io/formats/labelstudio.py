@@ -90,9 +90,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
             sizes.append(shapes.numbers(image, _stated_size(task)))
             for version in chosen:
                 _add_results(shapes, image, version, sizes[-1])
-    plain = [UPLOAD_PREFIX.sub("", base_name(name)) if "/upload/" in name else name for name in names]
-    distinct = Counter(plain)
-    names = [short if distinct[short] == 1 else name for short, name in zip(plain, names, strict=True)]
+    names = as_uploaded(names)
     records = shapes.records(image_catalogue(picture_ids(names), names, np.array(sizes)))
     if repeated and len(models) > 1:
         raise InputError(
@@ -141,8 +139,18 @@ def _picture_name(task: _Task) -> str:
         if task.id is None:
             raise BadField("it has neither a picture nor an id")
         return str(task.id)
-    url = (pictures or texts)[0]
+    return path_in((pictures or texts)[0])
+
+
+def path_in(url: str) -> str:
     return str(clean_label(unquote(url.partition("?d=")[2] or url.partition("?")[0])))
+
+
+def as_uploaded(paths: list[str]) -> list[str]:
+    """The names that uploaded pictures had before, where those tell them apart."""
+    plain = [UPLOAD_PREFIX.sub("", base_name(path)) if "/upload/" in path else path for path in paths]
+    distinct = Counter(plain)
+    return [short if distinct[short] == 1 else path for short, path in zip(plain, paths, strict=True)]
 
 
 def _stated_size(task: _Task) -> list[Any]:

@@ -31,7 +31,8 @@ class Export:
     losses: list[str] = field(default_factory=list)  # what the format could not hold
 
     def lose(self, *parts: Part) -> None:
-        self.losses.append(Notice(*parts, code="not-written"))
+        if (loss := Notice(*parts, code="not-written")) not in self.losses:
+            self.losses.append(loss)
 
     def lose_rows(self, rows: Bools | None, cause: str) -> None:
         """Say how many rows are concerned, if any are. ``cause`` has a {} for that."""

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 import msgspec
 
 from detect_eval.arrays import Floats
+from detect_eval.io.formats.labelstudio import as_uploaded, path_in
 from detect_eval.io.writers import names, shapes
 from detect_eval.io.writers.entry import Export, Writer, Written
 from detect_eval.io.writers.markup import xml_bytes
@@ -28,6 +29,7 @@ def _write(export: Export) -> Written:
     as_rectangles = bool(turned.is_rectangle.all() and turned.degrees.any()) if turned else column == "box"
     tag = "RectangleLabels" if as_rectangles else "PolygonLabels"
     box = shapes.filled_boxes(export)
+    urls = [name if name.startswith(_URLS) else export.url_prefix + quote(name) for name in pictures]
 
     def shape(row: int) -> Json:
         size = export.size[row]
@@ -57,13 +59,14 @@ def _write(export: Export) -> Written:
     def content() -> Iterator[bytes]:
         yield b"["
         for image, rows in enumerate(export.by_image()):
-            name, version = pictures[image], {"result": [result for row in rows for result in results(row)]}
-            task: Json = {"data": {"image": name if name.startswith(_URLS) else export.url_prefix + quote(name)}}
+            version = {"result": [result for row in rows for result in results(row)]}
+            task: Json = {"data": {"image": urls[image]}}
             task["annotations" if records.score is None else "predictions"] = [version]
             yield b"," * bool(image) + b"\n" + msgspec.json.encode(task)
         yield b"\n]\n"
 
-    return Written({"": content(), ".config": [_configuration(tag, classes, list(export.flags))]}, pictures, classes)
+    files = {"": content(), ".config": [_configuration(tag, classes, list(export.flags))]}
+    return Written(files, as_uploaded(list(map(path_in, urls))), classes)
 
 
 def _per_cent(points: Floats, size: Floats) -> Any:

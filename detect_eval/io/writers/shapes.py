@@ -120,7 +120,10 @@ def one_polygon(export: Export, row: int) -> Floats:
     elif mask and len(mask) > 1:
         is_filled = not (export.records.normalised or export.records.account.exact_polygons or np.isnan(size).any())
         with faults_placed(lambda _: export.records.where(row)):
-            mask = _without_overlaps(mask, (int(size[0]), int(size[1])) if is_filled else None)
+            rings = _without_overlaps(mask, (int(size[0]), int(size[1])) if is_filled else None)
+        if is_filled and rings is not mask:
+            export.lose("a mask of parts that overlap is written as the outline of its pixels.")
+        mask = rings
     return _bridged(mask) if mask else box_corners(np.nan_to_num(export.records.box[row : row + 1]))[0]
 
 

@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from detect_eval import __version__
 from detect_eval.analysis.audit import Audit, report
 from detect_eval.analysis.audit.findings import Finding
-from detect_eval.analysis.gates import Gate
+from detect_eval.analysis.gates.checks import Gate
 from detect_eval.data import GroundTruth
 from detect_eval.errors import require_type
 from detect_eval.geometry.entry import box_corners
