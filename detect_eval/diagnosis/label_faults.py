@@ -43,11 +43,21 @@ class BoxFaults(NamedTuple):
 
 
 def box_faults(truth: GroundTruth) -> BoxFaults:
+    return _confirmed(truth, _by_boxes_alone(truth))
+
+
+def _confirmed(truth: GroundTruth, faults: BoxFaults) -> BoxFaults:
+    duplicates, conflicts = (
+        own.where(_have_the_same_shape(truth, own)) for own in (faults.duplicates, faults.conflicts)
+    )
+    return faults._replace(duplicates=duplicates, conflicts=conflicts)
+
+
+def _by_boxes_alone(truth: GroundTruth) -> BoxFaults:
     objects = truth.objects
     is_empty = (objects.box[:, 2] <= 0) | (objects.box[:, 3] <= 0)
     is_single = ~regions(objects)
     pairs = overlapping_pairs(objects, np.flatnonzero(is_single & ~is_empty), pixel=float(is_in_pixels(truth)))
-    pairs = pairs.where(_have_the_same_shape(truth, pairs))
     same_class = objects.cls[pairs.first] == objects.cls[pairs.second]
     # Where each class is labelled by itself, as in LVIS and Open Images, one object rightly has several.
     has_one_class = truth.absent is None and truth.benchmark != "openimages"
@@ -189,13 +199,20 @@ def _any_beyond(truth: GroundTruth, rows: Ints) -> bool:
     return bool((boxes.matched_iou(truth.objects.box[rows], frame, kind="ioa") < 1 / 3).any())
 
 
-def fault_warnings(truth: GroundTruth) -> list[str]:
-    """The one line of ``evaluate``, if there are more faults than careful labelling leaves."""
-    outside, empty, duplicates, conflicts = box_faults(truth)
+def _are_notable(truth: GroundTruth, faults: BoxFaults) -> bool:
+    """Whether there are more than careful labelling leaves."""
+    outside, empty, duplicates, conflicts = faults
     doubtful = len(outside) + len(duplicates.first) + len(conflicts.first)
-    has_copies = (duplicates.overlap > 1 - 1e-9).any()
-    if not (len(empty) or has_copies or doubtful > _USUAL_SHARE * len(truth.objects) or _any_beyond(truth, outside)):
+    has_copies = any((pairs.overlap > 1 - 1e-9).any() for pairs in (duplicates, conflicts))
+    return bool(len(empty)) or has_copies or doubtful > _USUAL_SHARE * len(truth.objects) or _any_beyond(truth, outside)
+
+
+def fault_warnings(truth: GroundTruth) -> list[str]:
+    """The one line of ``evaluate``. Masks are compared only if the boxes give cause, since that takes longer."""
+    found = _by_boxes_alone(truth)
+    if not _are_notable(truth, found) or not _are_notable(truth, found := _confirmed(truth, found)):
         return []
+    outside, empty, duplicates, conflicts = found
     faults = (
         (len(outside), "box", " outside the image"),
         (len(empty), "object", " with no width or height"),

@@ -1,10 +1,12 @@
 """The file of ids that ``convert`` writes with a format that has only names.
 
-With it, the output joins the same detections under the same protocol as the input did. It holds nothing about any
-object, so it stays true when the labels are edited. It is passed over once images, classes or sizes no longer fit it.
+With it, the output joins the same detections under the same protocol as the input did. The labels may be
+edited: of an object it holds only the area, for as long as the box is the same. It is passed over once images, classes
+or sizes no longer fit it.
 """
 
 import os
+from collections import defaultdict
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -15,6 +17,7 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints, object_array
 from detect_eval.data import Classes, Label
 from detect_eval.errors import InputError
+from detect_eval.geometry.boxes import bounds as bounds_of
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.class_maps import class_names
 from detect_eval.io.coco.catalogue import add_catalogue
@@ -31,6 +34,12 @@ FILE_NAME = f"detect_eval{ENDING}"  # in a folder of labels
 _DECIMALS = 9  # of a pixel
 
 
+class StatedArea(msgspec.Struct, array_like=True):
+    image: int  # a place in ``KeptIds.pictures``
+    box: tuple[float, float, float, float]
+    area: float
+
+
 class KeptIds(msgspec.Struct):
     format_version: int
     format: str  # of the labels
@@ -41,7 +50,16 @@ class KeptIds(msgspec.Struct):
     class_names: list[str]  # what the labels call each class
     class_ids: list[Label]
     from_corners: bool  # the input stated the corners of boxes, and not their sizes
+    areas: list[StatedArea]  # those that are not their box's
     sections: dict[str, Any]  # a COCO object without its annotations
+
+
+def stated_areas(records: Records) -> list[StatedArea]:
+    if records.area is None:
+        return []
+    rows = np.flatnonzero(np.abs(records.area - records.box[:, 2] * records.box[:, 3]) > 0)
+    columns = records.image.codes[rows].tolist(), map(tuple, records.box[rows].tolist()), records.area[rows].tolist()
+    return list(map(StatedArea, *columns))
 
 
 def kept_ids_of(given: Input, format: str, options: ReadOptions) -> KeptIds | None:
@@ -104,6 +122,8 @@ def with_kept_ids(records: Records, kept: KeptIds, given: Input) -> Records:
     restored.unloadable = [kept.image_ids[at] for at in unloadable]
     if records.conventions.format != "table" and not restored.normalised:
         _restore_pixels(restored, size[image] if records.normalised else np.ones((len(records), 2)), kept.from_corners)
+        if not kept.scored:
+            _restore_objects(restored, kept, image, size[image])
     if restored.keypoints is not None and not kept.scored:
         restored.keypoints = np.nan_to_num(restored.keypoints)  # an object without a skeleton has no labelled point
     if restored.origin in FORMATS:
@@ -130,6 +150,32 @@ def _restore_pixels(records: Records, unit: Floats, from_corners: bool) -> None:
         records.keypoints = np.concatenate((places, points[..., 2:]), 2)
     if records.segmentation is not None:
         records.segmentation = object_array(list(map(_polygons_in_pixels, records.segmentation, unit)))
+
+
+def _restore_objects(records: Records, kept: KeptIds, image: Ints, image_size: Floats) -> None:
+    """The boxes that were left to be the bounds of masks, and the areas."""
+    layout, boxless = records.box_format or "xywh", np.flatnonzero(np.isnan(records.box[:, 0]))
+    if records.segmentation is not None and records.corners is None and len(boxless):
+        from detect_eval.geometry.segmentation import sound_bounds
+
+        bounds = sound_bounds(records.segmentation, boxless, image_size).bounds
+        records.box[boxless] = convert(bounds, "xywh", layout).round(_DECIMALS)
+    if not kept.areas:
+        return
+    box = convert(records.box, layout, "xywh")
+    if records.corners is not None:
+        box = np.where(np.isnan(box), bounds_of(records.corners), box)
+    waiting = defaultdict(list)  # objects with one box take their areas in turn
+    stated = _keys([own.image for own in kept.areas], np.array([own.box for own in kept.areas]))
+    for key, own in zip(reversed(stated), reversed(kept.areas), strict=True):
+        waiting[key].append(own.area)
+    keys = _keys(image.tolist(), box)
+    records.area = np.array([areas.pop() if (areas := waiting.get(key)) else np.nan for key in keys])
+
+
+def _keys(images: list[int], box: Floats) -> list[tuple[float, ...]]:
+    """Single precision hides what the conversions did to the last bits."""
+    return list(zip(images, *box.round(_DECIMALS).astype(np.float32).T.tolist(), strict=True))
 
 
 def _polygons_in_pixels(mask: Any, unit: Floats) -> Any:

@@ -93,7 +93,7 @@ def scenes(draw, geometry, has_flags):
         x, y = (random.integers(50, 400, 2) / random.choice([10, 10.0])).round(number % 2).tolist()
         box, form = [x, y, 20, int(random.choice([10, 20, 40]))], number % 4
         flags = {"iscrowd": int(number == 5), "difficult": int(number == 6)} if has_flags else {}
-        annotations.append({"id": number, **place, **shape_in(box, geometry, form), **flags})
+        annotations.append({"id": number, "area": 300.5 * number, **place, **shape_in(box, geometry, form), **flags})
         moved = [x, y, 20 - int(random.integers(0, 10)), box[3]]
         found.append({**place, **shape_in(moved, geometry, form % 3), "score": int(random.integers(1, 5)) / 5})
     return {"images": images, "categories": categories, "annotations": annotations}, found
@@ -111,7 +111,7 @@ def test_each_output_reads_back_to_the_same_numbers(tmp_path_factory, target, ge
 
     def numbers(truth, found):
         result = detect_eval.evaluate(truth, found, iou_type=geometry, class_map="id", dt_scale="pixels")
-        return result.metrics["AP"], result.metrics["AP50"], [(own["name"], own["AP"]) for own in result.classes]
+        return result.metrics, [(own["name"], own["AP"]) for own in result.classes]
 
     assert convert(gt, gt_out, "--to", target).exit_code == 0
     np.testing.assert_equal(numbers(gt_out, dt), numbers(gt, dt))
@@ -229,7 +229,6 @@ def test_edited_labels_keep_their_ids_until_the_classes_change(small, tmp_path):
         ),
         ("voc", {"segmentation": [[0, 0, 10, 0, 10, 10]]}, "masks are left out"),
         ("voc", {"poly": [0, 0, 10, 1, 8, 10, 0, 9]}, "only rectangles"),
-        ("cvat", {"area": 40}, "stated area of 1 object"),
         ("labelstudio", {"keypoints": [1, 1, 2]}, "keypoints are left out"),
     ],
 )

@@ -75,6 +75,7 @@ def _kept_ids(export: Export, name: str, written: Written) -> kept_ids.KeptIds:
         class_names=list(written.class_names),
         class_ids=records.category.values,
         from_corners=records.far_corner is not None,
+        areas=[] if writer_named(name).holds_areas else kept_ids.stated_areas(records),
         sections=sections_of(records),
     )
 

@@ -74,4 +74,4 @@ def _lines(rows: Sequence[Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-WRITER = Writer(_write, usual_name="annotations.csv", endings=(".csv", ".csv.gz"))
+WRITER = Writer(_write, usual_name="annotations.csv", endings=(".csv", ".csv.gz"), holds_areas=True)

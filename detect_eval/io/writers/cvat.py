@@ -137,7 +137,6 @@ def _write(export: Export) -> Written:
     export.require_pixels("CVAT")
     pictures, classes = names.picture_names(export), names.class_names(export)
     elements = _Shapes(export, classes)
-    shapes.lose_areas(export, has_masks=export.records.segmentation is not None)
 
     def content() -> Iterator[bytes]:
         yield b'<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>\n'

@@ -23,7 +23,6 @@ def _write(export: Export) -> Written:
     export.require_sizes("Label Studio")
     records, pictures, classes = export.records, names.picture_names(export), names.class_names(export)
     column = shapes.one_shape(export, ("corners", "segmentation"))
-    shapes.lose_areas(export, has_masks=column == "segmentation")
     turned = shapes.turned_boxes(export) if column == "corners" else None
     # A file is of rotated boxes only if some box in it is turned, or if it is of polygons.
     as_rectangles = bool(turned.is_rectangle.all() and turned.degrees.any()) if turned else column == "box"

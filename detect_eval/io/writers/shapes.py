@@ -92,16 +92,6 @@ def one_shape(export: Export, held: Sequence[ShapeColumn]) -> ShapeColumn:
     return chosen
 
 
-def lose_areas(export: Export, has_masks: bool) -> None:
-    """An area matters where it is not the one that a reader will work out."""
-    records = export.records
-    if records.area is not None:
-        differs = np.abs(records.area - records.box[:, 2] * records.box[:, 3]) > 1e-3 * records.area
-        changes = "AP of boxes by size" if has_masks else "AP by size"
-        changes += ", and every AP of keypoints," * (records.keypoints is not None)
-        export.lose_rows(differs, "the stated area of {} is left out, so " + changes + " may change.")
-
-
 def mask_of(export: Export, row: int) -> Any:
     """RLE as a dict, polygons as a list of (P, 2) arrays, or None. It has passed ``bounds_of``."""
     assert export.records.segmentation is not None
@@ -122,7 +112,7 @@ def one_polygon(export: Export, row: int) -> Floats:
         with faults_placed(lambda _: export.records.where(row)):
             rings = _without_overlaps(mask, (int(size[0]), int(size[1])) if is_filled else None)
         if is_filled and rings is not mask:
-            export.lose("a mask of parts that overlap is written as the outline of its pixels.")
+            export.lose("where the parts of a mask overlap, its polygon has the same pixels but not the same area.")
         mask = rings
     return _bridged(mask) if mask else box_corners(np.nan_to_num(export.records.box[row : row + 1]))[0]
 
@@ -147,8 +137,11 @@ def _without_overlaps(parts: list[Floats], size: tuple[int, int] | None) -> list
         return _rings(shapely.union_all(shapes))
     if shapely.intersects(shapes[:, None], shapes).sum() <= len(shapes):
         return parts
-    pixels = masks.bitmap([part.ravel().tolist() for part in parts], size)
-    return _pixel_rings(masks.encoded_masks(pixels[None])[0])
+    whole, joined = (
+        masks.bitmap([own.ravel().tolist() for own in rings], size) for rings in (parts, [_bridged(parts)])
+    )
+    holes = whole ^ joined  # one more ring around each fills it again
+    return [*parts, *_pixel_rings(masks.encoded_masks(holes[None])[0])] if holes.any() else parts
 
 
 def _bridged(rings: Sequence[Floats]) -> Floats:

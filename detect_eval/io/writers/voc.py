@@ -18,7 +18,6 @@ def _write(export: Export) -> Written:
     turned = shapes.turned_boxes(export) if shapes.one_shape(export, ("corners",)) == "corners" else None
     if turned:
         export.lose_rows(~turned.is_rectangle, "it holds only rectangles, so {} had to be written as upright bounds.")
-    shapes.lose_areas(export, has_masks=False)
     box = shapes.filled_boxes(export)
     corners = np.where(np.isnan(export.corners), np.hstack((box[:, :2], box[:, :2] + box[:, 2:])), export.corners)
     centres = turned.centre if turned else None

@@ -20,7 +20,6 @@ def _write(export: Export) -> Written:
     records, pictures, classes = export.records, names.picture_paths(export), names.class_names(export)
     column = shapes.one_shape(export, ("keypoints", "corners", "segmentation"))
     kept = _single_objects(export)
-    shapes.lose_areas(export, has_masks=column == "segmentation")
     numbers = _numbers(export, column, kept)
 
     def line(row: int) -> str:
