@@ -6,12 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from detect_eval.errors import wrong_type
 from detect_eval.parallel import thread_count
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 Anything = NDArray[Any]
+
+
+def as_floats(name: str, values: ArrayLike) -> Floats:
+    """A caller's number, or numbers in any shape, with our own error for anything else."""
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise wrong_type(name, values, "numbers") from None
 
 
 def stable_order(key: Anything) -> Ints:
@@ -150,6 +159,15 @@ def defined_mean(values: Floats) -> float:
     """One mean over every value that is not NaN, in C order; NaN when there is none."""
     defined = values[~np.isnan(values)]
     return float(defined.mean()) if len(defined) else np.nan
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    """P-values adjusted for how many there are, by Holm's step-down method. NaN is not a test, and stays NaN."""
+    given = np.asarray(p_values, np.float64)
+    order = np.argsort(given)[: np.count_nonzero(~np.isnan(given))]
+    adjusted = np.full(len(given), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
 
 
 def object_array(values: list[Any]) -> Anything:

@@ -1,9 +1,10 @@
 """A protocol is a frozen value of rules, and each benchmark is a preset. The engine reads rules, never a name."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, Literal, Unpack, get_args, get_type_hints
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from msgspec.structs import asdict, force_setattr, replace
 
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data import Detections, GroundTruth
-from detect_eval.errors import UsageError, quoted, suggestion
+from detect_eval.errors import UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
 from detect_eval.options import Interpolation, Rules, Treatment
@@ -23,7 +24,20 @@ COCO_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 COCO_AREAS = {"all": (0.0, 1e10), "small": (0.0, 1024.0), "medium": (1024.0, 9216.0), "large": (9216.0, 1e10)}
 
 
-class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class _NamesUnknownRules(msgspec.StructMeta):
+    """A struct can have no ``__init__`` of its own, so its arguments are checked here."""
+
+    def __call__(cls, *unnamed: object, **rules: object) -> Any:
+        if unnamed:
+            raise UsageError(
+                f"Protocol takes rules by name, as in Protocol(max_dets=300), not {quoted(unnamed[0])}. "
+                "For a benchmark's rules, use preset."
+            )
+        _require_known(rules)
+        return super().__call__(**rules)
+
+
+class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Every rule that can change a number. The defaults are COCO's; docs/protocols.md explains each.
 
     Every value is checked, and thresholds and caps are put in rising order.
@@ -68,6 +82,10 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     interpolation: Interpolation = "101-point"
     precision_epsilon: bool = True
 
+    if TYPE_CHECKING:  # it takes lists and single numbers too, and stores tuples
+
+        def __init__(self, *, iou_type: IouType = "bbox", **rules: Unpack[Rules]) -> None: ...
+
     def __post_init__(self) -> None:
         for rule, default in zip(self.__struct_fields__, self.__struct_defaults__, strict=True):
             if (value := getattr(self, rule)) is not default:
@@ -97,6 +115,8 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def overlaps(self, truth: GroundTruth, detections: Detections) -> Overlaps:
         """Raises ``InputError`` unless both tables have sound shapes of this geometry."""
+        require_type("truth", truth, GroundTruth, "what load_ground_truth returns")
+        require_type("detections", detections, Detections, "what load_detections returns")
         rules = OverlapRules(*(getattr(self, rule) for rule in OverlapRules._fields))
         overlaps = self.geometry.overlaps(truth, detections, rules)
         rounds = self.box_arithmetic == "float32" and self.geometry.column != "box"  # boxes are float32 throughout
@@ -135,6 +155,7 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def threshold_index(self, iou: float) -> int | None:
         """Where a threshold stands among the T thresholds, allowing for the rounding of their grid."""
+        require_type("iou", iou, Real, "a number")
         distance = np.abs(np.subtract(self.iou_thresholds, iou))
         return int(distance.argmin()) if distance.min() < 1e-9 else None
 
@@ -156,11 +177,9 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         >>> Protocol().changed(iou_thresholds=0.5, crowd="count").iou_thresholds
         (0.5,)
         """
-        values: dict[str, Any] = {"iou_type": iou_type or self.iou_type}
-        for rule, value in rules.items():
-            if rule not in self.__struct_fields__:
-                raise UsageError(f"There is no rule or option {rule!r}. {suggestion(rule, self.__struct_fields__)}")
-            values[rule] = _converted(rule, value)
+        _require_known(rules)
+        values = {rule: _converted(rule, value) for rule, value in rules.items()}
+        values["iou_type"] = iou_type or self.iou_type
         if "area_ranges" in values and "all" in self.area_ranges:
             values["area_ranges"] = {"all": self.area_ranges["all"], **values["area_ranges"]}
         if "max_dets_per_image" in values:
@@ -170,6 +189,12 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def to_dict(self) -> dict[str, Any]:
         """The rules by name, as a copy."""
         return asdict(self) | {"area_ranges": dict(self.area_ranges)}
+
+
+def _require_known(rules: Iterable[str]) -> None:
+    for rule in rules:
+        if rule not in Protocol.__struct_fields__:
+            raise UsageError(f"There is no rule or option {rule!r}. {suggestion(rule, Protocol.__struct_fields__)}")
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,13 @@ class Units:
     group_by: str | None = None
     lone_group: str | None = None  # a field, such as "video", in which all of these ungrouped images are the same
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.of_image.max(initial=-1)) + 1
+
+    @cached_property
+    def image_count(self) -> int:
+        return int((self.of_image >= 0).sum())
 
     @property
     def noun(self) -> str:

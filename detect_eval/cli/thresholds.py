@@ -11,6 +11,7 @@ from detect_eval.cli.options import (
     OUTPUT_PATH,
     detections_argument,
     ground_truth_argument,
+    grouping_options,
     option,
     output_options,
     protocol_option,
@@ -61,6 +62,7 @@ GOAL, MORE = "Goal (without a target, the highest F-beta)", "More to report"
     metavar="FILE",
     help="Write the thresholds as JSON, for evaluate --score-threshold FILE.",
 )
+@grouping_options
 @output_options
 @protocol_option()
 @scoring_options
@@ -115,8 +117,10 @@ def command(
     with progress_bar("Choosing thresholds"):
         models = [list(detections), *([versus] if versus else [])]
         result, *others = evaluate_each(ground_truth, models, [protocol], **run.options)
-        found = choose_thresholds(result, **asdict(goal), per_class=per_class, iou=iou, folds=folds, seed=seed)
-        more = _sections(found, others, with_confusion, with_froc, with_image_level or bool(others))
+        found = choose_thresholds(
+            result, **asdict(goal), per_class=per_class, iou=iou, folds=folds, seed=seed, **run.resampling
+        )
+        more = _sections(found, others, run.resampling, with_confusion, with_froc, with_image_level or bool(others))
         if plots:
             from detect_eval.plots.operating import save_plots
 
@@ -127,7 +131,7 @@ def command(
         document=thresholds_document(found) + more.blocks,
         table=thresholds_table(found, {key: section for key, section in more.values.items() if key != "confusion"}),
         to_dict=lambda: found.to_dict() | more.values,
-        warnings=[warning for each in (result, *others) for warning in each.warnings],
+        warnings=found.warnings + [warning for other in others for warning in other.warnings],
         notices=notices(found),
     )
 
@@ -140,7 +144,12 @@ class Sections(NamedTuple):
 
 
 def _sections(
-    found: "Thresholds", others: list["Result"], with_confusion: bool, with_froc: bool, with_image_level: bool
+    found: "Thresholds",
+    others: list["Result"],
+    grouping: dict[str, Any],
+    with_confusion: bool,
+    with_froc: bool,
+    with_image_level: bool,
 ) -> Sections:
     from detect_eval.analysis.confusion import confusion_document, confusion_matrix
     from detect_eval.analysis.image_level import (
@@ -164,11 +173,11 @@ def _sections(
         rows = [{"name": name} | curve.to_dict() for name, curve in classes.items()]
         values["froc"] = {"overall": overall.to_dict(), "classes": rows}
     if with_image_level:
-        images = image_level(result, score_threshold=found.deployed, confidence=goal.confidence)
+        images = image_level(result, score_threshold=found.deployed, confidence=goal.confidence, **grouping)
         blocks += image_level_document(images, goal.beta)
         values["image_level"] = images.to_dict(goal.beta)
     for other in others:
-        tests = compare_image_level(result, other, confidence=goal.confidence)
+        tests = compare_image_level(result, other, confidence=goal.confidence, **grouping)
         blocks += image_comparison_document(tests, [result.detections.source, other.detections.source])
         values["versus"] = tests.to_dict()
     return Sections(blocks, values)

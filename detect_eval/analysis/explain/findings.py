@@ -16,10 +16,10 @@ from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.evidence import Evidence
 from detect_eval.analysis.score_curves import Judged
 from detect_eval.analysis.uncertainty.bootstrap import Samples, defined_means
-from detect_eval.analysis.uncertainty.differences import holm, p_values
+from detect_eval.analysis.uncertainty.differences import p_values
 from detect_eval.analysis.uncertainty.intervals import Interval
 from detect_eval.analysis.uncertainty.slices import NO_VALUE, Slice
-from detect_eval.arrays import Bools
+from detect_eval.arrays import Bools, holm
 from detect_eval.data import Label
 from detect_eval.errors import counted, quoted
 from detect_eval.metrics.summary import size_suffixes

@@ -4,14 +4,35 @@ Images are the independent units: one glaring or mislabelled picture spoils all 
 takes its variance from the counts per image, after adding one image of typical size in which everything went wrong,
 since a sample cannot rule out a rare kind of image that it does not hold. With one detection to an image these are
 the exact Clopper-Pearson and Poisson bounds; with errors wholly clustered, they are those bounds on the images.
+
+Frames of one video are not independent either. Where images come in groups, a bound must also pass Student's test on
+the counts per group. That adds no spoilt group, which among a dozen videos would outweigh all the evidence.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, gammaincc, gammaincinv
+from scipy.special import betainc, betaincinv, expit, gammaincc, gammaincinv, logit, stdtr, stdtrit
 
 from detect_eval.arrays import Anything, Floats
+
+
+class Student(NamedTuple):
+    """An estimate over groups, on a scale where it is about normal. NaN where the groups show no error to go by."""
+
+    centre: Floats
+    error: Floats
+    freedom: Floats
+
+    def p_value(self, distance: Floats) -> Floats:
+        """Of lying so far on the good side of a target. A single group shows nothing."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.freedom > 0, np.nan_to_num(stdtr(self.freedom, -distance / self.error)), 1)
+
+    def bounds(self, confidence: float) -> tuple[Floats, Floats]:
+        reach = np.where(self.freedom > 0, stdtrit(self.freedom, confidence) * self.error, np.inf)
+        with np.errstate(invalid="ignore"):
+            return self.centre - reach, self.centre + reach
 
 
 class Share(NamedTuple):
@@ -30,13 +51,29 @@ class Share(NamedTuple):
         """The same trials, had all of them succeeded."""
         return Share(self.n, self.n, self.nn, self.nn, self.nn)
 
-    def p_value(self, target: float) -> Floats:
+    def p_value(self, target: float, by_group: "Share | None" = None) -> Floats:
         """The p-value of the claim that the true share is at least ``target``."""
-        return np.where(self.s > 0, betainc(*self._beta(), target), 1.0)
+        p_value: Floats = np.where(self.s > 0, betainc(*self._beta(), target), 1.0)
+        if by_group is None:
+            return p_value
+        groups = by_group._logit()
+        return np.maximum(p_value, groups.p_value(groups.centre - logit(target)))
 
-    def bounds(self, confidence: float) -> tuple[Floats, Floats]:
+    def bounds(self, confidence: float, by_group: "Share | None" = None) -> tuple[Floats, Floats]:
         """The lower and the upper bound, each one-sided. NaN without trials."""
-        return self._lower(confidence), 1 - self.failures()._lower(confidence)
+        low, high = self._lower(confidence), 1 - self.failures()._lower(confidence)
+        if by_group is None:
+            return low, high
+        group_low, group_high = map(expit, by_group._logit().bounds(confidence))
+        return np.fmin(low, group_low), np.fmax(high, group_high)
+
+    def _logit(self) -> Student:
+        """With groups of one size, the error is the jackknife's. Unequal ones count as fewer."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share, groups = self.s / self.n, self.n**2 / self.nn
+            scatter = np.maximum(self.ss - 2 * share * self.sn + share**2 * self.nn, 0)
+            error = np.sqrt(scatter * groups / (groups - 1)) / self.n
+            return Student(logit(share), error / (share * (1 - share)), groups - 1)
 
     def _lower(self, confidence: float) -> Floats:
         return np.where(self.s > 0, betaincinv(*self._beta(), 1 - confidence), np.where(self.n > 0, 0, np.nan))
@@ -66,17 +103,30 @@ class Rate(NamedTuple):
         false = detections.failures()
         return cls(false.s, false.ss, np.maximum(np.maximum(highest, 1), false.nn / np.maximum(false.n, 1)), images)
 
-    def p_value(self, most: float) -> Floats:
+    def p_value(self, most: float, by_group: "Rate | None" = None) -> Floats:
         """The p-value of the claim that the true mean per image is at most ``most``."""
         shape, scale = self._gamma(self.worst)
         p_value: Floats = gammaincc(shape, most * self.images / scale)
-        return p_value
+        if by_group is None:
+            return p_value
+        groups = by_group._log_total()
+        return np.maximum(p_value, groups.p_value(np.log(most * self.images) - groups.centre))
 
-    def bounds(self, confidence: float) -> tuple[Floats, Floats]:
+    def bounds(self, confidence: float, by_group: "Rate | None" = None) -> tuple[Floats, Floats]:
         """The lower and the upper bound of the mean per image, each one-sided."""
         (low, low_scale), (high, high_scale) = self._gamma(0), self._gamma(self.worst)
         lower = np.where(self.f > 0, gammaincinv(low, 1 - confidence) * low_scale, 0)
-        return lower / self.images, gammaincinv(high, confidence) * high_scale / self.images
+        upper = gammaincinv(high, confidence) * high_scale
+        if by_group is not None:
+            group_lower, group_upper = np.exp(by_group._log_total().bounds(confidence))
+            lower, upper = np.fmin(lower, group_lower), np.fmax(upper, group_upper)
+        return lower / self.images, upper / self.images
+
+    def _log_total(self) -> Student:
+        groups = self.images
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scatter = np.maximum(self.ff - self.f**2 / groups, 0) * groups / np.float64(groups - 1)
+            return Student(np.log(self.f), np.sqrt(scatter) / self.f, np.full(np.shape(self.f), groups - 1.0))
 
     def _gamma(self, extra: Floats | float) -> tuple[Floats, Floats]:
         """The gamma distribution with the mean and variance of the total, after one more image with ``extra``."""

@@ -18,9 +18,7 @@ def summary_replicates(
     """The summary on each resample. By default only the headline metric is kept for each class."""
     metrics = ReweightedAp(result, draws.units.of_image, draws.weights.max(0, initial=1))
     replicates = replicate(result, metrics, draws, by_class or [result.headline], progress)
-    return (
-        _with_own_values(replicates, result) if (draws.units.of_image >= 0).sum() == result.image_count else replicates
-    )
+    return _with_own_values(replicates, result) if draws.units.image_count == result.image_count else replicates
 
 
 def paired_replicates(a: Result, b: Result, draws: Draws, progress: Progress = None) -> tuple[Replicates, Replicates]:
