@@ -63,6 +63,7 @@ class Account:
     split_of_image: Mapping[Label, str] | None = None  # where one file holds several splits, and none was chosen
     possible_class_columns: tuple[str, ...] = ()  # of a table in which no column is named as the class
     unlabelled_pictures: Sequence[Label] = ()  # ids of the images that count as empty for want of a label file
+    merged_classes: tuple[tuple[str, str], ...] = ()  # each spelling that was read as another, with that other
     pictures: SeenPictures | None = field(default=None, compare=False, repr=False)  # where any were looked at
     notes: tuple[str, ...] = ()  # such as "class names from data.yaml" and "left out README.txt"
 

@@ -197,10 +197,11 @@ def merge_spellings(records: Records) -> None:
         key = unicodedata.normalize("NFKC", str(values[code])).casefold().rstrip(".")
         if len(key) >= _SHORTEST_WORD:
             merged[code] = usual.setdefault(key, values[code])
-    if changed := [f"{quoted(old)} as {quoted(new)}" for old, new in zip(values, merged, strict=True) if old != new]:
+    if changed := [(str(old), str(new)) for old, new in zip(values, merged, strict=True) if old != new]:
         records.category = relabelled(merged, records.category.codes)
+        records.account = replace(records.account, merged_classes=tuple(changed))
         records.warn(
-            f"classes that differ only in spelling were read as one, such as {changed[0]}. "
+            f"classes that differ only in spelling were read as one, such as {' as '.join(map(quoted, changed[0]))}. "
             "To keep them apart, list both in the file for ",
             Option("gt_names"),
             ".",

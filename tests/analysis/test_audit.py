@@ -280,3 +280,12 @@ def test_public_data_has_only_the_faults_that_are_in_it(public_data):
         if not path.parent.name.startswith("panoptic"):
             assert counts(path) == known.get(path.parent.name, {}), path
             assert not any("audit" in warning for warning in load_ground_truth(path).warnings), path
+
+
+def test_class_names_are_compared_between_splits_and_before_the_reader_merges_them(tmp_path):
+    other = truth_of([5, 5, 9, 9], classes=("Cat",))
+    other["images"][0]["file_name"] = "other.jpg"
+    assert counts(labels(), other) == {"similar_class_names": 1}
+    (tmp_path / "gt.csv").write_text("file_name,label,xmin,ymin,xmax,ymax\na.jpg,cat,0,0,9,9\nb.jpg,Cat,0,0,9,9\n")
+    (finding,) = audit(tmp_path / "gt.csv").findings
+    assert finding.examples()[0].detail == "'Cat' was read as this class"

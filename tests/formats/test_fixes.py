@@ -195,3 +195,9 @@ def test_only_the_images_that_need_a_look(cli, tmp_path):
     assert images("--only-flagged", "--fixes", tmp_path / "fixes.json") == [2, 4]
     assert images("--only-images", "img1.jpg,img4.jpg") == [1, 4]
     assert cli("convert", gt, tmp_path / "fixes.json", "--fixes", tmp_path / "fixes.json").exit_code == 2
+
+
+def test_no_decisions_change_nothing():
+    shapes = {"segmentation": [[0, 0, 9, 0, 9, 9]], "keypoints": [1, 1, 2], "poly": [0, 0, 9, 0, 9, 9, 0, 9]}
+    truth = load_ground_truth(labels({"bbox": [0, 0, 9, 9], **shapes}))
+    assert fingerprint(apply_fixes(truth, Fixes.of(truth))) == fingerprint(truth)

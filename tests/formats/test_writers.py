@@ -271,3 +271,12 @@ def test_lone_detections_go_to_csv_but_not_to_a_format_of_pictures(tmp_path):
     assert convert(dt, tmp_path / "o.csv").exit_code == 0
     np.testing.assert_equal(detect_eval.evaluate(gt, tmp_path / "o.csv").metrics, detect_eval.evaluate(gt, dt).metrics)
     assert "--ground-truth" in convert(dt, tmp_path / "o", "--to", "yolo").stderr
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_images_without_objects_and_no_detections_are_ordinary(cli, tmp_path, target):
+    shapes = {"segmentation": [[0, 0, 9, 0, 9, 9]], "keypoints": [1, 1, 2], "poly": [0, 0, 9, 0, 9, 9, 0, 9]}
+    for at, (key, shape) in enumerate(shapes.items()):
+        gt, dt = saved(tmp_path, gt=truth_of({"bbox": [0, 0, 9, 9], key: shape}, images=2), dt=[])
+        assert "Wrote 0 objects" in convert(gt, tmp_path / f"g{at}", "--to", target, "--only-images", "2").stderr
+    assert "Wrote 0 detections" in convert(dt, tmp_path / "d", "--to", target, "--ground-truth", gt).stderr

@@ -1,6 +1,5 @@
 """Checking ground truth before there is a model: what looks wrong in it, and what it holds."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from detect_eval.analysis.audit import report
+from detect_eval.analysis.audit.class_names import name_cases
 from detect_eval.analysis.audit.description import Description
 from detect_eval.analysis.audit.findings import KINDS, Cases, Finding, Kind
 from detect_eval.analysis.audit.labels import label_cases
@@ -18,7 +18,7 @@ from detect_eval.analysis.audit.splits import Split, read_splits
 from detect_eval.arrays import Bools
 from detect_eval.data import GroundTruth
 from detect_eval.diagnosis.input_warnings import area_warnings
-from detect_eval.errors import UsageError, code_of, quoted, require_type, suggestion
+from detect_eval.errors import UsageError, code_of, require_type
 from detect_eval.io.fixes import fingerprint
 from detect_eval.loading import Data, one_side
 from detect_eval.options import AuditOptions, PathLike, checks_types
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from detect_eval.analysis.gates.checks import Gate
 
 FORMAT_VERSION = 1
-_TOLD_AS_FINDINGS = ("label-faults", "wrong-size", "labels-without-pictures")  # codes of the readers' warnings
+_TOLD_AS_FINDINGS = ("label-faults", "merged-classes")  # codes of the readers' warnings
+_TOLD_OF_PICTURES = ("wrong-size", "labels-without-pictures")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,10 +139,12 @@ def audit(
     splits = read_splits(sources, folders, one_side("gt", options), warnings)
     found = [cases for index, split in enumerate(splits) for cases in _cases_within(index, split)]
     found += shared_pictures(splits)
+    found += name_cases([split.truth for split in splits])
     truths = {split.name: split.truth for split in splits}
     findings = [Finding(kind, [own for own in found if own.kind == kind and own.size], truths) for kind in KINDS]
-    for truth in truths.values():
-        warnings += [own for own in (*truth.warnings, *area_warnings(truth)) if code_of(own) not in _TOLD_AS_FINDINGS]
+    for split in splits:
+        told = (*_TOLD_AS_FINDINGS, *(_TOLD_OF_PICTURES if split.pictures else ()))
+        warnings += [own for own in (*split.truth.warnings, *area_warnings(split.truth)) if code_of(own) not in told]
     return Audit(splits, [finding for finding in findings if finding.count], list(dict.fromkeys(warnings)), top)
 
 

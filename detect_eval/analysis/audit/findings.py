@@ -103,9 +103,9 @@ class Places(NamedTuple):
         return cls(np.full(len(images), split), images, none, none)
 
     @classmethod
-    def of_classes(cls, split: int, classes: Ints) -> "Places":
+    def of_classes(cls, splits: Ints, classes: Ints) -> "Places":
         none = np.full(len(classes), -1)
-        return cls(np.full(len(classes), split), none, none, classes)
+        return cls(splits, none, none, classes)
 
 
 class Cases(NamedTuple):

@@ -1,10 +1,6 @@
-"""The checks of one split that need no picture."""
+"""The checks of one split's objects and images that need no picture."""
 
-import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from itertools import combinations
 
 import numpy as np
 
@@ -12,15 +8,12 @@ from detect_eval.analysis.audit.findings import Cases, Kind, Places, listed_obje
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data import GroundTruth
 from detect_eval.diagnosis.label_faults import Pairs, box_faults, is_in_pixels, regions
-from detect_eval.errors import counted, quoted
+from detect_eval.errors import quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.faulty_truth import Faults, Refusal
 
 _LONGEST_RATIO = 50
 _MASK_SLACK_PIXELS, _MASK_SLACK_OF_BOX = 2, 0.1
-_SHORTEST_WORD = 3  # "a" and "A" are two classes of letters
-_SHORTEST_WITH_A_TYPO = 6  # "car" and "cat", and "horse" and "house", differ by a letter too
-_RARER_IF_A_TYPO = 5
 
 
 def label_cases(split: int, truth: GroundTruth, refused: Mapping[Refusal, Faults]) -> Iterator[Cases]:
@@ -32,7 +25,6 @@ def label_cases(split: int, truth: GroundTruth, refused: Mapping[Refusal, Faults
         yield from _mask_cases(split, truth, stand_ins)
     yield _repeated_ids(split, truth)
     yield _repeated_images(split, truth)
-    yield _similar_class_names(split, truth)
 
 
 def size_text(size: Floats) -> str:
@@ -118,59 +110,3 @@ def _repeated_images(split: int, truth: GroundTruth) -> Cases:
         return "under the ids {} and {}".format(*(quoted(truth.images.ids[images[case]]) for images in pairs))
 
     return Cases("repeated_image", tuple(Places.of_images(split, images) for images in pairs), detail)
-
-
-def _similar_class_names(split: int, truth: GroundTruth) -> Cases:
-    names, counts = truth.classes.names, np.bincount(truth.objects.cls, minlength=len(truth.classes))
-    # A class without objects harms nothing, and Roboflow lists one that is named after the data set.
-    keys = {cls: _name_key(names[cls]) for cls in np.flatnonzero(counts).tolist()}
-    pairs = np.array(sorted(_alike(keys, counts)), np.intp).reshape(-1, 2)
-
-    def detail(case: int) -> str:
-        return f"{counts[pairs[case, 0]]:,} and {counted(int(counts[pairs[case, 1]]), 'object')}"
-
-    return Cases("similar_class_names", tuple(Places.of_classes(split, classes) for classes in pairs.T), detail)
-
-
-def _name_key(name: str) -> str:
-    """Without letter case, accents, spaces and separators. Signs stay, since "A+" is not "A-", nor "1.5" "15"."""
-    text = unicodedata.normalize("NFKC", name).strip()
-    if len(text) < _SHORTEST_WORD:
-        return text
-    unaccented = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", text.casefold()))
-    return re.sub(r"(?<=\D)[\s_.\-]+(?=\w)|[\s_.\-]+(?=[^\W\d])|[\s_.,;]+$|[\u200b\ufeff]", "", unaccented)
-
-
-def _alike(keys: Mapping[int, str], counts: Ints) -> set[tuple[int, int]]:
-    """Pairs of classes whose keys are equal, singular and plural, or one slip of the keyboard apart."""
-    neighbours = defaultdict(set)  # names that are one edit apart share a form with at most one letter left out
-    for cls, key in keys.items():
-        shorter = [key[:at] + key[at + 1 :] for at in range(len(key)) if key[at].isascii() and key[at].isalpha()]
-        for form in {key, key.removesuffix("es"), *shorter}:
-            neighbours[form].add(cls)
-    candidates = {pair for classes in neighbours.values() for pair in combinations(sorted(classes), 2)}
-
-    def are_alike(one: int, other: int) -> bool:
-        short, long = sorted((keys[one], keys[other]), key=len)
-        if short == long or (len(short) >= _SHORTEST_WORD and long == _plural(short)):
-            return True
-        fewer, more = sorted((counts[one], counts[other]))
-        return len(long) >= _SHORTEST_WITH_A_TYPO and _RARER_IF_A_TYPO * fewer <= more and _is_a_typo(short, long)
-
-    return {pair for pair in candidates if are_alike(*pair)}
-
-
-def _plural(word: str) -> str:
-    """Not of "glass", since glasses are another thing."""
-    if word.endswith("ss"):
-        return word
-    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
-
-
-def _is_a_typo(short: str, long: str) -> bool:
-    """One letter within the word is left out, changed or swapped with the next. "type_a" and "type_b" are meant."""
-    at = next((at for at, (one, other) in enumerate(zip(short, long, strict=False)) if one != other), len(short))
-    if len(short) < len(long):
-        return 0 < at < len(long) - 1 and short[at:] == long[at + 1 :]
-    is_swapped = short[at : at + 2] == long[at : at + 2][::-1] and short[at + 2 :] == long[at + 2 :]
-    return 0 < at < len(long) - 1 and (is_swapped or short[at + 1 :] == long[at + 1 :])

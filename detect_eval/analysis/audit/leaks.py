@@ -22,7 +22,7 @@ _FINE, _COARSE = 64, 8  # the sides of the thumbnails that confirm a copy, and o
 _CANDIDATES = 3
 # In grey levels of 255. Encoding again or resizing changes every part of a thumbnail a little; another moment before
 # the same camera changes some part a lot.
-_COARSE_NOISE, _MOST_NOISE, _MOST_COLOUR_NOISE = 3.0, 16, 10
+_COARSE_NOISE, _MOST_NOISE, _MOST_COLOUR_NOISE = 3.0, 24, 10
 _NOISE_OF_CONTRAST = 0.2
 
 

@@ -37,21 +37,28 @@ def finding_document(finding: Finding, top: int) -> Document:
     if not cases:
         return []
     share = f"{len(cases):,} of " if len(cases) < finding.count else ""
-    rows = [_cells(case, with_split=len(finding.truths) > 1) for case in cases]
-    table = Table(list(rows[0]), [list(row.values()) for row in rows])
+    every = [_cells(case, with_split=len(finding.truths) > 1) for case in cases]
+    header = [name for name in every[0] if any(cells[name] is not None for cells in every)]
+    table = Table(header, [[cells[name] for name in header] for cells in every])
     return [Heading(f"{about.title} ({share}{counted(finding.count, about.unit)})"), about.why, table]
 
 
 def _cells(case: Case, with_split: bool) -> dict[str, object]:
-    place, other = case.place, case.other
-    cells: dict[str, object] = {"image": place.file_name, "split": place.split if with_split else None}
-    cells |= {"object": place.object, "class": place.class_name, "x,y,w,h": place.box and box_text(place.box)}
-    if other and other.split != place.split:
-        cells |= {"other image": other.file_name, "other split": other.split}
-    elif other:
-        cells["other object"] = other.object
-        cells["other class"] = other.class_name if other.object is None or case.detail.startswith("IoU") else None
-    return {name: cell for name, cell in (cells | {"detail": case.detail}).items() if cell is not None}
+    """Of a pair's other side, only what differs."""
+    place, other = case.place, case.other or case.place
+    in_another_split = other.split != place.split
+    return {
+        "image": place.file_name,
+        "split": place.split if with_split else None,
+        "object": place.object,
+        "class": place.class_name,
+        "x,y,w,h": place.box and box_text(place.box),
+        "other image": other.file_name if in_another_split or other.file_name != place.file_name else None,
+        "other split": other.split if in_another_split else None,
+        "other object": other.object if other.object != place.object else None,
+        "other class": other.class_name if other.class_name != place.class_name else None,
+        "detail": case.detail,
+    }
 
 
 def description_document(name: str, described: Description, most_rows: int | None = MOST_CLASS_ROWS) -> Document:

@@ -26,7 +26,7 @@ def of_ground_truth(truth: GroundTruth) -> Records:
         records.unloadable = [truth.images.ids[image] for image in np.flatnonzero(truth.unloadable).tolist()]
     if objects.area_from_box is not None and objects.segmentation is not None:
         # Written down, the box's area would pass for the mask's.
-        records.area[objects.area_from_box & np.array([bool(mask) for mask in objects.segmentation])] = np.nan
+        records.area[objects.area_from_box & np.array([bool(mask) for mask in objects.segmentation], np.bool_)] = np.nan
     for name in ("ids", "crowd", "difficult", "group_of", "ignore", "no_keypoints"):
         setattr(records, name, getattr(objects, name))
     for name in ("present", "absent", "not_exhaustive"):
