@@ -51,6 +51,7 @@ class Account:
 
     format: str = "coco"
     counts_classes: bool = False  # its class ids are places in a list, from 0
+    was_counted: bool = False  # its files count classes so, and ``convert``'s file of ids gave them their ids back
     shapes: frozenset[ShapeColumn] = frozenset({"box"})  # those that it states, as against those derived from them
     exact_polygons: bool = False  # its ``segmentation`` came as WKT or the like, and is not meant as masks
     files: int = 1

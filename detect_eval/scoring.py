@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import Classes, Detections, GroundTruth, Label
-from detect_eval.diagnosis.label_faults import fault_warnings
+from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
@@ -32,7 +32,7 @@ from detect_eval.scorecard import POOLED
 
 ProtocolLike = Protocol | PathLike | None
 
-_CLEANED_AWAY = ("label-faults", "labels-without-pictures")  # warnings that ``clean_labels`` makes moot
+_CLEANED_AWAY = (LABEL_FAULTS, "labels-without-pictures")  # warnings that ``clean_labels`` makes moot
 
 
 class Request:

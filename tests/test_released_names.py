@@ -11,6 +11,7 @@ NAMES = {
         "DetectEvalError Evaluator InputError Protocol UsageError average_precision choose_thresholds compare evaluate "
         "evaluate_each explain intervals load_detections load_ground_truth match write_html"
     ),
+    "detect_eval.analysis.audit": "audit",
     "detect_eval.analysis.confusion": "confusion_matrix",
     "detect_eval.analysis.gates": "check_gate",
     "detect_eval.analysis.image_level": "compare_image_level image_level",
@@ -27,12 +28,14 @@ NAMES = {
     "detect_eval.geometry.keypoints": "pairwise_oks",
     "detect_eval.geometry.masks": "pairwise_iou",
     "detect_eval.geometry.rotated": "corners_of matched_iou",
+    "detect_eval.io.fixes": "Delete Relabel accepted apply_fixes read_fixes update_fixes",
     "detect_eval.io.gate_rules": "gate_rules",
     "detect_eval.matching": "match_outcomes",
     "detect_eval.plots": (
         "plot_ap_by_iou plot_ap_per_class plot_confusion plot_f_curves plot_overlay plot_pr_by_iou plot_pr_curves "
-        "plot_score_curve save write_plots"
+        "plot_score_curve save write_audit_plots write_plots"
     ),
+    "detect_eval.report.html.audit": "write_audit_html",
     "detect_eval.plots.classification": "plot_roc",
     "detect_eval.plots.confusion": "plot_confusion",
     "detect_eval.plots.explanation": "plot_class_errors plot_errors plot_reliability plot_slices",

@@ -118,11 +118,20 @@ def usual_class_map(records: Records, truth: GroundTruth) -> str | None:
         return None
     if not all(isinstance(label, int) for label in (*labels, *truth.classes.ids)):
         return None
+    if truth.account.was_counted and not truth.account.counts_classes and _are_ultralytics_results(records, truth):
+        return "index" if 0 in labels else "index1"
     if records.conventions.counts_classes == truth.account.counts_classes:
         return None
     if records.conventions.counts_classes:
         return "index"
     return "-1" if records.conventions.counts_from_one and 0 not in labels else "id"  # as in Ultralytics' JSON
+
+
+def _are_ultralytics_results(records: Records, truth: GroundTruth) -> bool:
+    """Of a model that was trained on converted labels. They name their pictures, where others use the ids."""
+    names_pictures = records.images is not None or (by_id(records.image.values, truth.images.ids) < 0).any()
+    are_places = set(map(as_number, records.category.values)) <= set(range(len(truth.classes) + 1))
+    return bool(records.conventions.counts_from_one and names_pictures and are_places)
 
 
 def renamed_classes(records: Records, truth: GroundTruth, found: Detections) -> dict[Label, Label]:

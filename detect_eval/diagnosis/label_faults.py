@@ -15,6 +15,7 @@ from detect_eval.geometry import boxes, rotated
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.pairing import longer_axis
 
+LABEL_FAULTS = "label-faults"
 SAME_OBJECT_IOU = 0.9
 _SAME_SMALL_OBJECT_IOU = 0.7  # where no edge is more than a pixel from its twin
 MOST_PARTNERS = 50  # of one object, so that a pile of copies takes time in proportion to its size
@@ -207,9 +208,10 @@ def _are_notable(truth: GroundTruth, faults: BoxFaults) -> bool:
     return bool(len(empty)) or has_copies or doubtful > _USUAL_SHARE * len(truth.objects) or _any_beyond(truth, outside)
 
 
-def fault_warnings(truth: GroundTruth) -> list[str]:
+def fault_warnings(truth: GroundTruth, with_outside: bool = True) -> list[str]:
     """The one line of ``evaluate``. Masks are compared only if the boxes give cause, since that takes longer."""
     found = _by_boxes_alone(truth)
+    found = found if with_outside else found._replace(outside=found.outside[:0])
     if not _are_notable(truth, found) or not _are_notable(truth, found := _confirmed(truth, found)):
         return []
     outside, empty, duplicates, conflicts = found
@@ -221,4 +223,4 @@ def fault_warnings(truth: GroundTruth) -> list[str]:
     )
     listing = ", ".join(counted(count, noun) + fault for count, noun, fault in faults if count)
     cause = f"{truth.source}: has {listing}. Such labels lower AP; detect-eval audit lists them."
-    return [Notice(cause, code="label-faults")]
+    return [Notice(cause, code=LABEL_FAULTS)]

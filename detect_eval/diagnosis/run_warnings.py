@@ -4,6 +4,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Floats, run_starts
 from detect_eval.data import Classes, Detections, GroundTruth
+from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import CHANCE
 from detect_eval.errors import GIVE_SIZES, Notice, Option, Part, code_of, counted, listed
 from detect_eval.matching import Matches
@@ -15,6 +16,12 @@ _TREATED = {"count": "counts them as ordinary objects", "drop": "leaves them out
 def input_warnings(truth: GroundTruth, found: Detections, protocol: Protocol, ap: float) -> list[str]:
     """The warnings that came with the tables, as far as they hold for the geometry that was scored."""
     warnings = [*truth.warnings, *found.warnings]
+    codes = set(map(code_of, warnings))
+    if LABEL_FAULTS in codes and codes & {"misread", "boxes-past-the-edge"}:  # these say why boxes leave the image
+        warnings = [
+            *fault_warnings(truth, with_outside=False),
+            *(own for own in warnings if code_of(own) != LABEL_FAULTS),
+        ]
     if protocol.geometry.column != "box":  # chance is judged on boxes, which may be mere stand-ins beside other shapes
         return [warning for warning in warnings if code_of(warning) != CHANCE or not ap > 0.1]
     held = sorted(found.account.shapes)

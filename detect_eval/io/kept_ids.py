@@ -131,6 +131,7 @@ def with_kept_ids(records: Records, kept: KeptIds, given: Input) -> Records:
     restored.account = replace(
         restored.account, counts_classes=restored.conventions.counts_classes, unlabelled_pictures=()
     )
+    restored.account = replace(restored.account, was_counted=records.conventions.counts_classes)
     if seen := records.account.pictures:
         ids = [kept.image_ids[at] for at in place.take(by_id(seen.ids, images.ids)).tolist()]
         restored.account = replace(restored.account, pictures=seen._replace(ids=ids))

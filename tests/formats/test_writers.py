@@ -280,3 +280,20 @@ def test_images_without_objects_and_no_detections_are_ordinary(cli, tmp_path, ta
         gt, dt = saved(tmp_path, gt=truth_of({"bbox": [0, 0, 9, 9], key: shape}, images=2), dt=[])
         assert "Wrote 0 objects" in convert(gt, tmp_path / f"g{at}", "--to", target, "--only-images", "2").stderr
     assert "Wrote 0 detections" in convert(dt, tmp_path / "d", "--to", target, "--ground-truth", gt).stderr
+
+
+def test_a_model_that_was_trained_on_the_yolo_output_is_scored_without_flags(tmp_path):
+    truth, found = realistic()
+    for record in (*truth["annotations"], *found):
+        record |= {"iscrowd": 0, "category_id": 10 * record["category_id"]}
+    for category in truth["categories"]:
+        category["id"] *= 10
+    convert(*saved(tmp_path, gt=truth), tmp_path / "o", "--to", "yolo")
+    place = {category["id"]: at + 1 for at, category in enumerate(truth["categories"])}
+    stem = {image["id"]: image["file_name"].partition(".")[0] for image in truth["images"]}
+    trained = [
+        detection(own["bbox"], own["score"], image_id=stem[own["image_id"]], category_id=place[own["category_id"]])
+        for own in found
+    ]
+    expected = detect_eval.evaluate(truth, found).metrics["AP"]
+    assert [detect_eval.evaluate(tmp_path / "o", own).metrics["AP"] for own in (found, trained)] == [expected] * 2

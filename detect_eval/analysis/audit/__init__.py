@@ -18,6 +18,7 @@ from detect_eval.analysis.audit.splits import Split, read_splits
 from detect_eval.arrays import Bools
 from detect_eval.data import GroundTruth
 from detect_eval.diagnosis.input_warnings import area_warnings
+from detect_eval.diagnosis.label_faults import LABEL_FAULTS
 from detect_eval.errors import UsageError, code_of, require_type
 from detect_eval.io.fixes import fingerprint
 from detect_eval.loading import Data, one_side
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from detect_eval.analysis.gates.checks import Gate
 
 FORMAT_VERSION = 1
-_TOLD_AS_FINDINGS = ("label-faults", "merged-classes")  # codes of the readers' warnings
+_TOLD_AS_FINDINGS = (LABEL_FAULTS, "merged-classes")  # codes of the readers' warnings
 _TOLD_OF_PICTURES = ("wrong-size", "labels-without-pictures")
 
 
