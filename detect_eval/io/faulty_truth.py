@@ -82,7 +82,7 @@ def _list_unknown_classes(records: Records) -> Faults:
 
 def _numbers_of(records: Records, rows: Ints, complaint: str) -> Faults:
     numbers = (", ".join(f"{number:g}" for number in box).replace("nan", "NaN") for box in records.box[rows].tolist())
-    return {row: f"[{box}] {complaint}" for row, box in zip(rows.tolist(), numbers, strict=True)}
+    return {row: f"the box [{box}] {complaint}" for row, box in zip(rows.tolist(), numbers, strict=True)}
 
 
 def _empty_broken_boxes(records: Records) -> Faults:
@@ -98,7 +98,7 @@ def _empty_broken_boxes(records: Records) -> Faults:
     if records.segmentation is not None:
         has_other_shape |= np.array([bool(mask) and mask != b"[]" for mask in records.segmentation])
     rows = np.flatnonzero(is_broken & ~(np.isnan(records.box).all(1) & has_other_shape))
-    faults = _numbers_of(records, rows, "is no box")
+    faults = _numbers_of(records, rows, "is missing or not made of numbers")
     records.box[rows] = 0
     return faults
 

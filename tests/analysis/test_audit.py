@@ -273,7 +273,7 @@ def test_public_data_has_only_the_faults_that_are_in_it(public_data):
         "coco_val2014_100": {"conflicting_classes": 1},  # a car that is also a truck
         "crowdpose_b": {"near_duplicate": 1},
         "kaist_pedestrians": {"outside_image": 3},
-        "lvis_val_100": {"mask_outside_box": 13},  # one picture's masks are turned
+        "lvis_val_100": {"mask_outside_box": 13},  # masks that lie far from their boxes
         "voc_yolox_2151": {"conflicting_classes": 1},  # a person who fills a chair
     }
     for path in sorted(public_data.glob("*/gt.json")):
@@ -288,4 +288,4 @@ def test_class_names_are_compared_between_splits_and_before_the_reader_merges_th
     assert counts(labels(), other) == {"similar_class_names": 1}
     (tmp_path / "gt.csv").write_text("file_name,label,xmin,ymin,xmax,ymax\na.jpg,cat,0,0,9,9\nb.jpg,Cat,0,0,9,9\n")
     (finding,) = audit(tmp_path / "gt.csv").findings
-    assert finding.examples()[0].detail == "'Cat' was read as this class"
+    assert finding.examples()[0].detail == "also spelt 'Cat'"

@@ -229,6 +229,7 @@ def test_edited_labels_keep_their_ids_until_the_classes_change(small, tmp_path):
         ),
         ("voc", {"segmentation": [[0, 0, 10, 0, 10, 10]]}, "masks are left out"),
         ("voc", {"poly": [0, 0, 10, 1, 8, 10, 0, 9]}, "only rectangles"),
+        ("cvat", {"poly": [0, 0, 9, 0, 9, 9, 0, 9], "segmentation": [[0, 0, 9, 0, 9, 9]]}, "masks of rotated boxes"),
         ("labelstudio", {"keypoints": [1, 1, 2]}, "keypoints are left out"),
     ],
 )

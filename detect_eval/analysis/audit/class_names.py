@@ -36,7 +36,7 @@ def name_cases(truths: Sequence[GroundTruth]) -> Iterator[Cases]:
     sides = tuple(Places.of_classes(splits[side], classes[side]) for side in pairs.T)
 
     def detail(case: int) -> str:
-        return " and ".join(f"{quoted(names[at])} ({objects[at]:,})" for at in pairs[case])
+        return "spelt " + " and ".join(f"{quoted(names[at])} ({objects[at]:,})" for at in pairs[case])
 
     yield Cases("similar_class_names", sides, detail)
 
@@ -45,7 +45,7 @@ def _merged_by_the_reader(split: int, truth: GroundTruth) -> Cases:
     index = {name: cls for cls, name in enumerate(truth.classes.names)}
     merged = [(spelling, name) for spelling, name in truth.account.merged_classes if name in index]
     side = Places.of_classes(np.full(len(merged), split), np.array([index[name] for _, name in merged], np.intp))
-    return Cases("similar_class_names", (side, side), lambda case: f"{quoted(merged[case][0])} was read as this class")
+    return Cases("similar_class_names", (side, side), lambda case: f"also spelt {quoted(merged[case][0])}")
 
 
 def _name_key(name: str) -> str:

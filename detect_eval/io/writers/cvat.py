@@ -26,6 +26,8 @@ class _Shapes:
             export.lose_rows(shapes.has_own_box(export, "corners"), "the upright box of {} with corners is left out.")
             # A file is of rotated boxes only if some box in it is turned, or if it is of polygons.
             self.as_rectangle: Bools = self.turned.is_rectangle & self.turned.degrees[self.turned.is_rectangle].any()
+            if not shapes.masks_are_corners(export):
+                export.lose("the masks of rotated boxes are left out.")
             if records.keypoints is not None:
                 export.lose("the keypoints of rotated boxes are left out.")
                 self.point_names = []

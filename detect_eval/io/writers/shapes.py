@@ -8,7 +8,7 @@ import numpy as np
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data import ShapeColumn
 from detect_eval.errors import Option
-from detect_eval.geometry import MODULES, boxes, geometry_named, masks
+from detect_eval.geometry import MODULES, boxes, geometry_named, masks, segmentation
 from detect_eval.geometry.entry import box_corners
 from detect_eval.geometry.segmentation import faults_placed, mask_bounds, parse, pixel_regions, plain_mask
 from detect_eval.io.writers.entry import Export
@@ -66,6 +66,16 @@ def has_own_box(export: Export, column: ShapeColumn) -> Bools:
     return np.asarray((np.abs(bounds_of(export, column) - export.records.box) > slack).any(1))
 
 
+def masks_are_corners(export: Export) -> bool:
+    """Whether the masks say no more than the rotated boxes do. Readers take four points for both."""
+    records = export.records
+    if records.segmentation is None:
+        return True
+    is_absent = np.isnan(bounds_of(export, "segmentation")[:, 0])
+    points = segmentation.quadrilaterals(records.segmentation, np.arange(len(records)), records.where)
+    return bool((is_absent | np.isfinite(points[:, 0, 0])).all())
+
+
 def filled_boxes(export: Export) -> Floats:
     """(N, 4) xywh. Detections that came without a box have the bounds of their shape."""
     box = export.records.box
@@ -85,7 +95,7 @@ def one_shape(export: Export, held: Sequence[ShapeColumn]) -> ShapeColumn:
         chosen = export.column if export.column in possible else "box"
     export.lose_rows(moved.get(chosen), "the box of {} differs from the bounds of the shape, and is left out.")
     for column in given:
-        if column != chosen and (chosen, column) != ("corners", "segmentation"):  # four points are read as both
+        if column != chosen and not (chosen == "corners" and column == "segmentation" and masks_are_corners(export)):
             name = next(name for name in MODULES if geometry_named(name).column == column)
             remedy = (" It holds one kind of shape; choose with ", Option("iou_type", name), ".")
             export.lose(f"the {NOUNS[column]} are left out.", *(remedy if column in held else ()))
