@@ -87,6 +87,7 @@ def command(
     detect-eval convert gt.json review.xml --to cvat --fixes fixes.json --only-flagged
     """
     from detect_eval.io.output import refuse_to_overwrite
+    from detect_eval.io.source import naming_broken_text
     from detect_eval.io.writers import checked_path, write_export, writer_named
 
     changes = Changes(fixes, only_flagged, run.options.pop("images", None))
@@ -109,10 +110,11 @@ def command(
     export.url_prefix = export.url_prefix if url_prefix is None else url_prefix
 
     warn(records.warnings)
-    if output == "-":
-        _print(export, to)
-    else:
-        paths = " and ".join(write_export(export, to, output))
+    with naming_broken_text(records.source):
+        if output == "-":
+            _print(export, to)
+        paths = "" if output == "-" else " and ".join(write_export(export, to, output))
+    if paths:
         account = records.account
         remarks = "; ".join([account.format, *[f"split {account.split}"] * bool(account.split), *account.notes])
         rows = counted(len(records) - export.left_out, export.noun)
