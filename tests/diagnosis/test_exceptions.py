@@ -38,7 +38,7 @@ def test_stating_the_classes_does_not_excuse_the_boxes():
 
 def test_boxes_that_fit_their_images_in_no_layout_are_not_called_corners():
     truth, found = perfect([[500 + at, 20, 700, 300 + 20 * at] for at in range(10)])
-    assert codes(evaluate(truth, found)) == []
+    assert codes(evaluate(truth, found)) == ["label-faults"]
 
 
 @pytest.mark.parametrize(

@@ -236,7 +236,7 @@ def test_flags_as_tools_spell_them(here):
 
 @pytest.mark.parametrize(("column", "warns"), [("label", True), ("name", False)])
 def test_a_column_called_name_may_name_each_object(column, warns):
-    rows = [{"image": "a", "class_id": 1, "bbox": [at, 1, 9, 9], column: own} for at, own in enumerate(("Tom", "Kit"))]
+    rows = [{"image": "a", "class_id": 1, "bbox": [x, 1, 9, 9], column: own} for x, own in ((0, "Tom"), (20, "Kit"))]
     assert bool(load_ground_truth(rows).warnings) == warns
 
 
