@@ -104,7 +104,7 @@ def test_no_message_holds_a_control_character(cli, files, tmp_path):
     for words, code in (
         (["evaluate", files[0], empty], 0),
         (["evaluate", files[0], NAMES[2]], 1),
-        (["compare", *files, files[1], NAMES[2]], 2),
+        (["convert", *files, NAMES[2]], 2),
     ):
         run = cli(*words, color=True)
         assert run.exit_code == code and r"\x9b2J" in run.stderr

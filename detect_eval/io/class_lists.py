@@ -107,7 +107,7 @@ def names_near(files: Files, path: str, records: Records, options: ReadOptions) 
     return None
 
 
-def apply_names(records: Records, files: Files, path: str, stated: bool) -> None:
+def apply_names(records: Records, files: Files, path: str, stated: bool, keeps_unlisted: bool = False) -> None:
     """Give the records these classes. Names that do not cover the ids are an error if stated, and else not used."""
     labels = [as_number(label) for label in records.category.values]
     names = read_names(files, path, labels)
@@ -125,7 +125,7 @@ def apply_names(records: Records, files: Files, path: str, stated: bool) -> None
 
     ids = list(map(id_of, labels))
     unnamed = [code for code, id in enumerate(ids) if id not in names]
-    if numbered := [code for code in unnamed if isinstance(ids[code], int)]:
+    if (numbered := [code for code in unnamed if isinstance(ids[code], int)]) and not keeps_unlisted:
         row = int(np.argmax(records.category.codes == numbered[0]))
         problem = (
             f"{records.where(row)}: class {quoted(ids[numbered[0]])} is not among the "
@@ -138,7 +138,10 @@ def apply_names(records: Records, files: Files, path: str, stated: bool) -> None
     if unnamed and not stated and records.benchmark != "openimages":
         return
     verified = [label for own in (records.present, records.absent) if own for label in own.category.values]
-    names |= {id: str(id) for id in (*ids, *map(id_of, map(as_number, verified))) if id not in names}
+    unlisted = {ids[code] for code in numbered}  # only with ``keeps_unlisted``
+    names |= {
+        id: str(id) for id in (*ids, *map(id_of, map(as_number, verified))) if id not in names and id not in unlisted
+    }
     records.category = relabelled(ids, records.category.codes)
     records.classes = Classes(list(names), list(names.values()), _sigmas(files, path, len(names)))
     records.note(note)
@@ -190,10 +193,11 @@ def merge_spellings(records: Records) -> None:
         key = unicodedata.normalize("NFKC", str(values[code])).casefold().rstrip(".")
         if len(key) >= _SHORTEST_WORD:
             merged[code] = usual.setdefault(key, values[code])
-    if changed := [f"{quoted(old)} as {quoted(new)}" for old, new in zip(values, merged, strict=True) if old != new]:
+    if changed := [(str(old), str(new)) for old, new in zip(values, merged, strict=True) if old != new]:
         records.category = relabelled(merged, records.category.codes)
+        records.account = replace(records.account, merged_classes=tuple(changed))
         records.warn(
-            f"classes that differ only in spelling were read as one, such as {changed[0]}. "
+            f"classes that differ only in spelling were read as one, such as {' as '.join(map(quoted, changed[0]))}. "
             "To keep them apart, list both in the file for ",
             Option("gt_names"),
             ".",
