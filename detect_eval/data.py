@@ -16,6 +16,8 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hash
 from detect_eval.options import Label as Label
 
 ShapeColumn = Literal["box", "segmentation", "keypoints", "corners"]
+# What labels may say of an object beside its shape, for strata. Each is a column of ``Objects`` and of ``Records``.
+ATTRIBUTES = ("height", "visibility", "occlusion", "truncation")
 OTHER_LABELS = "(other labels)"  # the id and name of the class for labels that the ground truth lacks
 
 
@@ -214,6 +216,11 @@ class Objects(Shapes):
     group_of: Bools | None = None
     ignore: Bools | None = None
     no_keypoints: Bools | None = None  # the file's own word (num_keypoints is 0), which COCO trusts over the points
+    # The ``ATTRIBUTES``, each NaN where it is not stated.
+    height: Floats | None = None  # in pixels; where it is not stated, strata take the box's
+    visibility: Floats | None = None  # the share of it that can be seen
+    occlusion: Floats | None = None  # on the data set's own scale, such as KITTI's 0 to 3
+    truncation: Floats | None = None  # how much of it lies outside the image
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

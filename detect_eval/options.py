@@ -63,6 +63,8 @@ class Rules(MatchingRules, total=False):
     drop_empty_objects: bool
     clean_labels: bool
     area_ranges: Mapping[str, Sequence[float]]
+    strata: Mapping[str, str]
+    main_stratum: str
     mask_area: Literal["box", "pixels"]
     summary: SummaryName
     interpolation: Interpolation

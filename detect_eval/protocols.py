@@ -16,9 +16,11 @@ from detect_eval.errors import UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
 from detect_eval.options import Interpolation, MatchOrder, Rules, SummaryName, Treatment
+from detect_eval.strata import Limit, parse_limits
 
 MAX_THRESHOLDS = 1001
 MAX_AREA_RANGES = 64
+MAX_STRATA = 64
 # linspace, as in the reference: the ninth value is 0.8999999999999999.
 COCO_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 COCO_AREAS = {"all": (0.0, 1e10), "small": (0.0, 1024.0), "medium": (1024.0, 9216.0), "large": (9216.0, 1e10)}
@@ -78,6 +80,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     drop_empty_objects: bool = False
     clean_labels: bool = False
     area_ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=COCO_AREAS.copy)
+    strata: dict[str, str] = {}  # by name, limits such as "height > 25 and occlusion <= 1"; see strata.py
+    main_stratum: str = "all"  # the one that the headline metric and the analyses are about
     mask_area: Literal["box", "pixels"] = "box"
     # Averaging
     summary: SummaryName = "ap"
@@ -107,6 +111,20 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
                 raise UsageError(f"The area range {name!r} runs from {low} down to {high}. Put the lower end first.")
         if self.sigmas is not None and not all(0 < sigma < math.inf for sigma in self.sigmas):
             raise UsageError("Every keypoint sigma must be a number above 0.")
+        self._check_strata()
+
+    def _check_strata(self) -> None:
+        if len(self.strata) > MAX_STRATA:
+            raise UsageError(f"There are more than {MAX_STRATA} strata.")
+        for name, limits in self.strata.items():
+            if name != "all" and name in self.area_ranges:
+                raise UsageError(f"{quoted(name)} names both a stratum and an area range. Rename one of them.")
+            try:
+                parse_limits(limits)
+            except UsageError as error:
+                raise UsageError(f"The stratum {quoted(name)}: {error}") from None
+        if self.main_stratum not in (known := ["all", *self.area_ranges, *self.strata]):
+            raise UsageError(f"There is no stratum {quoted(self.main_stratum)}. {suggestion(self.main_stratum, known)}")
 
     def __hash__(self) -> int:
         return hash(msgspec.json.encode(self, order="sorted"))
@@ -135,14 +153,24 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         return np.nextafter(least, 2) if self.threshold_test == ">" else least
 
     @property
-    def strata(self) -> list[str]:
-        """The A parts of the objects that are each scored apart: "all", and then the area ranges."""
-        return list({"all": None, **self.area_ranges})
+    def stratum_names(self) -> list[str]:
+        """The A parts of the objects that are each scored apart: the main one, the area ranges, the other strata."""
+        return list({self.main_stratum: None, **self.area_ranges, **self.strata})
 
-    def in_strata(self, area: Floats) -> Bools:
-        """(A, N) whether each shape lies in each stratum. Area ranges are closed at both ends."""
-        limits = np.array([self.area_ranges.get(name, (-math.inf, math.inf)) for name in self.strata])
-        inside: Bools = (area >= limits[:, :1]) & (area <= limits[:, 1:])
+    @property
+    def stratum_limits(self) -> list[tuple[Limit, ...]]:
+        """Of each of the A strata. An area range is a stratum with one limit, closed at both ends."""
+        of_area = {name: (Limit("area", *ends),) for name, ends in self.area_ranges.items()}
+        return [of_area.get(name, ()) + parse_limits(self.strata.get(name, "")) for name in self.stratum_names]
+
+    def in_strata(self, quantities: Mapping[str, Floats]) -> Bools:
+        """(A, N) whether each shape lies in each stratum, from ``Quantities``. One that they lack limits nothing."""
+        strata = self.stratum_limits
+        inside = np.ones((len(strata), len(quantities["area"])), np.bool_)
+        for flags, limits in zip(inside, strata, strict=True):
+            for quantity, low, high in limits:
+                if quantity in quantities:
+                    flags &= (quantities[quantity] >= low) & (quantities[quantity] <= high)
         return inside
 
     @property
@@ -173,8 +201,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     def changed(self, iou_type: IouType | None = None, **rules: Unpack[Rules]) -> "Protocol":
         """A copy with some rules replaced.
 
-        New area ranges keep "all" unless they redefine it. A new cap for each image is not raised unless that is
-        asked for too.
+        New area ranges keep "all", and new strata the main one, unless they redefine it. A new cap for each image is
+        not raised unless that is asked for too.
 
         >>> Protocol().changed(iou_thresholds=0.5, crowd="count").iou_thresholds
         (0.5,)
@@ -184,6 +212,10 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         values["iou_type"] = iou_type or self.iou_type
         if "area_ranges" in values and "all" in self.area_ranges:
             values["area_ranges"] = {"all": self.area_ranges["all"], **values["area_ranges"]}
+        main = values.get("main_stratum", self.main_stratum)
+        for rule in {"area_ranges", "strata"} & values.keys():
+            if main in getattr(self, rule):
+                values[rule] = {main: getattr(self, rule)[main], **values[rule]}
         if "max_dets_per_image" in values:
             values.setdefault("raise_image_cap", False)
         return Protocol(**asdict(self) | values)
@@ -195,7 +227,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     def to_dict(self) -> dict[str, Any]:
         """The rules by name, as a copy."""
-        return asdict(self) | {"area_ranges": dict(self.area_ranges)}
+        return asdict(self) | {"area_ranges": dict(self.area_ranges), "strata": dict(self.strata)}
 
 
 def _require_known(rules: Iterable[str]) -> None:

@@ -84,6 +84,10 @@ class Scorecard:
         """The name of the metric that verdicts, rankings and bare limits are about."""
         return self.layout.headline
 
+    def direction(self, metric: str | None = None) -> int:
+        """1 where more of a metric is better, and -1 where less is. By default, of the headline."""
+        return -1 if self.layout.lower_is_better(metric or self.headline) else 1
+
     @property
     def inputs(self) -> dict[str, dict[str, Any]]:
         """What was read from the ground truth and from the detections, and how."""

@@ -16,6 +16,7 @@ LAYERS = [
     {"errors", "arrays", "grouping", "parallel", "tensors"},
     {"data", "options"},
     {"geometry"},
+    {"strata"},
     {"protocols"},
     {"matching"},
     {"metrics", "io"},

@@ -92,6 +92,13 @@ def _area_range(word: str) -> list[tuple[str, tuple[float, float]]]:
     return [(name, (float(low), float(high)))]
 
 
+def _stratum(word: str) -> list[tuple[str, str]]:
+    name, limits = word.split("=", 1)
+    if "<" in name or ">" in name or limits.startswith("="):
+        raise ValueError("the limits have no name")
+    return [(name.strip(), limits.strip())]
+
+
 def _number_or_path(ctx: click.Context, param: click.Parameter, value: str | None) -> float | str | None:
     try:
         return None if value is None else float(value)
@@ -150,6 +157,12 @@ scoring_options = together(
         "--area-ranges",
         help="In square pixels, such as tiny=0:256,big=256:1e10.",
         **listed(_area_range, "tiny=0:256,big=256:1e10"),
+    ),
+    option(
+        SCORING,
+        "--strata",
+        help="More parts to score apart, such as 'tall=height>=50,hidden=visibility<0.5 and height>=20'.",
+        **listed(_stratum, "'tall=height>=50,hidden=visibility<0.5'"),
     ),
     option(SCORING, "--sigmas", help="One for each keypoint.", **listed(lambda word: [float(word)], "0.05,0.07")),
     option(SCORING, "--class-agnostic", is_flag=True, default=None, help="Pool all classes into one."),
@@ -247,6 +260,7 @@ resampling_options = together(
 
 gate_options = together(
     option(GATE, "--fail-under", multiple=True, metavar="FLOOR", help="Such as 0.5 (for AP) or AP50=0.7. Repeatable."),
+    option(GATE, "--fail-over", multiple=True, metavar="CEILING", help="Where lower is better, such as MR=0.1."),
     option(GATE, "--gate", metavar="FILE", help="A TOML file of rules, which may be for single classes and slices."),
 )
 

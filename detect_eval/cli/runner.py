@@ -149,14 +149,14 @@ def _checked_run(stated: dict[str, Any]) -> Run:
     for keyword in ("classes", "images"):
         if keyword in stated:
             stated[keyword] = _names(stated[keyword], stated.get("encoding"))
-    if "area_ranges" in stated:
-        stated["area_ranges"] = dict(stated["area_ranges"])
+    for keyword in {"area_ranges", "strata"} & stated.keys():
+        stated[keyword] = dict(stated[keyword])
     return Run(format, None if output == "-" else output, html, rules, resampling, options=stated)
 
 
 def _take_rules(stated: dict[str, Any]) -> list["Rule"]:
     has_baseline = "max_drop" in stated  # a command that has this option gets a tuple for it, though it be empty
-    limits = {name: stated.pop(name) for name in ("fail_under", *DROP_KEYWORDS) if name in stated}
+    limits = {name: stated.pop(name) for name in ("fail_under", "fail_over", *DROP_KEYWORDS) if name in stated}
     file = stated.pop("gate", None)
     if not any(limits.values()) and file is None:
         return []

@@ -8,6 +8,7 @@ from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import CHANCE
 from detect_eval.errors import GIVE_SIZES, Notice, Option, Part, code_of, counted, listed
 from detect_eval.matching import Matches
+from detect_eval.matching.greedy import strata_by_size
 from detect_eval.protocols import Protocol
 
 _TREATED = {"count": "counts them as ordinary objects", "drop": "leaves them out", "ignore": "treats them as crowds"}
@@ -39,7 +40,7 @@ def run_warnings(truth: GroundTruth, protocol: Protocol, matches: Matches) -> li
     if not matches.positives[0].any():
         cause = "No object counts under these rules and this choice of classes and images, so AP is undefined."
         warnings.append(Notice(cause, code="no-objects"))
-    if truth.normalised and len(protocol.strata) > 1:
+    if truth.normalised and strata_by_size(protocol).any():
         cause = f"{truth.source}: image sizes are unknown, so results by object size are undefined. "
         warnings.append(Notice(cause, *GIVE_SIZES, code="no-image-sizes"))
     if protocol.verified_classes_only and truth.absent is None:
@@ -89,7 +90,7 @@ def _flags(truth: GroundTruth, protocol: Protocol) -> list[str]:
 
 
 def without_caps(protocol: Protocol) -> Protocol:
-    return protocol.changed(max_dets=(), max_dets_per_image=None, max_dets_per_class=None, area_ranges={})
+    return protocol.changed(max_dets=(), max_dets_per_image=None, max_dets_per_class=None, area_ranges={}, strata={})
 
 
 def cap_warning(protocol: Protocol, capped: int, image_cap: int | None, ap: float, uncapped_ap: float) -> list[str]:

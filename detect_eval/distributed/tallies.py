@@ -167,7 +167,7 @@ def _keys(part: Matched) -> Anything:
 def count_parts(job: Job, marks: Marks, parts: Sequence[Matched]) -> Sums:
     """Several owners share a task, since its answer is as long as the list of all pairs."""
     pair_start = marks.class_start.tolist()
-    between = np.zeros((len(job.protocol.strata), pair_start[-1] + len(pair_start) - 1), np.int64)
+    between = np.zeros((len(job.protocol.stratum_names), pair_start[-1] + len(pair_start) - 1), np.int64)
     for part in parts:
         keys, slot = _keys(part), np.empty(len(part.score), np.intp)
         for cls, (start, stop) in enumerate(pairwise(part.matches.class_start.tolist())):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
+from detect_eval.data import ATTRIBUTES, Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
 from detect_eval.errors import InputError, Option, Part, counted, listed, quoted
 from detect_eval.io.class_maps import find_classes, join_classes
 from detect_eval.io.files import base_name
@@ -53,6 +53,9 @@ def build_ground_truth(records: Records, places: Places, reading: Reading) -> Gr
     area_from_box = np.isnan(given)
     columns["area"] = np.where(area_from_box, columns["box"][:, 2] * columns["box"][:, 3], given)
     flags = {name: getattr(records, name) for name in ("crowd", "difficult", "group_of", "ignore", "no_keypoints")}
+    columns |= {name: getattr(records, name) for name in ATTRIBUTES}
+    if reading.scale != "pixels":  # a stated height is in the file's own units, as an area is
+        columns["height"] = None
     unloadable = (
         np.bincount(by_id(records.unloadable, images.ids), minlength=len(images)) if records.unloadable else None
     )

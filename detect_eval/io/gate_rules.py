@@ -1,6 +1,7 @@
 """The rules of a gate, from words such as "AP50=0.7" and from TOML files."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,9 @@ from detect_eval.errors import InputError, Option, UsageError, quoted, require_t
 from detect_eval.io.config import read_toml
 from detect_eval.options import PathLike, checks_types
 
-FAIL_UNDER, MAX_DROP, MAX_SIGNIFICANT_DROP = KINDS = "fail_under", "max_drop", "max_significant_drop"
+FAIL_UNDER, FAIL_OVER = BOUNDS = "fail_under", "fail_over"  # on a value itself
+MAX_DROP, MAX_SIGNIFICANT_DROP = DROPS = "max_drop", "max_significant_drop"  # on how much worse than a baseline it is
+KINDS = (*BOUNDS, *DROPS)
 _SECTIONS = ("every_class", "classes", "every_slice", "slices")
 
 
@@ -34,11 +37,16 @@ class Rule:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise UsageError(f"{self.source}: unknown key {quoted(self.kind)}. {suggestion(self.kind, KINDS)}")
-        if isinstance(self.limit, bool) or not isinstance(self.limit, int | float) or not 0 <= self.limit <= 1:
-            raise UsageError(
-                f"{self.source}: the limit on {quoted(self.metric or self.kind)} is {quoted(self.limit)}. "
-                "Metrics run from 0 to 1, so one point of AP is 0.01."
-            )
+        # A ceiling may be on an error in metres, which shows only once the metric is known.
+        highest = sys.float_info.max if self.kind == FAIL_OVER else 1
+        if isinstance(self.limit, bool) or not isinstance(self.limit, int | float) or not 0 <= self.limit <= highest:
+            raise UsageError(f"{self.source}: {self.out_of_range()}")
+
+    def out_of_range(self) -> str:
+        return (
+            f"the limit on {quoted(self.metric or self.kind)} is {quoted(self.limit)}. "
+            "Metrics run from 0 to 1, so one point of AP is 0.01."
+        )
 
 
 @checks_types
@@ -47,6 +55,7 @@ def gate_rules(
     max_drop: Iterable[str] = (),
     file: PathLike | None = None,
     *,
+    fail_over: Iterable[str] = (),
     max_significant_drop: Iterable[str] = (),
     no_worse_class: bool = False,
     no_worse_slice: bool = False,
@@ -54,6 +63,7 @@ def gate_rules(
     """Rules from limits such as "0.5" (on AP) or "AP50=0.7,AP75=0.4", and from a file.
 
     Args:
+        fail_over: Ceilings, for metrics of which less is better. There a drop is a rise.
         max_significant_drop: Limits that fail only a drop which is also beyond the noise.
         no_worse_class: Fail if any class is significantly worse. ``no_worse_slice`` does the same for slices.
 
@@ -61,7 +71,7 @@ def gate_rules(
     [('AP', 0.5), ('AP50', 0.7)]
     """
     rules = []
-    for kind, texts in zip(KINDS, (fail_under, max_drop, max_significant_drop), strict=True):
+    for kind, texts in zip(KINDS, (fail_under, fail_over, max_drop, max_significant_drop), strict=True):
         rules += [rule for text in ([texts] if isinstance(texts, str) else texts) for rule in _stated(kind, text)]
     if no_worse_class:
         rules.append(Rule(MAX_SIGNIFICANT_DROP, None, 0, min_objects=1, source="--no-worse-class"))
@@ -82,8 +92,8 @@ def _stated(kind: str, text: str) -> Iterator[Rule]:
 
 def require_baseline(rules: Iterable[Rule], has_baseline: bool) -> None:
     for rule in rules:
-        if rule.kind != FAIL_UNDER and not has_baseline:
-            fix = "Compare two runs, or keep only fail_under rules."
+        if rule.kind in DROPS and not has_baseline:
+            fix = "Compare two runs, or keep only fail_under and fail_over rules."
             raise UsageError(f"{rule.source}: {rule.kind} needs a baseline. {fix}")
 
 

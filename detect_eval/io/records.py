@@ -143,6 +143,10 @@ class Records:
     group_of: Bools | None = None
     ignore: Bools | None = None
     no_keypoints: Bools | None = None
+    height: Floats | None = None  # these four as in ``Objects``
+    visibility: Floats | None = None
+    occlusion: Floats | None = None
+    truncation: Floats | None = None
     segmentation: Anything | None = None  # these two as in ``Shapes``
     corners: Floats | None = None
     keypoints: Floats | None = None  # (N, P, 3) or (N, P, 2); the ground truth's skeleton may regroup the numbers

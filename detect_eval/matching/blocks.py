@@ -47,6 +47,7 @@ from detect_eval.matching.greedy import Roles, roles_of, settle
 from detect_eval.matching.matches import Block, Matches, Pairs, rank_blocks
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
+from detect_eval.strata import Quantities
 
 ROWS_PER_BLOCK = 1 << 17
 
@@ -120,6 +121,7 @@ class _Job(NamedTuple):
     protocol: Protocol
     overlaps: Overlaps
     roles: Roles
+    quantities: Quantities
     image_cap: int | None
     within_class_cap: Bools | None  # (D,)
     chosen_images: Bools | None  # (I,)
@@ -146,6 +148,7 @@ def match_tables(
         protocol=protocol,
         overlaps=overlaps,
         roles=_only_chosen(roles, truth, images, classes),
+        quantities=Quantities(truth, protocol.stratum_limits),
         image_cap=image_cap(truth, protocol, images),
         within_class_cap=_within_class_cap(detections, protocol.max_dets_per_class),
         chosen_images=images,
@@ -345,7 +348,8 @@ def _has_area(job: _Job, rows: Ints) -> Bools:
 
 def _countable(job: _Job, found: Groups) -> Bools:
     """For each stratum, whether each detection is a false positive if it finds no object."""
-    countable = job.protocol.in_strata(job.overlaps.areas_of(job.detections, found.rows))
+    area = job.overlaps.areas_of(job.detections, found.rows)
+    countable = job.protocol.in_strata(job.quantities.of_detections(job.detections, found.rows, area))
     if job.image_labels is None:
         return countable
     if job.protocol.class_agnostic:  # a pooled group's key does not tell the class

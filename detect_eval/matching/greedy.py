@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, run_starts, runs, stable_order
 from detect_eval.data import GroundTruth
+from detect_eval.geometry.entry import require_pixels
 from detect_eval.matching.candidates import Edges
 from detect_eval.protocols import Protocol
+from detect_eval.strata import SIZES, Quantities
 
 
 class Roles(NamedTuple):
@@ -52,10 +54,23 @@ def roles_of(
         reusable |= flag & is_reusable
     if protocol.drop_empty_objects:
         dropped |= area <= 0
-    counted = protocol.in_strata(area) & ~ignored & ~dropped
+    may_count = ~ignored & ~dropped
+    counted = protocol.in_strata(Quantities(truth, protocol.stratum_limits).of_objects(area, may_count)) & may_count
     if truth.normalised:
-        counted[1:] = False  # areas in pixels are unknown, so results by size are undefined
+        by_size = strata_by_size(protocol)
+        if by_size[0]:
+            require_pixels(truth, f"the {protocol.name} protocol chooses objects by their size in pixels")
+        counted[by_size] = False  # sizes in pixels are unknown, so results by size are undefined
     return Roles(counted, region, reusable, ~dropped)
+
+
+def strata_by_size(protocol: Protocol) -> Bools:
+    """(A,) whether each stratum needs sizes in pixels. The area range "all" does not."""
+    by_size = []
+    for name, limits in zip(protocol.stratum_names, protocol.stratum_limits, strict=True):
+        sizes = {"width", "height"} if name == "all" else SIZES
+        by_size.append(any(limit.quantity in sizes for limit in limits))
+    return np.array(by_size)
 
 
 Lanes = NDArray[np.uint64]

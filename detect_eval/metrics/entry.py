@@ -111,6 +111,16 @@ class Summary(ABC):
         """Further keys of the JSON report."""
         return {}
 
+    @classmethod
+    def lower_is_better(cls, metric: str) -> bool:
+        """As for a miss rate or an error. Verdicts, rankings, findings and gates all follow this."""
+        return False
+
+    @classmethod
+    def is_fraction(cls, metric: str) -> bool:
+        """Whether it runs from 0 to 1. One that does not, such as an error in metres, has no upper bound."""
+        return True
+
     # The layout of the report needs no matches, so that a cluster's result has it too.
 
     @classmethod

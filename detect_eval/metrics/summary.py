@@ -19,7 +19,8 @@ _CELLS_WORTH_THREADS = 1 << 20
 
 def size_suffixes(protocol: Protocol) -> dict[str, int]:
     """The ending of each stratum's metric names, such as "s" in APs, with the stratum's index."""
-    return {_SIZE_LETTERS.get(name, f"_{name}"): stratum for stratum, name in enumerate(protocol.strata) if stratum}
+    letters = {name: letter for name, letter in _SIZE_LETTERS.items() if name in protocol.area_ranges}
+    return {letters.get(name, f"_{name}"): stratum for stratum, name in enumerate(protocol.stratum_names) if stratum}
 
 
 def at_threshold(metric: str, suffix: str) -> str:

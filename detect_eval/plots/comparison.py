@@ -71,7 +71,7 @@ def plot_class_scatter(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def plot_slice_differences(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Each slice of a comparison that was made ``by`` some fields. Past ``MOST_ROWS`` slices, the largest falls.
+    """Each slice of a comparison that was made ``by`` some fields. Past ``MOST_ROWS`` slices, the largest losses.
 
     >>> from detect_eval import compare
     >>> models = "datasets/example/model_a.json", "datasets/example/model_b.json"
@@ -83,7 +83,7 @@ def plot_slice_differences(comparison: Comparison, ax: Axes | None = None) -> Ax
         raise UsageError("This comparison has no slices. Make it with by=FIELD.")
     metric, parts = comparison.a.headline, [part for own in comparison.slices.values() for part in own if part.objects]
     if len(parts) > MOST_ROWS:
-        parts = sorted(parts, key=lambda part: part.metrics[metric].difference)[:MOST_ROWS]
+        parts = sorted(parts, key=lambda part: part.metrics[metric].difference * comparison.a.direction())[:MOST_ROWS]
     rows = {f"{part.field}: {part.value}": part.metrics[metric] for part in parts}
     return _differences(comparison, rows, literal(f"{metric} by {', '.join(comparison.slices)}", 60), ax)
 

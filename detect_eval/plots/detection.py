@@ -116,7 +116,7 @@ def plot_ap_per_class(result: Scorecard | Inputs, ax: Axes | None = None, *, cla
     names = _scored(result, classes)
     metric = result.headline
     ap = result.class_columns[metric][list(names)]
-    order = np.argsort(-ap, kind="stable")
+    order = np.argsort(-ap * result.direction(), kind="stable")
     ap, ranked = ap[order], np.array(list(names.values()), object)[order].tolist()
     if len(ap) > MOST_CLASSES:
         return _ap_profile(axes(ax, _SIZE), ap, ranked, metric)

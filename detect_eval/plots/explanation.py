@@ -96,7 +96,7 @@ def plot_reliability(calibration: Calibration, ax: Axes | None = None) -> Axes:
 
 
 def plot_slices(explanation: Explanation, field: str, ax: Axes | None = None) -> Axes:
-    """AP for each value of a field, beside that of all images. Past ``MOST_ROWS`` values, the lowest.
+    """AP for each value of a field, beside that of all images. Past ``MOST_ROWS`` values, the worst.
 
     >>> from detect_eval import explain
     >>> found = explain("datasets/example/gt.json", "datasets/example/model_a.json", by="time_of_day", resamples=50)
@@ -109,11 +109,11 @@ def plot_slices(explanation: Explanation, field: str, ax: Axes | None = None) ->
     metric = explanation.result.headline
     parts = every = [part for part in explanation.slices[field] if part.objects]
     if len(every) > MOST_ROWS:
-        parts = sorted(every, key=lambda part: part.metrics[metric].value)[:MOST_ROWS]
+        parts = sorted(every, key=lambda part: part.metrics[metric].value * explanation.result.direction())[:MOST_ROWS]
     names = [f"{part.value} ({len(part.images):,})" for part in parts]
     ax = interval_rows(names, [part.metrics[metric][:3] for part in parts], [PALETTE[0]] * len(parts), ax)
     ax.axvline(explanation.result.metrics[metric], color=GREY, linestyle="--", linewidth=1)
-    share = f": the lowest {len(parts)} of {len(every):,}" if len(parts) < len(every) else ""
+    share = f": the worst {len(parts)} of {len(every):,}" if len(parts) < len(every) else ""
     xlabel = f"{metric} with its {percent(explanation.draws.resampling.confidence)} interval (dashed: all images)"
     return finish(ax, f"{metric} by {literal(field)}{share}", xlabel, "Value (images)")
 

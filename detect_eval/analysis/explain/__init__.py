@@ -273,11 +273,11 @@ def class_blocks(explanation: Explanation, detail: ClassExplanation) -> Document
 def _size_blocks(result: Result, detail: ClassExplanation) -> Document:
     objects, metric = result.matches.positives[:, detail.index].tolist(), result.headline
     rows = [
-        [result.protocol.strata[stratum], objects[stratum], detail.metrics.get(metric + suffix)]
+        [result.protocol.stratum_names[stratum], objects[stratum], detail.metrics.get(metric + suffix)]
         for suffix, stratum in ({"": 0} | size_suffixes(result.protocol)).items()
     ]
     hint = f"The {result.protocol.name} protocol has no object sizes. --area-ranges adds them." * (len(rows) == 1)
-    return [Table(["size", "objects", metric], rows), hint]
+    return [Table(["stratum" if result.protocol.strata else "size", "objects", metric], rows), hint]
 
 
 def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -> Document:

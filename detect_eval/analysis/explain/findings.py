@@ -129,16 +129,17 @@ def _slices(evidence: Evidence) -> Iterator[str]:
     for field, values in tested.items():
         if len(values) < 2:
             continue
-        worst = min(values, key=lambda value: values[value].high)
-        best = max(values, key=lambda value: values[value].low)
-        low, high = values[worst], values[best]
+        lowest = min(values, key=lambda value: values[value].high)
+        highest = max(values, key=lambda value: values[value].low)
+        low, high = values[lowest], values[highest]
+        worst, best = (lowest, highest)[:: evidence.result.direction()]
         # The limits hold bias and noise. Only the noise of the two adds in quadrature, and grows with the tests.
         errors = low.standard_error, high.standard_error
         beyond_bias = min(high.low - low.high + _reach(evidence) * sum(errors), high.value - low.value)
         if beyond_bias > _reach(evidence, pairs) * math.hypot(*errors):
             yield (
-                f"{name} is {shown(low.value)} where {field} is {quoted(worst)}, against "
-                f"{shown(high.value)} where it is {quoted(best)}."
+                f"{name} is {shown(values[worst].value)} where {field} is {quoted(worst)}, against "
+                f"{shown(values[best].value)} where it is {quoted(best)}."
             )
 
 
@@ -148,7 +149,7 @@ def _with_intervals(parts: list[Slice], metric: str) -> dict[Label, Interval]:
 
 
 def _weakest_classes(evidence: Evidence) -> Iterator[str]:
-    """The classes that lie clearly under the mean."""
+    """The classes that lie clearly on the worse side of the mean."""
     name, rows = evidence.result.headline, evidence.class_rows
     scored = [index for index, row in rows.items() if row["objects"]]
     tested = [index for index in scored if rows[index]["objects"] >= _ENOUGH_OBJECTS]
@@ -158,11 +159,12 @@ def _weakest_classes(evidence: Evidence) -> Iterator[str]:
     mean = own._replace(
         value=defined_means(every.value), bias=defined_means(every.bias), resampled=defined_means(every.resampled)
     )
-    gaps = mean.minus(own).spread(evidence.draws.units.count)
+    lower_is_better = evidence.result.direction() < 0
+    gaps = (own.minus(mean) if lower_is_better else mean.minus(own)).spread(evidence.draws.units.count)
     is_weak = _are_clear(evidence, gaps) & (gaps.value >= _NOTABLE_GAP / 2)
     weak = [tested[at] for at in np.argsort(-gaps.value) if is_weak[at]]
     named = [f"{quoted(rows[at]['name'])} ({shown(rows[at][name])})" for at in weak[:_MOST_NAMED]]
-    against = f"clearly under the mean {name} of {shown(float(mean.value))}"
+    against = f"clearly {'over' if lower_is_better else 'under'} the mean {name} of {shown(float(mean.value))}"
     if len(weak) > 1:
         more = f" and {len(weak) - _MOST_NAMED:,} more" * (len(weak) > _MOST_NAMED)
         yield f"The weakest classes are {', '.join(named)}{more}, {against}."
@@ -202,7 +204,7 @@ def _sizes(evidence: Evidence) -> Iterator[str]:
     result = evidence.result
     objects, metrics, name = result.matches.positives.sum(1), result.metrics, result.headline
     size_of = {
-        name + suffix: result.protocol.strata[stratum]
+        name + suffix: result.protocol.stratum_names[stratum]
         for suffix, stratum in size_suffixes(result.protocol).items()
         if objects[stratum] >= _ENOUGH_OBJECTS and name + suffix in metrics
     }
@@ -211,11 +213,17 @@ def _sizes(evidence: Evidence) -> Iterator[str]:
     gaps = _gaps(evidence, pairs)
     clear = np.where(_are_clear(evidence, gaps), gaps.value, 0)
     if clear.max() >= _NOTABLE_GAP:
-        best, worst = pairs[clear.argmax()]
-        yield (
-            f"Size matters: {name} is {shown(metrics[worst])} on {size_of[worst]} objects "
-            f"and {shown(metrics[best])} on {size_of[best]} ones."
-        )
+        best, worst = pairs[clear.argmax()][:: result.direction()]
+        if {size_of[best], size_of[worst]} <= result.protocol.area_ranges.keys():
+            yield (
+                f"Size matters: {name} is {shown(metrics[worst])} on {size_of[worst]} objects "
+                f"and {shown(metrics[best])} on {size_of[best]} ones."
+            )
+        else:
+            yield (
+                f"{name} is {shown(metrics[worst])} in the stratum {quoted(size_of[worst])}, "
+                f"against {shown(metrics[best])} in {quoted(size_of[best])}."
+            )
 
 
 def _tightness(evidence: Evidence) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Gates for continuous integration: floors under metrics, and limits on how far they may fall from a baseline."""
+"""Gates for continuous integration: bounds on metrics, and limits on how much worse than a baseline they may be."""
 
 import math
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ from detect_eval.analysis.uncertainty.replicating import RATES
 from detect_eval.analysis.uncertainty.slices import Part, field_names, parts_of
 from detect_eval.arrays import holm
 from detect_eval.errors import Option, UsageError, listed, quoted, require_type, suggestion
-from detect_eval.io.gate_rules import FAIL_UNDER, MAX_SIGNIFICANT_DROP, Rule, require_baseline
+from detect_eval.io.gate_rules import BOUNDS, FAIL_OVER, FAIL_UNDER, MAX_SIGNIFICANT_DROP, Rule, require_baseline
 from detect_eval.loading import Data
 from detect_eval.options import checks_types
 from detect_eval.results import LeftOnCluster, Result
@@ -122,16 +122,20 @@ def _checked(
         measurer.remember(model, replicates)
 
     titles = class_titles(result)
-    checks = [_held_to_limit(question, measurer, titles) for question in questions]
+    checks = [_held_to_limit(question, measurer, titles, result.direction(question.metric)) for question in questions]
     if draws is None:
         return Gate(checks)
     return Gate(_allowing_for_noise(checks, draws.resampling.confidence), str(draws.units))
 
 
-def _held_to_limit(question: _Question, measurer: Measurer, titles: dict[int, str]) -> Check:
+def _held_to_limit(question: _Question, measurer: Measurer, titles: dict[int, str], direction: int) -> Check:
     rule, metric, subject = question
-    found = (measurer.value if rule.kind == FAIL_UNDER else measurer.change)(subject, metric)
-    margin = found.value - rule.limit if rule.kind == FAIL_UNDER else rule.limit - (found.baseline - found.value)
+    if rule.kind in BOUNDS:
+        found = measurer.value(subject, metric)
+        margin = (found.value - rule.limit) * direction
+    else:
+        found = measurer.change(subject, metric)
+        margin = rule.limit - (found.baseline - found.value) * direction
     return Check(
         rule=rule.kind,
         metric=metric,
@@ -146,6 +150,7 @@ def _held_to_limit(question: _Question, measurer: Measurer, titles: dict[int, st
         high=found.high,
         p_adjusted=found.p_value if rule.kind == MAX_SIGNIFICANT_DROP else math.nan,
         detectable_drop=found.detectable_drop,
+        lower_is_better=direction < 0,
     )
 
 
@@ -177,6 +182,7 @@ def _questions(rules: list[Rule], result: Scorecard, noise: _Noise | None) -> li
     for rule in rules:
         try:
             metric = _metric(rule, result)
+            _require_sense(rule, metric, result)
             asked += [_Question(rule, metric, subject) for subject in _subjects(rule, result, noise)]
         except UsageError as error:
             raise UsageError(f"{rule.source}: ", error.notice) from None
@@ -199,6 +205,16 @@ def _metric(rule: Rule, result: Scorecard) -> str:
         of = "a class" if of_class else "the summary"
         raise UsageError(f"{quoted(wanted)} is not a metric of {of} here. Choose from {listed(known.values(), 24)}.")
     return wanted if wanted in names else known[wanted.casefold()]
+
+
+def _require_sense(rule: Rule, metric: str, result: Scorecard) -> None:
+    """A floor under a miss rate would fail only the models that are too good."""
+    better, bound = ("lower", FAIL_OVER) if result.direction(metric) < 0 else ("higher", FAIL_UNDER)
+    if rule.kind in BOUNDS and rule.kind != bound:
+        cause = f"a {better} {metric} is better, so this would fail only the better models. Use "
+        raise UsageError(cause, Option(bound), ".")
+    if rule.limit > 1 and result.layout.is_fraction(metric):
+        raise UsageError(rule.out_of_range())
 
 
 def _subjects(rule: Rule, result: Scorecard, noise: _Noise | None) -> list[Subject]:

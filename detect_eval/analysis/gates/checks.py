@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from detect_eval.errors import counted, quoted
-from detect_eval.io.gate_rules import FAIL_UNDER, MAX_DROP, MAX_SIGNIFICANT_DROP
+from detect_eval.io.gate_rules import BOUNDS, MAX_DROP, MAX_SIGNIFICANT_DROP
 from detect_eval.report.document import Bullets, Document, Heading, Printable, p_value_phrase, signed_span, span
 
 _MOST_LINES = 30
@@ -14,7 +14,7 @@ _MOST_LINES = 30
 class Check(NamedTuple):
     """What is not known, or does not apply, is NaN."""
 
-    rule: str  # "fail_under", "max_drop" or "max_significant_drop"
+    rule: str  # "fail_under", "fail_over", "max_drop" or "max_significant_drop"
     metric: str
     class_name: str | None  # None for all classes together
     limit: float
@@ -27,15 +27,17 @@ class Check(NamedTuple):
     high: float = math.nan
     p_adjusted: float = math.nan  # of the change, allowing for the gate's other tests
     detectable_drop: float = math.nan  # the smallest that these images would show four times in five
+    lower_is_better: bool = False
 
     @property
     def drop(self) -> float:
-        return self.baseline - self.value
+        """How much worse than the baseline the value is."""
+        return self.value - self.baseline if self.lower_is_better else self.baseline - self.value
 
     @property
     def within_noise(self) -> bool:
         """Whether other images of the same kind might well fall on the other side of the limit."""
-        return self.low < (self.limit if self.rule == FAIL_UNDER else -self.limit) < self.high
+        return self.low < (self.limit if self.rule in BOUNDS or self.lower_is_better else -self.limit) < self.high
 
     @property
     def subject(self) -> str:
@@ -53,24 +55,30 @@ class Check(NamedTuple):
         return self._asdict() | {"within_noise": self.within_noise}
 
     def __str__(self) -> str:
-        if math.isnan(self.value if self.rule == FAIL_UNDER else self.drop):
+        if math.isnan(self.value if self.rule in BOUNDS else self.drop):
             return f"{self.subject} is undefined on this data and protocol, so it cannot pass."
-        if self.rule == FAIL_UNDER:
-            noise = f" That floor lies within the noise: the interval is {span(self.low, self.high)}."
+        if self.rule in BOUNDS:
+            bound = "ceiling" if self.lower_is_better else "floor"
+            noise = f" That {bound} lies within the noise: the interval is {span(self.low, self.high)}."
             return (
-                f"{self.subject} is {_beside(self.value, self.limit)}; the floor is {self.limit:g}."
+                f"{self.subject} is {_beside(self.value, self.limit)}; the {bound} is {self.limit:g}."
                 + noise * self.within_noise
             )
-        change = f"fell by {_beside(self.drop, self.limit)}" if self.drop > 0 else f"rose by {abs(self.drop):.4f}"
+        worsened, improved = ("rose", "fell") if self.lower_is_better else ("fell", "rose")
+        amount = _beside(self.drop, self.limit) if self.drop > 0 else f"{abs(self.drop):.4f}"
+        change = f"{worsened if self.drop > 0 else improved} by {amount}"
         opening = f"{self.subject} {change}, from {self.baseline:.4f} to {self.value:.4f}"
         if self.rule == MAX_SIGNIFICANT_DROP:
             return opening + self._significance()
         noise = f" That limit lies within the noise: the interval of the change is {signed_span(self.low, self.high)}."
-        return f"{opening}; it may fall by {self.limit:g}." + noise * self.within_noise
+        return opening + self._allowance() + noise * self.within_noise
+
+    def _allowance(self) -> str:
+        return f"; it may {'rise' if self.lower_is_better else 'fall'} by {self.limit:g}."
 
     def _significance(self) -> str:
         if self.drop <= self.limit:
-            return f"; it may fall by {self.limit:g}." if self.drop > 0 else "."
+            return self._allowance() if self.drop > 0 else "."
         if math.isnan(self.p_adjusted):
             return ", on too few images or groups for a test" + (
                 "." if self.passed else f", so the limit of {self.limit:g} alone decides."
@@ -124,7 +132,10 @@ def gate_notes(gate: Gate) -> list[str]:
     notes = []
     if detectable:
         drops = " and ".join(f"{drop:.2g} in {subject}" for subject, drop in detectable.items())
-        notes.append(f"Between models like these, this test set can detect a drop of about {drops} ({gate.resampled}).")
+        change = "a change" if any(check.lower_is_better for check in of_summary) else "a drop"
+        notes.append(
+            f"Between models like these, this test set can detect {change} of about {drops} ({gate.resampled})."
+        )
     if any(
         check.rule == MAX_DROP and check.limit < check.high - check.low and check.within_noise for check in gate.checks
     ):

@@ -131,7 +131,7 @@ class Measurer:
     def _spread(self, replicates: Replicates, subject: Subject, metric: str) -> Spread:
         if subject.cls is None:
             return replicates.of_metrics().take([replicates.names.index(metric)])
-        return replicates.by_class[self._in_summary(metric)].take([subject.cls]).spread(replicates.unit_count)
+        return replicates.of_classes(self._in_summary(metric)).take([subject.cls])
 
     def _in_summary(self, class_metric: str) -> str:
         return recall_name(self._result.protocol) if class_metric == "AR" else class_metric

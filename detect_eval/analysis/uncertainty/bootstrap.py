@@ -5,7 +5,7 @@ Shapes: U units (images or groups), B resamples, K classes, S metrics of the sum
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -106,6 +106,7 @@ class Spread(NamedTuple):
     units: Ints  # those that hold an object behind the value
     images: Ints  # the same
     freedom: Floats  # of the standard error, which is rough with few units and also with few resamples
+    is_fraction: Bools  # else the value has no upper bound
 
     def take(self, rows: list[int]) -> "Spread":
         return Spread._make(column[rows] for column in self)
@@ -140,14 +141,15 @@ class Samples(NamedTuple):
         support = np.minimum(self.units, other.units), np.minimum(self.images, other.images)
         return Samples(self.value - other.value, self.bias - other.bias, *support, self.resampled - other.resampled)
 
-    def spread(self, unit_count: int, more_variance: Floats | float = 0) -> Spread:
+    def spread(self, unit_count: int, more_variance: Floats | float = 0, is_fraction: Bools | bool = True) -> Spread:
         resamples, units = (~np.isnan(self.resampled)).sum(1), self.units
         squares = np.nansum((self.resampled - defined_means(self.resampled, 1)[:, None]) ** 2, 1)
         # Drawing U of U units shows only (U - 1) / U of the variance.
         variance = ratio(squares * unit_count, np.maximum(resamples - 1, 0) * (unit_count - 1)) + more_variance
         error = np.sqrt(np.where(units > 1, variance, np.nan))
         freedom = ratio((units - 1) * (resamples - 1), units + resamples - 2)
-        return Spread(self.value, error, self.bias, units, self.images, np.where(np.isnan(error), np.nan, freedom))
+        freedom = np.where(np.isnan(error), np.nan, freedom)
+        return Spread(self.value, error, self.bias, units, self.images, freedom, np.full(len(error), is_fraction))
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,17 +162,19 @@ class Replicates:
     class_values: Floats  # (S, K) on the data itself
     class_units: Ints  # (S, K) 0 for a metric that is no mean over classes
     unit_count: int
+    directions: Ints  # (S,) 1 where more is better, and -1 where less is
+    is_fraction: Bools  # (S,) else it has no upper bound
 
     def minus(self, other: "Replicates") -> "Replicates":
         by_class = {name: own.minus(other.by_class[name]) for name, own in self.by_class.items()}
         overall, class_values = self.overall.minus(other.overall), self.class_values - other.class_values
-        return Replicates(self.names, overall, by_class, class_values, self.class_units, self.unit_count)
+        return replace(self, overall=overall, by_class=by_class, class_values=class_values)
 
     def of_metrics(self) -> Spread:
-        return self.overall.spread(self.unit_count, self.unseen_variance())
+        return self.overall.spread(self.unit_count, self.unseen_variance(), self.is_fraction)
 
     def of_classes(self, name: str) -> Spread:
-        return self.by_class[name].spread(self.unit_count)
+        return self.by_class[name].spread(self.unit_count, 0, self.is_fraction[self.names.index(name)])
 
     def unseen_variance(self) -> Floats:
         """(S,) what resampling misses of the variance of a mean over classes.
@@ -211,7 +215,11 @@ def replicate(
     }
     overall = Samples(observed.overall, bias, units.overall, images.overall, resampled.overall)
     class_units = units.by_class * is_class_mean[:, None]
-    return Replicates(names, overall, classes, observed.by_class, class_units, draws.units.count)
+    directions = np.array([result.direction(name) for name in names])
+    is_fraction = np.array([result.layout.is_fraction(name) for name in names])
+    return Replicates(
+        names, overall, classes, observed.by_class, class_units, draws.units.count, directions, is_fraction
+    )
 
 
 def _in_batches(

@@ -97,7 +97,7 @@ class Comparison(Printable):
 
     @property
     def verdict(self) -> str:
-        """Of B's AP: "better", "worse" or "not distinguishable"; "untested" without resamples or objects."""
+        """Of B: "better", "worse" or "not distinguishable"; "untested" without resamples or objects."""
         return self.headline.verdict
 
     def document(self) -> Document:
@@ -236,6 +236,7 @@ def verdict_text(comparison: Comparison) -> str:
         return f"{change}. A test needs {why}."
     interval = f"{percent(resampling.confidence)} interval {signed_span(test.low, test.high, digits)}"
     sentences = [f"{change} ({interval}, {p_value_phrase(test.p_value)})."]
+    sentences += ["Lower is better."] * (comparison.a.direction() < 0)
     verdicts = [row.ap.verdict for row in comparison.classes if row.ap.verdict != UNTESTED]
     if len(verdicts) > 1:
         better, worse = verdicts.count(BETTER), verdicts.count(WORSE)
@@ -253,13 +254,13 @@ def threshold_sentences(results: Mapping[str, Result]) -> list[str]:
 
 
 def most_changed(comparison: Comparison, count: int) -> list[ClassDifference]:
-    """The classes with the clearest changes, from the largest fall to the largest rise."""
+    """The classes with the clearest changes, from the largest loss to the largest gain."""
 
     def clearness(row: ClassDifference) -> tuple[float, float]:
         return 2 if row.ap.verdict == UNTESTED else row.ap.p_value, -abs(row.ap.difference)
 
     rows = sorted((row for row in comparison.classes if row.objects), key=clearness)[:count]
-    return sorted(rows, key=lambda row: row.ap.difference)
+    return sorted(rows, key=lambda row: row.ap.difference * comparison.a.direction())
 
 
 def comparison_document(comparison: Comparison, top: int = 10, gate: Document | None = None) -> Document:

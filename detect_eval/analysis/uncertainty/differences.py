@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from detect_eval.analysis.uncertainty.bootstrap import Replicates, Spread
-from detect_eval.arrays import Floats, holm, ratio
+from detect_eval.arrays import Floats, Ints, holm, ratio
 
 BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
 ROUNDING = 1e-12  # a smaller difference is the arithmetic's, not the models'
@@ -28,23 +28,28 @@ class Difference(NamedTuple):
     verdict: str  # of B, from ``p_adjusted``
 
     def adjusted(self, p_adjusted: float, confidence: float) -> "Difference":
-        return self._replace(p_adjusted=p_adjusted, verdict=_verdict(self.difference, p_adjusted, confidence))
+        """Allowing for other tests can only take a verdict away."""
+        return self._replace(p_adjusted=p_adjusted, verdict=_verdict(self.verdict == BETTER, p_adjusted, confidence))
 
 
 def metric_differences(a: Replicates, b: Replicates, confidence: float) -> dict[str, Difference]:
     """Each metric by itself, from two models' replicates under the same draws."""
-    tests = differences(a.overall.value, b.overall.value, b.minus(a).of_metrics(), confidence)
+    tests = differences(a.overall.value, b.overall.value, b.minus(a).of_metrics(), confidence, a.directions)
     return dict(zip(a.names, tests, strict=True))
 
 
 def class_differences(a: Replicates, b: Replicates, metric: str, confidence: float) -> list[Difference]:
     """One metric of each class by itself."""
     before, after = a.by_class[metric], b.by_class[metric]
-    return differences(before.value, after.value, after.minus(before).spread(a.unit_count), confidence)
+    spread = b.minus(a).of_classes(metric)
+    return differences(before.value, after.value, spread, confidence, a.directions[a.names.index(metric)])
 
 
-def differences(a: Floats, b: Floats, spread: Spread, confidence: float) -> list[Difference]:
-    """Student's interval and test of each of N differences, not yet adjusted for N."""
+def differences(a: Floats, b: Floats, spread: Spread, confidence: float, direction: Ints | int = 1) -> list[Difference]:
+    """Student's interval and test of each of N differences, not yet adjusted for N.
+
+    ``direction`` is -1 where less is better.
+    """
     difference = np.where(np.abs(b - a) < ROUNDING, 0, b - a)
     spread = spread._replace(value=difference)
     p_value = p_values(spread)
@@ -52,10 +57,14 @@ def differences(a: Floats, b: Floats, spread: Spread, confidence: float) -> list
     lowest, highest = spread.without_bias()
     # The interval holds the difference, and also 0 unless the test rules that out.
     held = difference, np.where(p_value < 1 - confidence, difference, 0)
-    low = np.maximum(np.minimum(lowest - reach, np.minimum(*held)), -1)
-    high = np.minimum(np.maximum(highest + reach, np.maximum(*held)), 1)
+    widest = np.where(spread.is_fraction, 1, np.inf)
+    low = np.maximum(np.minimum(lowest - reach, np.minimum(*held)), -widest)
+    high = np.minimum(np.maximum(highest + reach, np.maximum(*held)), widest)
     rows = np.column_stack((a, b, difference, low, high, spread.standard_error, p_value, p_value)).tolist()
-    return [Difference._make((*row, _verdict(row[2], row[-1], confidence))) for row in rows]
+    gains = (difference * direction > 0).tolist()
+    return [
+        Difference._make((*row, _verdict(gain, row[-1], confidence))) for row, gain in zip(rows, gains, strict=True)
+    ]
 
 
 def p_values(spread: Spread) -> Floats:
@@ -73,10 +82,10 @@ def p_values(spread: Spread) -> Floats:
     return np.asarray(np.maximum(p_value, by_chance))
 
 
-def _verdict(difference: float, p_value: float, confidence: float) -> str:
+def _verdict(is_gain: bool, p_value: float, confidence: float) -> str:
     if math.isnan(p_value):
         return UNTESTED
-    return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if difference > 0 else WORSE
+    return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if is_gain else WORSE
 
 
 def together(tests: Sequence[Difference], confidence: float) -> list[Difference]:

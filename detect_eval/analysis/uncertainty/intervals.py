@@ -124,6 +124,11 @@ def wilson(spread: Spread, confidence: float) -> list[Interval]:
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     lowest, highest = spread._replace(value=centre).without_bias()
     low, high = np.clip(lowest - reach, 0, share), np.clip(highest + reach, share, 1)
+    # What is no proportion, such as an error in metres, gets Student's interval.
+    reach = spread.quantile(confidence) * error
+    lowest, highest = spread.without_bias()
+    low = np.where(spread.is_fraction, low, np.clip(lowest - reach, 0, value))
+    high = np.where(spread.is_fraction, high, np.maximum(highest + reach, value))
     return list(map(Interval._make, np.column_stack((value, low, high, error)).tolist()))
 
 

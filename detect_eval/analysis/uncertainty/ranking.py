@@ -136,7 +136,7 @@ def rank(
     truth, given = (None, ground_truth) if runs is None else (ground_truth, runs)
     given, left_out = runs_in(given, truth) if isinstance(given, str | os.PathLike) else (given, [])
     results = _named_results(truth, given, options)
-    order = sorted(results, key=lambda name: -np.nan_to_num(results[name].metrics[results[name].headline]))
+    order = sorted(results, key=lambda name: -_merit(results[name]))
     best = results[order[0]]
     fields = ImageFields(best, image_table)
     draws = Draws(resampling, fields.units(group_by))
@@ -152,6 +152,11 @@ def rank(
         intervals = intervals_from(results[name], replicates, draws, fields)
         ranked.append(RankedRun(name, results[name], intervals, from_best.adjusted(p_adjusted, confidence)))
     return Ranking(ranked, draws, left_out + named_warnings(results) + draws.caveats())
+
+
+def _merit(result: Result) -> float:
+    """The headline metric, with a sign such that more is better."""
+    return float(np.nan_to_num(result.metrics[result.headline] * result.direction(), nan=-math.inf))
 
 
 def _named_results(ground_truth: Any, runs: Any, options: ReportOptions) -> dict[str, Result]:
@@ -197,7 +202,7 @@ def ranking_document(ranking: Ranking, top: int = 10, gate: Document | None = No
 
     header = ["run", metric, f"{percent(ranking.draws.resampling.confidence)} interval", "from best", "p", ""]
     return [
-        Heading(f"Ranking by {metric}"),
+        Heading(f"Ranking by {metric}" + " (lower is better)" * (best.direction() < 0)),
         " ".join([ranking_text(ranking), *threshold_sentences({run.name: run.result for run in ranking.runs})]),
         Table(header, [row(*place_and_run) for place_and_run in enumerate(ranking.runs, 1)]),
         "Runs are tested against the best on the same images, so overlapping intervals do not make a tie. "

@@ -17,6 +17,8 @@ Numbers = tuple[float, ...] | None
 Record = Any  # an instance of a ``record_type``, whose fields depend on the file
 
 _FLAGS = ("iscrowd", "difficult", "group_of", "ignore")
+# What strata may limit. Height counts only beside CityPersons' vis_ratio: other tools put the image's height there.
+_ATTRIBUTES = ("visibility", "occlusion", "truncation", "vis_ratio")
 _MOST_DEGREES = 720  # beyond this, an attribute called rotation is not CVAT's
 _NUMBER_LISTS = ("keypoints", "rbox", "obb", "poly")
 # For a layout's column of shapes: the lists of numbers that fill it, and the large fields that it does without.
@@ -72,6 +74,7 @@ class Piece(msgspec.Struct):
     masks: list[object] | None = None  # as they came: JSON text, or Python values
     ids: bytes | list[object] = b""  # int64 where all are whole numbers
     rotations: list[float] | None = None
+    attributes: dict[str, list[float]] = {}  # NaN where a record has no number
     file_names: dict[Id, str] = {}  # by image id
 
 
@@ -105,7 +108,7 @@ def _optional_fields(layout: Layout, unparsed: object) -> dict[str, object]:
         types["file_name"] = unparsed
     else:
         types["area"] = float if is_strict else float | None
-        types |= dict.fromkeys(("id", "num_keypoints", "attributes", *_FLAGS), Any)
+        types |= dict.fromkeys(("id", "num_keypoints", "attributes", "height", *_FLAGS, *_ATTRIBUTES), Any)
     used, skipped = _USED_FOR.get(layout.column or "", ()), _SKIPPED_FOR.get(layout.column or "", ())
     for name in _NUMBER_LISTS:
         types[name] = Numbers if is_strict and name in used else Any
@@ -168,6 +171,7 @@ def piece_of_records(records: list[Record], layout: Layout) -> Piece:
     else:
         _add_areas(piece, records)
         _add_flags(piece, records)
+        _add_attributes(piece, records)
         piece.ids = _packed_ids(records)
         piece.rotations = _rotations(records)
     piece.masks = _masks(records)
@@ -300,6 +304,21 @@ def _add_flags(piece: Piece, records: list[Record]) -> None:
         counts = _column(records, "num_keypoints")
         piece.flags["no_keypoints"] = bytes([stated in (0, "0") for stated in counts])
         piece.flags["uncounted_keypoints"] = bytes([stated is None for stated in counts])
+
+
+def _add_attributes(piece: Piece, records: list[Record]) -> None:
+    for field in (*_ATTRIBUTES, "height"):
+        if _type_of(records, field) and (field != "height" or "vis_ratio" in piece.attributes):
+            values = _column(records, field)
+            if any(value is not None for value in values):
+                piece.attributes[field] = list(map(_number_or_nan, values))
+
+
+def _number_or_nan(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return nan
 
 
 def _is_set(flag: object) -> bool:

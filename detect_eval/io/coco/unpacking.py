@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, object_array
-from detect_eval.data import Images, Label
+from detect_eval.data import ATTRIBUTES, Images, Label
 from detect_eval.errors import InputError
 from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRows, Piece
 from detect_eval.io.records import Labels, ReadOptions, Records, require_angle
@@ -105,6 +105,10 @@ def _add_object_fields(records: Records, pieces: list[Piece]) -> None:
     records.difficult = _if_any(_take_flags(pieces, "difficult"))
     records.group_of = _if_any(_take_flags(pieces, "group_of"))
     records.ignore = _if_any(_take_flags(pieces, "ignore"))
+    for field in ATTRIBUTES:
+        setattr(records, field, _attribute(pieces, field))
+    if (visible_share := _attribute(pieces, "vis_ratio")) is not None:
+        records.visibility = visible_share
     if records.keypoints is not None:
         records.no_keypoints = _without_keypoints(records.keypoints, pieces)
 
@@ -224,6 +228,12 @@ def _take_masks(pieces: list[Piece]) -> Anything | None:
         masks += piece.masks or [None] * piece.size
         piece.masks = None
     return object_array(masks)
+
+
+def _attribute(pieces: list[Piece], field: str) -> Floats | None:
+    if not any(field in piece.attributes for piece in pieces):
+        return None
+    return np.concatenate([piece.attributes.get(field) or np.full(piece.size, np.nan) for piece in pieces])
 
 
 def _rotations(pieces: list[Piece]) -> Floats | None:

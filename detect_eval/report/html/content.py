@@ -76,6 +76,7 @@ def template_values(
         "models": [ranking.best.name] if ranking else short_names(sources),
         "ranking": ranking and _ranking_values(ranking),
         "metric": result.headline,
+        "lower_is_better": [name for name in metrics if result.direction(name) < 0],
         "inputs": [f"{file_title(own['source'])} {own['read']}" for own in accounts],
         "truth": file_title(result.truth.source),
         "protocol": describe_protocol(protocol.changed(name=file_title(protocol.name))),
