@@ -8,17 +8,25 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hashes
 from detect_eval.options import Label as Label
 
-ShapeColumn = Literal["box", "segmentation", "keypoints", "corners"]
+ShapeColumn = Literal["box", "segmentation", "keypoints", "corners", "cuboid"]
 # What labels may say of an object beside its shape, for strata. Each is a column of ``Objects`` and of ``Records``.
-ATTRIBUTES = ("height", "visibility", "occlusion", "truncation")
+ATTRIBUTES = ("height", "visibility", "occlusion", "truncation", "sensor_points")
+# What either side may say of a 3-D box. Each is a column of ``Shapes`` and of ``Records``.
+CUBOID_DETAILS = ("alpha", "velocity", "state")
+# Fields of the images of a driving data set.
+SCENE_FIELD = "scene"
+SENSOR_FIELD = "sensor_position"  # x and y on the ground
+RACKS_FIELD = "bicycle_racks"  # None, or for each its centre, its length, width and height, and its quaternion
 OTHER_LABELS = "(other labels)"  # the id and name of the class for labels that the ground truth lacks
+
+Value = TypeVar("Value")
 
 
 def label_order(label: Label) -> tuple[bool, Label]:
@@ -34,6 +42,7 @@ class Reading(NamedTuple):
     class_map: str | Mapping[Label, Label] | None = None  # see io/classes.py
     image_key: str | None = None  # see io/names.py
     angle: str | None = None  # see geometry/rotated.py
+    cuboid_format: str | None = None  # see geometry/cuboid_formats.py
 
     @property
     def of_boxes(self) -> tuple[str | None, str | None]:
@@ -71,6 +80,8 @@ class Account:
     split_of_image: Mapping[Label, str] | None = None  # where one file holds several splits, and none was chosen
     possible_class_columns: tuple[str, ...] = ()  # of a table in which no column is named as the class
     unlabelled_pictures: Sequence[Label] = ()  # ids of the images that count as empty for want of a label file
+    # Of detections that have a file or an entry for each image, even an empty one: the labels of those images.
+    listed_images: Sequence[Label] | None = field(default=None, compare=False, repr=False)
     merged_classes: tuple[tuple[str, str], ...] = ()  # each spelling that was read as another, with that other
     pictures: SeenPictures | None = field(default=None, compare=False, repr=False)  # where any were looked at
     notes: tuple[str, ...] = ()  # such as "class names from data.yaml" and "left out README.txt"
@@ -108,6 +119,18 @@ class Classes:
     def has_other_labels(self) -> bool:
         return len(self) > 0 and self.ids[-1] == OTHER_LABELS
 
+    def look_up(self, values: Mapping[str, Value], default: Value) -> list[Value]:
+        """For each class, the value under its name in any letter case, or else under its id."""
+        folded = {name.casefold(): value for name, value in values.items()}
+        return [
+            folded.get(name.casefold(), folded.get(str(label), default))
+            for label, name in zip(self.ids, self.names, strict=True)
+        ]
+
+    def among(self, names: Sequence[str]) -> Bools:
+        """(K,) whether each class is one of those named."""
+        return np.array(self.look_up(dict.fromkeys(names, True), False), np.bool_)
+
     def distinct_names(self) -> list[str]:
         """The names, with the id added to any that several classes share."""
         uses = Counter(self.names)
@@ -133,6 +156,11 @@ class Shapes:
     segmentation: Anything | None = None  # COCO polygons or RLE, as values or as JSON bytes; None where absent
     keypoints: Floats | None = None  # (N, P, 3) x, y, visibility; NaN where absent
     corners: Floats | None = None  # (N, 4, 2) a rotated box or quadrilateral; NaN where absent
+    cuboid: Floats | None = None  # (N, 7) a 3-D box, as in geometry/cuboids.py; NaN where absent
+    # The ``CUBOID_DETAILS``, each NaN where it is not stated.
+    alpha: Floats | None = None  # the heading as the camera sees it, in radians
+    velocity: Floats | None = None  # (N, 2) along the ground
+    state: Floats | None = None  # a hash of a word such as "vehicle.parked"; only equality means anything
 
     def __len__(self) -> int:
         return len(self.image)
@@ -171,7 +199,7 @@ class Shapes:
         """A hash of the shape in each of some rows, which is the same wherever that shape stands, on either side."""
         columns = [
             column[rows].reshape(len(rows), -1)
-            for column in (self.box, self.keypoints, self.corners)
+            for column in (self.box, self.keypoints, self.corners, self.cuboid)
             if column is not None
         ]
         if self.segmentation is not None:
@@ -216,11 +244,13 @@ class Objects(Shapes):
     group_of: Bools | None = None
     ignore: Bools | None = None
     no_keypoints: Bools | None = None  # the file's own word (num_keypoints is 0), which COCO trusts over the points
+    neighbour: Bools | None = None  # of a class that is much like the one in ``cls``, such as a van among cars
     # The ``ATTRIBUTES``, each NaN where it is not stated.
     height: Floats | None = None  # in pixels; where it is not stated, strata take the box's
     visibility: Floats | None = None  # the share of it that can be seen
     occlusion: Floats | None = None  # on the data set's own scale, such as KITTI's 0 to 3
     truncation: Floats | None = None  # how much of it lies outside the image
+    sensor_points: Floats | None = None  # how many lidar and radar points fall on it
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

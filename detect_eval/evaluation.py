@@ -8,6 +8,7 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
+from detect_eval.admission import touched_scenes
 from detect_eval.data import Label
 from detect_eval.errors import Option, UsageError, require_type
 from detect_eval.geometry import IouType
@@ -148,7 +149,8 @@ def evaluate_each(
         truth, found = load_inputs(ground_truth, models, request.purpose(), **reading)
         if score_threshold is not None and not any(detections.has_scores for detections in found):
             raise UsageError(f"{found[0].source}: has no scores, so ", Option("score_threshold"), " cannot apply.")
-        chosen = choose(truth, classes, images)
+        chosen_classes, chosen_images = choose(truth, classes, images)
+        chosen = chosen_classes, touched_scenes(truth, found) if images is None else chosen_images
         for detections in found if images is None and truth.account.split_of_image else ():
             require_every_split(truth, np.bincount(detections.image, minlength=len(truth.images)) > 0)
         return [

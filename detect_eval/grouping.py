@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 # The coarsest unit first: a patient may have several videos, and a video several clips.
-_UNITS = ("patient", "video", "sequence|seq", "clip")
+_UNITS = ("patient", "video", "sequence|seq|scenetoken", "clip")
 _PATTERNS = [re.compile(f"({unit})(id|uid|uuid|name|no|num|number|idx|index)?") for unit in _UNITS]
 
 

@@ -16,6 +16,7 @@ from detect_eval.diagnosis.runs import Readings, joined_run
 from detect_eval.errors import Option, UsageError, require_type, suggestion
 from detect_eval.geometry import MODULES, USUAL, IouType, geometry_named
 from detect_eval.geometry.boxes import BOX_FORMATS
+from detect_eval.geometry.cuboid_formats import OURS
 from detect_eval.geometry.entry import Geometry
 from detect_eval.geometry.frames import checked_scale
 from detect_eval.geometry.rotated import ANGLES
@@ -43,7 +44,7 @@ Data = (
 )
 
 _BYTES_WORTH_A_THREAD = 16 << 20
-_OF_BOTH_SIDES = ("angle", "split", "image_dir", "encoding")
+_OF_BOTH_SIDES = ("angle", "cuboid_format", "split", "image_dir", "encoding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,9 @@ class InputOptions:
     gt_angle: str | None = None
     dt_angle: str | None = None
     angle: str | None = None  # of both sides
+    gt_cuboid_format: str | None = None
+    dt_cuboid_format: str | None = None
+    cuboid_format: str | None = None  # of both sides
     class_map: str | Mapping[Label, Label] | None = None
     image_key: str | None = None
     image_dir: PathLike | None = None
@@ -91,7 +95,9 @@ class InputOptions:
         ):
             if value is not None and value not in choices:
                 raise UsageError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")
-        reading = Reading(box_format, scale and checked_scale(scale), angle=angle)
+        cuboid_format = getattr(self, f"{side}_cuboid_format") or self.cuboid_format
+        OURS.changed(cuboid_format)  # raises for a word that is unknown
+        reading = Reading(box_format, scale and checked_scale(scale), angle=angle, cuboid_format=cuboid_format)
         if side == "gt":
             return reading
         class_map = f"{self.class_map:+}" if isinstance(self.class_map, int) else self.class_map

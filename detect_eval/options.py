@@ -19,7 +19,7 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
-SummaryName = Literal["ap", "f1"]
+SummaryName = Literal["ap", "f1", "kitti", "nuscenes"]
 MatchOrder = Literal["score", "overlap"]
 # ignore: a detection on it is neither TP nor FP. count: an ordinary object. drop: as if it were not labelled.
 Treatment = Literal["ignore", "count", "drop"]
@@ -43,24 +43,32 @@ class Rules(MatchingRules, total=False):
 
     name: str
     iou_thresholds: float | Numbers
+    iou_by_class: Mapping[str, float | Numbers]
     inclusive_pixels: bool
     rotated_overlap: Literal["polygon", "probiou"]
     keypoint_scale: Literal["area", "box"]
     sigmas: Numbers | None
     match_order: MatchOrder
-    score_ties: Literal["image", "file"]
+    score_ties: Literal["image", "file", "reversed"]
     class_agnostic: bool
     crowd: Treatment
     difficult: Treatment
     ignore_flag: Treatment
     group_of: Literal["once", "ignore", "count", "drop"]
+    neighbour_classes: Mapping[str, str]
+    scored_classes: Sequence[str]
     max_dets: int | Sequence[int] | None
     max_dets_per_image: int | None
     raise_image_cap: bool
+    past_image_cap: Literal["drop", "refuse"]
     max_dets_per_class: int | None
+    unlisted_images: Literal["empty", "refuse"]
     verified_classes_only: bool
     drop_empty_detections: bool
     drop_empty_objects: bool
+    class_ranges: Mapping[str, float]
+    drop_unsensed_objects: bool
+    drop_in_racks: Sequence[str]
     clean_labels: bool
     area_ranges: Mapping[str, Sequence[float]]
     strata: Mapping[str, str]
@@ -73,6 +81,7 @@ class Rules(MatchingRules, total=False):
 
 class _EitherSide(TypedDict, total=False):
     angle: Angle | None
+    cuboid_format: str | None  # of 3-D boxes, such as "y-down,bottom,hwl"
     split: str | None
     encoding: str | None  # the code page of text that is not Unicode
 
@@ -87,6 +96,7 @@ class _TruthSide(_EitherSide, total=False):
     gt_scale: str | None  # such as "normalised" or "letterbox:640x640"
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_cuboid_format: str | None
     image_sizes: PathLike | None
     image_labels: PathLike | None
     hierarchy: PathLike | None
@@ -98,6 +108,7 @@ class _DetectionSide(_EitherSide, _Pictures, total=False):
     dt_scale: str | None
     dt_names: PathLike | None
     dt_angle: Angle | None
+    dt_cuboid_format: str | None
     class_map: ClassMap | None
     image_key: ImageKey | None
     shards: bool | None  # the files are parts of one run, however much they overlap

@@ -11,8 +11,8 @@ import numpy as np
 from msgspec.structs import asdict, force_setattr, replace
 
 from detect_eval.arrays import Bools, Floats
-from detect_eval.data import Detections, GroundTruth
-from detect_eval.errors import UsageError, quoted, require_type, suggestion
+from detect_eval.data import Classes, Detections, GroundTruth
+from detect_eval.errors import Option, UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
 from detect_eval.options import Interpolation, MatchOrder, Rules, SummaryName, Treatment
@@ -51,6 +51,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     name: str = "coco"
     iou_type: IouType = "bbox"
     iou_thresholds: tuple[float, ...] = COCO_THRESHOLDS
+    iou_by_class: dict[str, tuple[float, ...]] = {}  # by name, what stands in for each of ``iou_thresholds``
     threshold_test: Literal[">=", ">"] = ">="
     # Overlap
     inclusive_pixels: bool = False
@@ -62,7 +63,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     match_order: MatchOrder = "score"
     matching: Literal["free", "argmax"] = "free"
     overlap_ties: Literal["last", "first"] = "last"
-    score_ties: Literal["image", "file"] = "image"
+    score_ties: Literal["image", "file", "reversed"] = "image"
     class_agnostic: bool = False
     # Flagged objects
     crowd: Treatment = "ignore"
@@ -70,14 +71,21 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     ignore_flag: Treatment = "count"
     group_of: Literal["once", "ignore", "count", "drop"] = "ignore"
     ignored_objects: Literal["fallback", "compete"] = "fallback"
+    neighbour_classes: dict[str, str] = {}  # the objects of each key are ignored objects of its value
     # What takes part
+    scored_classes: tuple[str, ...] = ()  # none means all
     max_dets: tuple[int, ...] = (1, 10, 100)
     max_dets_per_image: int | None = None
     raise_image_cap: bool = False
+    past_image_cap: Literal["drop", "refuse"] = "drop"
     max_dets_per_class: int | None = None
+    unlisted_images: Literal["empty", "refuse"] = "empty"  # those that the detections have no file or entry for
     verified_classes_only: bool = False
     drop_empty_detections: bool = False
     drop_empty_objects: bool = False
+    class_ranges: dict[str, float] = {}  # by name: a 3-D box this far from the sensor is dropped, on either side
+    drop_unsensed_objects: bool = False  # those without a lidar or radar point
+    drop_in_racks: tuple[str, ...] = ()  # classes whose 3-D boxes are dropped in a bicycle rack, on either side
     clean_labels: bool = False
     area_ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=COCO_AREAS.copy)
     strata: dict[str, str] = {}  # by name, limits such as "height > 25 and occlusion <= 1"; see strata.py
@@ -99,8 +107,11 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         thresholds = self.iou_thresholds
         if not 1 <= len(thresholds) <= MAX_THRESHOLDS:
             raise UsageError(f"iou_thresholds needs 1 to {MAX_THRESHOLDS} different values.")
-        if not all(0 <= threshold <= 1 or (threshold > 1 and self.geometry.is_distance) for threshold in thresholds):
-            raise UsageError(f"iou_thresholds is {quoted(thresholds)}. Use fractions from 0 to 1, such as 0.5.")
+        self._check_thresholds("iou_thresholds", thresholds)
+        for name, own in self.iou_by_class.items():
+            self._check_thresholds(f"iou_by_class for {quoted(name)}", own)
+        if not all(limit > 0 for limit in self.class_ranges.values()):
+            raise UsageError("Each of the class_ranges must be a distance above 0.")
         caps = [*self.max_dets, self.max_dets_per_image, self.max_dets_per_class]
         if any(cap is not None and not 1 <= cap < 1 << 31 for cap in caps):
             raise UsageError("A cap on detections (max_dets) must be from 1 to 2147483647, or none.")
@@ -112,6 +123,14 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         if self.sigmas is not None and not all(0 < sigma < math.inf for sigma in self.sigmas):
             raise UsageError("Every keypoint sigma must be a number above 0.")
         self._check_strata()
+
+    def _check_thresholds(self, rule: str, thresholds: tuple[float, ...]) -> None:
+        if not all(0 <= own <= 1 or (1 < own < math.inf and self.geometry.is_distance) for own in thresholds):
+            raise UsageError(f"{rule} is {quoted(thresholds)}. Use fractions from 0 to 1, such as 0.5.")
+        if len(thresholds) != (count := len(self.iou_thresholds)) or list(thresholds) != sorted(thresholds):
+            raise UsageError(
+                f"{rule} is {quoted(thresholds)}. Give as many as there are iou_thresholds ({count}), in rising order."
+            )
 
     def _check_strata(self) -> None:
         if len(self.strata) > MAX_STRATA:
@@ -145,7 +164,23 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     @property
     def least_overlaps(self) -> Floats:
         """(T,) the least overlap that passes each threshold. Thresholds reach the matcher in no other way."""
-        thresholds: Floats = np.array(self.iou_thresholds)
+        return self._least(np.array(self.iou_thresholds))
+
+    def least_overlaps_of(self, classes: Classes) -> Floats:
+        """(T, K) the same for the objects of each class, under ``iou_by_class``."""
+        return self._least(self.thresholds_of(classes))
+
+    def thresholds_of(self, classes: Classes) -> Floats:
+        """(T, K) each class's own thresholds."""
+        thresholds = classes.look_up(self.iou_by_class, self.iou_thresholds)
+        return np.array(thresholds, np.float64).reshape(-1, len(self.iou_thresholds)).T
+
+    @property
+    def lowest_overlap(self) -> float:
+        """Under this, no pair of any class passes any threshold."""
+        return float(self._least(np.array([self.iou_thresholds, *self.iou_by_class.values()])).min())
+
+    def _least(self, thresholds: Floats) -> Floats:
         if self.box_arithmetic == "float32":
             thresholds = thresholds.astype(np.float32).astype(np.float64)
         # A threshold of 1 stands just under it, as in pycocotools, so that rounding cannot fail a perfect box.
@@ -191,18 +226,20 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     def named_thresholds(self) -> dict[str, int | None]:
         """The endings of AP50 and AP75, each with its threshold's index if it is evaluated."""
+        if self.iou_by_class or self.geometry.is_distance:  # those names would not be true
+            return {"50": None, "75": None}
         return {"50": self.threshold_index(0.5), "75": self.threshold_index(0.75)}
 
     @property
     def usual_threshold(self) -> int:
-        """The index at which counts are taken by default: that of 0.5 or, without it, the first."""
-        return self.threshold_index(0.5) or 0
+        """The index at which counts are taken by default: that of 0.5 (for distances, 2) or else the first."""
+        return self.threshold_index(2 if self.geometry.is_distance else 0.5) or 0
 
     def changed(self, iou_type: IouType | None = None, **rules: Unpack[Rules]) -> "Protocol":
         """A copy with some rules replaced.
 
         New area ranges keep "all", and new strata the main one, unless they redefine it. A new cap for each image is
-        not raised unless that is asked for too.
+        not raised unless that is asked for too, and new thresholds hold for every class unless some get their own.
 
         >>> Protocol().changed(iou_thresholds=0.5, crowd="count").iou_thresholds
         (0.5,)
@@ -216,6 +253,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         for rule in {"area_ranges", "strata"} & values.keys():
             if main in getattr(self, rule):
                 values[rule] = {main: getattr(self, rule)[main], **values[rule]}
+        if "iou_thresholds" in values:
+            values.setdefault("iou_by_class", {})
         if "max_dets_per_image" in values:
             values.setdefault("raise_image_cap", False)
         return Protocol(**asdict(self) | values)
@@ -227,7 +266,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     def to_dict(self) -> dict[str, Any]:
         """The rules by name, as a copy."""
-        return asdict(self) | {"area_ranges": dict(self.area_ranges), "strata": dict(self.strata)}
+        return {rule: dict(value) if isinstance(value, dict) else value for rule, value in asdict(self).items()}
 
 
 def _require_known(rules: Iterable[str]) -> None:
@@ -253,6 +292,8 @@ def _converted(rule: str, value: Any) -> Any:
             value = [] if rule == "max_dets" else None
         if rule in ("iou_thresholds", "max_dets") and isinstance(value, int | float):
             value = [value]
+        if rule == "iou_by_class" and isinstance(value, dict):
+            value = {str(name): [own] if isinstance(own, int | float) else own for name, own in value.items()}
         value = msgspec.convert(value, hint)
         return tuple(sorted(set(value))) if rule in ("iou_thresholds", "max_dets") else value
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
@@ -303,6 +344,52 @@ _ULTRALYTICS = Protocol(
     interpolation="trapezoid",
     precision_epsilon=False,
 )
+_KITTI = Protocol(
+    name="kitti",
+    iou_type="3d",
+    iou_thresholds=(0.5,),
+    iou_by_class={"Car": (0.7,)},
+    threshold_test=">",
+    box_arithmetic="corners",
+    overlap_ties="first",
+    ignored_objects="compete",  # objects take their turns whether or not they count
+    neighbour_classes={"Van": "Car", "Person_sitting": "Pedestrian"},  # too alike for a mix-up to be an error
+    scored_classes=("Car", "Pedestrian", "Cyclist"),  # the others have too few objects
+    max_dets=(),
+    unlisted_images="refuse",  # the labels' folder holds the training frames too
+    area_ranges={},
+    strata={
+        "easy": "height > 40 and occlusion <= 0 and truncation <= 0.15",
+        "moderate": "height > 25 and occlusion <= 1 and truncation <= 0.3",
+        "hard": "height > 25 and occlusion <= 2 and truncation <= 0.5",
+    },
+    main_stratum="moderate",  # the leaderboard's order
+    summary="kitti",
+    precision_epsilon=False,
+)
+_NUSCENES = Protocol(
+    name="nuscenes",
+    iou_type="distance",
+    iou_thresholds=(0.5, 1, 2, 4),
+    threshold_test=">",  # strictly nearer
+    overlap_ties="first",
+    score_ties="reversed",  # the devkit sorts upward, and then turns the list round
+    max_dets=(),
+    max_dets_per_image=500,
+    past_image_cap="refuse",  # the devkit gives no number then, so none could be compared with ours
+    unlisted_images="refuse",
+    # Smaller things cannot be labelled reliably so far out.
+    class_ranges={
+        **dict.fromkeys(("car", "truck", "bus", "trailer", "construction_vehicle"), 50),
+        **dict.fromkeys(("pedestrian", "motorcycle", "bicycle"), 40),
+        **dict.fromkeys(("traffic_cone", "barrier"), 30),
+    },
+    drop_unsensed_objects=True,  # no sensor could have found them
+    drop_in_racks=("bicycle", "motorcycle"),  # they are not labelled one by one there
+    area_ranges={},
+    summary="nuscenes",
+    precision_epsilon=False,
+)
 
 PRESETS: Mapping[str, Protocol] = {
     preset.name: preset
@@ -333,6 +420,8 @@ PRESETS: Mapping[str, Protocol] = {
             raise_image_cap=False,
             interpolation="trapezoid-sloped",
         ),
+        _KITTI,
+        _NUSCENES,
     )
 }
 
@@ -350,4 +439,11 @@ def preset(name: str, iou_type: IouType | None = None) -> Protocol:
         raise UsageError(f"There is no protocol {quoted(name)}. {hint} A config file ends in .toml.")
     protocol = PRESETS[name.lower()]
     own_rules = geometry_named(iou_type).coco_rules if iou_type and protocol is _COCO else {}
+    if iou_type and protocol.geometry.is_distance and not geometry_named(iou_type).is_distance:
+        raise UsageError(
+            f"The {protocol.name} protocol matches 3-D boxes by the distance of their centres, not by {iou_type}. "
+            "For overlaps, use ",
+            Option("protocol", "coco"),
+            ".",
+        )
     return protocol.changed(iou_type, **own_rules)

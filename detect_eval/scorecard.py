@@ -181,7 +181,7 @@ class Scorecard:
         values = dict(self.metrics)
         for row in self.classes if per_class else ():
             name = row["name"] if f"AP/{row['name']}" not in values else f"{row['name']} ({row['id']})"
-            values |= {f"AP/{name}": row["AP"], f"AP50/{name}": row["AP50"]}
+            values |= {f"{metric}/{name}": row[metric] for metric in ("AP", "AP50") if metric in row}
         return {prefix + name: value for name, value in values.items() if not np.isnan(value)}
 
     def _of_chosen_classes(self, values: Anything) -> Anything:
@@ -200,7 +200,13 @@ def class_sizes(truth: GroundTruth, matches: Matches) -> dict[str, Ints]:
     }
 
 
-_NOUNS = {"box": "boxes", "segmentation": "masks", "keypoints": "keypoints", "corners": "rotated boxes"}
+_NOUNS = {
+    "box": "boxes",
+    "segmentation": "masks",
+    "keypoints": "keypoints",
+    "corners": "rotated boxes",
+    "cuboid": "3-D boxes",
+}
 _USUAL = {"box_format": "xywh", "scale": "pixels", "class_map": "id"}
 
 
@@ -261,6 +267,8 @@ def _unusual(table: GroundTruth | Detections, reading: Mapping[str, Any]) -> lis
     numbers = [reading.get("box_format") if has_boxes else None, reading.get("scale"), reading.get("angle")]
     if shown := [value for value in numbers if value and value not in _USUAL.values()]:
         remarks.append(f"read as {', '.join(shown)}")
+    if "cuboid_format" in reading and (table.stated.cuboid_format or table.account.format == "table"):
+        remarks.append(f"3-D boxes read as {reading['cuboid_format'].replace(',', ', ')}")
     if (class_map := reading.get("class_map", "id")) != "id":
         pairs = listed(f"{key}={to}" for key, to in class_map.items()) if isinstance(class_map, Mapping) else class_map
         remarks.append(f"class map {pairs}")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from detect_eval.admission import require_admissible, scored_classes, with_neighbours
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
@@ -149,6 +150,8 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
+    classes = scored_classes(truth, classes, protocol)
+    require_admissible(truth, detections, protocol, images)
     asked, needs_scores = protocol, summary_named(protocol.summary).needs_scores
     if not (detections.has_scores and needs_scores and protocol.match_order == "score"):
         protocol = protocol.without_scores() if needs_scores else protocol.without_scores(protocol.summary)
@@ -160,7 +163,13 @@ def score_tables(
     overlaps = protocol.overlaps(truth, detections)
     matches = match_tables(truth, detections, protocol, overlaps, images=images, classes=classes)
     summary = summary_named(protocol.summary)(
-        truth=truth, detections=detections, protocol=protocol, overlaps=overlaps, matches=matches, chosen_images=images
+        truth=truth,
+        detections=detections,
+        protocol=protocol,
+        overlaps=overlaps,
+        matches=matches,
+        chosen_images=images,
+        chosen_classes=classes,
     )
     metrics = summary.metrics()
     quality = metrics[summary.headline]
@@ -173,6 +182,7 @@ def score_tables(
             *check_shapes_in_boxes(truth, detections, protocol.geometry, quality),
             *run_warnings(truth, protocol, matches),
             *score_threshold_warnings(stated_threshold, catalogue),
+            *summary.notices(),
         ],
         truth=truth,
         detections=detections,
@@ -187,7 +197,11 @@ def score_tables(
 
 
 def cleaned(truth: GroundTruth, images: Bools | None, protocol: Protocol) -> tuple[GroundTruth, Bools | None]:
-    """Under ``clean_labels``, as Ultralytics' loader: without repeated labels, and the images that it cannot load."""
+    """The labels as a protocol takes them.
+
+    Under ``clean_labels`` that is as Ultralytics' loader: without repeated labels, and the images that it cannot load.
+    """
+    truth = with_neighbours(truth, protocol)
     if not protocol.clean_labels:
         return truth, images
     repeats, notes = truth.objects.repeated_rows(), list(truth.account.notes)

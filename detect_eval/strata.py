@@ -20,7 +20,8 @@ from detect_eval.errors import InputError, Option, UsageError, quoted, record_fa
 from detect_eval.geometry.entry import Side
 
 SIZES = ("area", "width", "height")  # in pixels; detections have these too
-QUANTITIES = tuple(dict.fromkeys((*SIZES, *ATTRIBUTES)))
+RANGE = "range"  # of a 3-D box, on either side: its distance from the sensor
+QUANTITIES = tuple(dict.fromkeys((*SIZES, RANGE, *ATTRIBUTES)))
 _OF_IMAGE = "image."
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 
@@ -107,6 +108,12 @@ class Quantities:
 
     def _of_shapes(self, shapes: Shapes, rows: Ints) -> dict[str, Floats]:
         sides = {name: shapes.box[rows, at] for name, at in (("width", 2), ("height", 3)) if name in self._names}
+        if RANGE in self._names:
+            from detect_eval.geometry.cuboids import sensor_distance
+
+            if shapes.cuboid is None and len(shapes):
+                raise _unstated(self._truth, "3-D boxes on one side or both, and so no range")
+            sides[RANGE] = sensor_distance(shapes, rows, self._truth.images)
         return sides | {name: values.take(shapes.image.take(rows)) for name, values in self._of_image.items()}
 
 

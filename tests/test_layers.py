@@ -20,7 +20,7 @@ LAYERS = [
     {"protocols"},
     {"matching"},
     {"metrics", "io"},
-    {"diagnosis", "scorecard", "scoreless"},
+    {"diagnosis", "scorecard", "admission", "scoreless"},
     {"loading", "report"},
     {"results", "classification"},
     {"scoring"},

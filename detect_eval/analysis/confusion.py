@@ -114,9 +114,11 @@ def _pair_across_classes(result: Result, rows: Ints, object_rows: Ints, iou: flo
     detections = Detections(**{name: getattr(found, name).take(rows, 0) for name in ("image", "cls", "box", "score")})
     plain = Objects(**{name: getattr(objects, name).take(object_rows, 0) for name in ("image", "cls", "box", "area")})
     overlaps = Overlaps(lambda own, labelled, *rest: result.overlaps.pairing(rows[own], object_rows[labelled], *rest))
+    at = result.threshold_index(iou)
     rules = Protocol(
         iou_type=result.protocol.iou_type,
         iou_thresholds=(iou,),
+        iou_by_class={name: own[at] for name, own in result.protocol.iou_by_class.items()},
         threshold_test=result.protocol.threshold_test,
         overlap_ties=result.protocol.overlap_ties,
         box_arithmetic=result.protocol.box_arithmetic,

@@ -83,7 +83,7 @@ class Cases:
             sides |= {"object": labelled, "object_id": None if objects.ids is None else objects.ids.item(labelled)}
             sides |= {"true_class": names[objects.cls[labelled]], "object_box": objects.box[labelled].tolist()}
         if detection >= 0 and labelled >= 0:
-            sides["overlap"] = float(self.overlap[row])
+            sides["overlap"] = abs(float(self.overlap[row]))  # distances are held negated
         return Example(self.kinds[self.kind[row]], image, truth.images.ids[image], truth.images.title(image), **sides)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.data import RACKS_FIELD, SENSOR_FIELD
 from detect_eval.errors import InputError, Notice, Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.grouping import is_grouping, natural_group
 from detect_eval.io.names import AMBIGUOUS, find_images
@@ -17,7 +18,7 @@ from detect_eval.io.tabular.table import Table, read_table
 from detect_eval.results import Result
 
 _MOST_KINDS, _IMAGES_PER_KIND = 12, 3
-_BOOKKEEPING = ("width", "height", "depth", "license", "date_captured")
+_BOOKKEEPING = ("width", "height", "depth", "license", "date_captured", "scene_token", SENSOR_FIELD, RACKS_FIELD)
 _IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
 NO_GROUPS = "none"
 

@@ -123,7 +123,8 @@ def protocol_option(several: bool = False) -> Callable[[Function], Function]:
         multiple=several,
         callback=_protocol_names if several else None,
         metavar="NAME",
-        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy or FILE.toml. "
+        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy, "
+        + "kitti, nuscenes or FILE.toml. "
         + ("Several, with commas, are shown side by side. " if several else "")
         + "By default the ground truth's own benchmark, else coco.",
     )
@@ -198,12 +199,21 @@ truth_reading_options = together(
         READING, "--angle", metavar="NAME", help="Of rotated boxes: radians-cw, radians-ccw, degrees-cw or degrees-ccw."
     ),
     option(READING, "--gt-angle", metavar="NAME", help="The same, for the ground truth alone."),
+    option(
+        READING,
+        "--cuboid-format",
+        metavar="WORDS",
+        help="Of 3-D boxes, with commas: z-up, y-down or y-up; centre or bottom; lwh, wlh, hwl and so on; radians or "
+        "degrees; ccw or cw.",
+    ),
+    option(READING, "--gt-cuboid-format", metavar="WORDS", help="The same, for the ground truth alone."),
 )
 
 reading_options = together(
     option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and for --html."),
     truth_reading_options,
-    option(READING, "--dt-angle", metavar="NAME", help="The same, for detections alone."),
+    option(READING, "--dt-cuboid-format", metavar="WORDS", help="The same, for detections alone."),
+    option(READING, "--dt-angle", metavar="NAME", help="As --gt-angle, for detections."),
     option(READING, "--dt-format", metavar="NAME", help="As --gt-format, for detections."),
     option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="As --gt-box-format, for detections."),
     option(READING, "--dt-scale", metavar="SCALE", help="As --gt-scale, for detections."),

@@ -146,14 +146,18 @@ def check(joined: Joined, truth: GroundTruth, protocol: Protocol, refuses: bool 
     sample = draw_sample(truth, found, max(_LEAST_PAIRS, min(len(found) // 8, _MOST_PAIRS)))
     if not protocol.class_agnostic:
         _require_one_class_if_none(truth, found)
+    of_cuboids = _of_cuboids(Tables(truth, found), sample, protocol, refuses)
+    if of_cuboids and _has_only_cuboids(found):  # their bounds are misread with them
+        return of_cuboids
     doubt = _doubt(joined, truth, protocol, sample)
     if doubt and not refuses:
         doubt = doubt._replace(significant=False)
     if misread := doubt and judged(Tables(truth, found), doubt, protocol):
-        return [misread]
+        return [misread, *of_cuboids]
 
     _require_comparable(joined, truth, protocol)
     warnings = [*_of_both_normalised(truth, found, protocol), *_of_other_file_names(joined, truth), *_of_spills(truth)]
+    warnings += of_cuboids
     votes = class_readings.Votes.of(joined.records, truth, found, sample)
     if not protocol.class_agnostic and votes.agree_by_chance(
         join_classes(joined.records, truth, found.reading.class_map)
@@ -162,7 +166,21 @@ def check(joined: Joined, truth: GroundTruth, protocol: Protocol, refuses: bool 
         fix = "If the model numbers them in another way, give its list of names with ", Option("dt_names"), "."
         return [*warnings, Notice(cause, *fix, code=CHANCE)]
     pooled = _of_one_class(truth, found) if protocol.class_agnostic else Tables(truth, found)
-    return [*warnings, *[chance_warning(truth, found)] * is_chance(*pooled, sample, min(protocol.iou_thresholds))]
+    lowest = 0 if _has_only_cuboids(found) else min(protocol.iou_thresholds)  # small footprints hardly overlap
+    return [*warnings, *[chance_warning(truth, found)] * is_chance(*pooled, sample, lowest)]
+
+
+def _has_only_cuboids(found: Detections) -> bool:
+    """Their boxes are then on the ground, and nothing that is known of pictures holds for them."""
+    return found.account.shapes == {"cuboid"}
+
+
+def _of_cuboids(tables: Tables, sample: Sample, protocol: Protocol, refuses: bool) -> list[Notice]:
+    if protocol.geometry.column != "cuboid":
+        return []
+    from detect_eval.diagnosis.cuboid_readings import cuboid_warnings
+
+    return cuboid_warnings(tables, sample, protocol, refuses)
 
 
 def _of_one_class(truth: GroundTruth, found: Detections) -> Tables:
@@ -197,6 +215,8 @@ def _is_well_found(sample: Sample) -> bool:
 
 def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:
     records, _, found = joined
+    if _has_only_cuboids(found):
+        return None
     has_boxes = "box" in found.account.shapes
     if not has_boxes and records.segmentation is not None and found.reading.scale == "pixels" and _is_rle(records):
         return None  # a run-length mask has a size of its own, which is checked against its image's
@@ -284,7 +304,7 @@ def _require_one_class_if_none(truth: GroundTruth, found: Detections) -> None:
 def _require_comparable(joined: Joined, truth: GroundTruth, protocol: Protocol) -> None:
     """Refuse what is plain to see, even without a model good enough to try other readings on."""
     records, _, found = joined
-    if not any(found.stated.of_boxes) and not any(truth.stated.of_boxes):
+    if not (any(found.stated.of_boxes) or any(truth.stated.of_boxes) or _has_only_cuboids(found)):
         _require_the_same_units(truth, found)
         backwards = (found.box[:, 2] < 0) | (found.box[:, 3] < 0) if found.box[:, 2:].min() < 0 else None
         if backwards is not None and 2 * backwards.sum() > len(found):
@@ -326,7 +346,7 @@ def _require_the_same_units(truth: GroundTruth, found: Detections) -> None:
 
 def _of_both_normalised(truth: GroundTruth, found: Detections, protocol: Protocol) -> list[Notice]:
     """Fractions that were taken for pixels on both sides give the same overlaps, unless pixels are counted."""
-    if truth.reading.scale != "pixels" or truth.stated.scale or len(truth.objects) < 10:
+    if truth.reading.scale != "pixels" or truth.stated.scale or len(truth.objects) < 10 or _has_only_cuboids(found):
         return []
     if not (looks_like_fractions(truth.objects.box) and looks_like_fractions(found.box)):
         return []

@@ -11,6 +11,7 @@ from detect_eval.data import Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import fault_warnings
 from detect_eval.errors import Notice, Option, counted, listed
 from detect_eval.io.names import by_id
+from detect_eval.io.splits import in_scenes_of
 
 _HIGH_THRESHOLD = 0.2  # evaluation runs keep scores down to 0.001 or 0.05; deployments keep 0.25 or more
 _SAMPLED_SCORES = 512
@@ -109,6 +110,7 @@ def detection_warnings(source: str, survey: Survey, truth: GroundTruth, unknown:
 
 def _of_few_images(survey: Survey, truth: GroundTruth) -> Notice | None:
     labelled = np.bincount(truth.objects.image, minlength=len(truth.images)) > 0
+    labelled &= in_scenes_of(truth, survey.covered)
     bare, covered = np.flatnonzero(labelled & ~survey.covered), int(survey.covered.sum())
     # A detector that writes many boxes an image writes some for every image.
     tolerated = 0.02 if survey.total >= 20 * covered else 0.15

@@ -72,7 +72,11 @@ def _by_boxes_alone(truth: GroundTruth) -> BoxFaults:
 
 def is_in_pixels(truth: GroundTruth) -> bool:
     """As against fractions of the image, or coordinates that may be on a map."""
-    return not (truth.normalised or truth.account.exact_polygons)
+    return not (truth.normalised or _is_on_a_map(truth))
+
+
+def _is_on_a_map(truth: GroundTruth) -> bool:
+    return truth.account.exact_polygons or truth.account.shapes == {"cuboid"}
 
 
 def regions(objects: Objects) -> Bools:
@@ -101,7 +105,7 @@ def _are_outside(truth: GroundTruth) -> Bools:
             near = far = (near + far) / 2
         outside |= (near < -slack.take(objects.image)) | (far > (side + slack).take(objects.image))
     # Coordinates on a map have no image to lie in.
-    return outside & truth.images.has_size().take(objects.image) if truth.account.exact_polygons else outside
+    return outside & truth.images.has_size().take(objects.image) if _is_on_a_map(truth) else outside
 
 
 def overlapping_pairs(objects: Objects, rows: Ints, pixel: float) -> Pairs:
@@ -153,7 +157,12 @@ def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
     differs = np.zeros(len(first), np.bool_)
     if not len(first):
         return differs
-    if objects.corners is not None:
+    if objects.cuboid is not None:
+        from detect_eval.geometry import cuboids
+
+        at = np.flatnonzero(np.isfinite(objects.cuboid[first] + objects.cuboid[second]).all(1))
+        differs[at] = cuboids.matched_iou(objects.cuboid[first[at]], objects.cuboid[second[at]]) < 0.7
+    elif objects.corners is not None:
         at = np.flatnonzero(np.isfinite(objects.corners[first] + objects.corners[second]).all((1, 2)))
         differs[at] = rotated.matched_iou(objects.corners[first[at]], objects.corners[second[at]]) < 0.8
     elif objects.segmentation is not None:

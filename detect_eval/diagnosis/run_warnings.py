@@ -6,10 +6,10 @@ from detect_eval.arrays import Anything, Floats, run_starts
 from detect_eval.data import Classes, Detections, GroundTruth
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import CHANCE
-from detect_eval.errors import GIVE_SIZES, Notice, Option, Part, code_of, counted, listed
+from detect_eval.errors import GIVE_SIZES, Notice, Option, Part, code_of, counted, listed, suggestion
 from detect_eval.matching import Matches
 from detect_eval.matching.greedy import strata_by_size
-from detect_eval.protocols import Protocol
+from detect_eval.protocols import PRESETS, Protocol
 
 _TREATED = {"count": "counts them as ordinary objects", "drop": "leaves them out", "ignore": "treats them as crowds"}
 
@@ -36,7 +36,7 @@ def input_warnings(truth: GroundTruth, found: Detections, protocol: Protocol, ap
 
 def run_warnings(truth: GroundTruth, protocol: Protocol, matches: Matches) -> list[str]:
     """Those that need no second evaluation."""
-    warnings = [*_flags(truth, protocol), *_annotation_ids(truth, protocol, matches)]
+    warnings = [*_flags(truth, protocol), *_annotation_ids(truth, protocol, matches), *_rules_by_class(truth, protocol)]
     if not matches.positives[0].any():
         cause = "No object counts under these rules and this choice of classes and images, so AP is undefined."
         warnings.append(Notice(cause, code="no-objects"))
@@ -66,6 +66,25 @@ def score_threshold_warnings(stated: float | Floats | None, classes: Classes) ->
             cause = f"There is no score threshold for {listed(names)}, so P, R and F1 are with every detection"
             cause += f" {fate} there."
             warnings.append(Notice(cause, code="no-score-threshold"))
+    return warnings
+
+
+def _rules_by_class(truth: GroundTruth, protocol: Protocol) -> list[str]:
+    """A misspelt name would leave its class under the general rule. A preset's own names may well be absent."""
+    known = {str(label).casefold() for label in (*truth.classes.names, *truth.classes.ids)}
+    warnings: list[str] = []
+    for rule in ("iou_by_class", "class_ranges", "neighbour_classes", "scored_classes", "drop_in_racks"):
+        usual = {
+            name
+            for preset in PRESETS.values()
+            if protocol.name.startswith(preset.name)
+            for name in getattr(preset, rule)
+        }
+        if unknown := [name for name in getattr(protocol, rule) if name.casefold() not in known and name not in usual]:
+            cause = f"{truth.source}: has no class {listed(unknown)}, which the rule {rule} names. "
+            warnings.append(
+                Notice(cause, suggestion(unknown[0], truth.classes.names[:5000]), code="unknown-rule-class")
+            )
     return warnings
 
 
@@ -126,7 +145,12 @@ def _if_ap_changes(cause: str, ap: float, other: float, *fix: Part, code: str) -
 
 def _annotation_ids(truth: GroundTruth, protocol: Protocol, matches: Matches) -> list[str]:
     """Where the COCO and LVIS tools would give another number, because they use ids as flags and as keys."""
-    if protocol.interpolation != "101-point" or protocol.matching != "free" or protocol.match_order != "score":
+    if (
+        protocol.geometry.from_above
+        or protocol.interpolation != "101-point"
+        or protocol.matching != "free"
+        or protocol.match_order != "score"
+    ):
         return []
     warnings: list[str] = []
     ids = np.zeros(0) if truth.objects.ids is None else truth.objects.ids

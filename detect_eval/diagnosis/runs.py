@@ -14,7 +14,7 @@ from detect_eval.diagnosis.input_warnings import Survey, detection_warnings
 from detect_eval.diagnosis.nets import is_chance
 from detect_eval.diagnosis.sample import draw_sample
 from detect_eval.errors import InputError, counted
-from detect_eval.io.concatenation import concatenated, shard_title
+from detect_eval.io.concatenation import concatenated, listed_in, shard_title
 from detect_eval.io.records import Records
 from detect_eval.protocols import Protocol
 
@@ -147,6 +147,7 @@ def described(decision: Decision, survey: Survey, repeated_images: int, truth: G
         accounts[0],
         format=" and ".join(dict.fromkeys(account.format for account in accounts)),
         shapes=frozenset.intersection(*(account.shapes for account in accounts)),
+        listed_images=listed_in(list({id(part.account): part.account for part in parts}.values())),
         files=sum(account.files for account in accounts),
         shards=len(parts),
         detections=survey.total,

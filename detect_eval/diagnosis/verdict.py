@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detect_eval.admission import scored_classes, with_neighbours
 from detect_eval.arrays import Bools, Floats, defined_mean
 from detect_eval.data import Detections, GroundTruth, Reading
 from detect_eval.errors import InputError, Notice, Option, Part, counted
 from detect_eval.geometry import IouType
+from detect_eval.geometry.cuboid_formats import OURS, described_change
 from detect_eval.matching import match_tables
-from detect_eval.metrics.curves import accumulate, tally
+from detect_eval.metrics import summary_named
 from detect_eval.protocols import COCO_THRESHOLDS, Protocol
 
 NEAR_NOTHING = 0.2  # of the other reading's AP
@@ -39,7 +41,12 @@ class Doubt(NamedTuple):
 def class_ap(truth: GroundTruth, found: Detections, rules: Protocol, images: Bools | None = None) -> Floats:
     """(T, K) AP over all sizes."""
     rules = rules.changed(area_ranges={})
-    ap: Floats = accumulate(tally(match_tables(truth, found, rules, images=images)), rules).ap[0]
+    truth, classes = with_neighbours(truth, rules), scored_classes(truth, None, rules)
+    overlaps, summary = rules.overlaps(truth, found), summary_named(rules.summary)
+    matches = match_tables(truth, found, rules, overlaps, images=images, classes=classes)
+    ap: Floats = (summary if summary.needs_scores else summary_named("ap"))(
+        truth=truth, detections=found, protocol=rules, overlaps=overlaps, matches=matches, chosen_classes=classes
+    ).curves.ap[0]
     return ap
 
 
@@ -64,7 +71,9 @@ def judged(as_read: Tables, doubt: Doubt, protocol: Protocol) -> Notice | None:
     now, then = defined_mean(ap_now), defined_mean(ap_then)
     if not (doubt.proven or then > now + 0.001):
         return None
-    if len(rules.iou_thresholds) < 5:  # one loose threshold hides how badly large boxes are misread
+    if (
+        len(rules.iou_thresholds) < 5 and not rules.geometry.is_distance
+    ):  # one loose threshold hides how badly large boxes are misread
         strict = rules.changed(iou_thresholds=COCO_THRESHOLDS)
         ap_now, ap_then = (class_ap(*tables, strict, images) for tables in (as_read, mended))
     concerned = (ap_now != ap_then).any(0)
@@ -74,8 +83,8 @@ def judged(as_read: Tables, doubt: Doubt, protocol: Protocol) -> Notice | None:
 
     causes, mend, keep = _differences(as_read, mended)
     message = f"{'. '.join(causes)}. As read, {measure} is {now:.3f}; with ", *_spaced(mend), f" it is {then:.3f}."
-    # Boxes that stand beside masks or keypoints cannot change their AP.
-    if doubt.significant and is_decisive and iou_type == protocol.iou_type:
+    # Boxes that stand beside masks or keypoints cannot change their AP, unless strata go by their sizes.
+    if doubt.significant and is_decisive and (iou_type == protocol.iou_type or protocol.strata):
         fix = "\nAdd that to apply it, or state ", *_spaced(keep), " to score the files as they were read."
         raise InputError(*message, *fix, code="misread")
     return Notice(*message, code="misread")
@@ -105,6 +114,8 @@ def _cause(name: str, before: object, after: object) -> str:
         return "the image ids look like the stems of the file names, not the ground truth's image ids"
     if name == "angle":
         return "the angles look to turn the other way"
+    if name == "cuboid_format":
+        return described_change(OURS.changed(str(before)), OURS.changed(str(after)))
     if name == "scale":
         if after in ("normalised", "pixels"):
             return "the coordinates look " + ("like pixels" if after == "pixels" else "normalised to the image size")

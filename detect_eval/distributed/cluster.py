@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from detect_eval.admission import scored_classes
 from detect_eval.arrays import Floats, Ints, defined_mean, offsets
 from detect_eval.data import POOLED, Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import run_warnings
@@ -20,9 +21,10 @@ from detect_eval.diagnosis.runs import Decision, ProtocolFor, decide, described,
 from detect_eval.distributed import tallies, tasks
 from detect_eval.distributed.connection import connected
 from detect_eval.distributed.tasks import Instructions, Job, Plan
-from detect_eval.errors import InputError, UsageError
+from detect_eval.errors import InputError, Option, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
+from detect_eval.io.splits import in_scenes_of
 from detect_eval.loading import InputOptions, read_ground_truth
 from detect_eval.metrics.summary import summarise
 from detect_eval.options import ScoreThreshold
@@ -81,6 +83,10 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
+        if used.summary != "ap" or (not in_scenes_of(truth, run.image_sizes > 0).all() and images is None):
+            cause = f"On a cluster, only AP over stated images is computed, and {used.name} on this data needs more. "
+            raise UsageError(cause, "Leave out ", Option("client"), ".")
+        chosen_classes = scored_classes(truth, chosen_classes, used)
         catalogue = POOLED if used.class_agnostic else truth.classes
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)
         totals = run.totals(used, stated_threshold)

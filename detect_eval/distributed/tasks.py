@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval import __version__
+from detect_eval.admission import scored_classes
 from detect_eval.arrays import Bools, Floats, Ints, falling_order, place_in_run, runs, stable_order
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis.input_warnings import Survey
@@ -119,7 +120,8 @@ def found_by(job: Job, shard: Detections, images: Bools) -> Ints:
 
 def for_scoring(job: Job, protocol: Protocol, drops_repeats: bool) -> Job:
     truth, images = cleaned(job.truth, job.images, protocol)
-    return job._replace(truth=truth, images=images, protocol=protocol, drops_repeats=drops_repeats)
+    classes = scored_classes(truth, job.classes, protocol)
+    return job._replace(truth=truth, images=images, classes=classes, protocol=protocol, drops_repeats=drops_repeats)
 
 
 def check_shapes(job: Job, shard: Detections) -> None:

@@ -139,6 +139,7 @@ class Geometry:
     is_distance: bool = False  # thresholds are then upper limits, and its pairing gives the distance negated
     # One row as it is drawn. Its box is drawn where this gives no lines.
     outline: Callable[[Shapes, int, Classes], Outline] = lambda shapes, row, classes: Outline([])
+    from_above: bool = False  # outlines are on the ground, in metres, and so belong on no picture
     extents: Extents | None = None
     # Whether shapes in another column are of this kind too.
     also_holds: Callable[[Shapes, str], bool] = lambda shapes, source: False
@@ -154,6 +155,8 @@ class Geometry:
 
     def drawn(self, shapes: Shapes, row: int, classes: Classes) -> Outline:
         outline = self.outline(shapes, row, classes)
+        if self.from_above:
+            return outline
         box = Outline.of_rings(box_corners(shapes.box[row : row + 1])[0])
         return Outline(outline.lines or box.lines, outline.dots)
 

@@ -99,14 +99,19 @@ def area(corners: ArrayLike) -> Floats:
     return areas
 
 
+def shared_areas(a: Floats, b: Floats) -> Floats:
+    """(N,) the area common to the (N, 4, 2) shapes in each row."""
+    rows = np.arange(len(a))
+    return _shared_in_batches(_outlines(a), rows, _outlines(b), rows)
+
+
 def pairing(detections: Floats, objects: Floats, region: Bools, lowest: float, kind: Kind = "polygon") -> Pairing:
     """Overlaps for the matcher, given which objects are regions and the lowest threshold."""
     a, b = _outlines(detections), _outlines(objects)
 
     def polygon_overlap(d: Ints, g: Ints) -> Floats:
         def shared(at: Ints) -> Floats:
-            batches = np.array_split(at, len(at) // _PAIRS_PER_BATCH + 1)
-            return np.concatenate([_shared_area(a, d.take(batch), b, g.take(batch)) for batch in batches])
+            return _shared_in_batches(a, d.take(at), b, g.take(at))
 
         return bounded_overlap(a.sides.take(d), b.sides.take(g), region.take(g), lowest, shared)
 
@@ -157,6 +162,11 @@ def _outlines(corners: Floats) -> _Outlines:
     points[:, :, backwards] = points[:, ::-1, backwards]
     sides = Sides(x.min(0), y.min(0), x.max(0), y.max(0), np.abs(signed))
     return _Outlines(x, y, sides, (lefts == 0) | (rights == 0))
+
+
+def _shared_in_batches(a: _Outlines, d: Ints, b: _Outlines, g: Ints) -> Floats:
+    batches = np.array_split(np.arange(len(d)), len(d) // _PAIRS_PER_BATCH + 1)
+    return np.concatenate([_shared_area(a, d.take(batch), b, g.take(batch)) for batch in batches])
 
 
 def _shared_area(a: _Outlines, d: Ints, b: _Outlines, g: Ints) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Anything, Ints, offsets
-from detect_eval.data import Classes, Label
+from detect_eval.data import Account, Classes, Label
 from detect_eval.errors import InputError
 from detect_eval.io.class_maps import class_names
 from detect_eval.io.names import by_id, image_names
@@ -16,6 +16,13 @@ from detect_eval.io.records import Labels, Records, image_catalogue
 
 def shard_title(sources: Sequence[str]) -> str:
     return sources[0] + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
+
+
+def listed_in(accounts: Sequence[Account]) -> list[Label] | None:
+    """The images that the shards list between them; None unless each lists its own."""
+    if any(account.listed_images is None for account in accounts):
+        return None
+    return [label for account in accounts for label in account.listed_images or ()]
 
 
 def concatenated(parts: Sequence[Records]) -> Records:
@@ -38,6 +45,7 @@ def concatenated(parts: Sequence[Records]) -> Records:
         classes = Classes(category.values, list(map(str, names)))
     account = replace(
         parts[0].account,
+        listed_images=listed_in([part.account for part in parts]),
         files=sum(part.account.files for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.account.notes)),
     )

@@ -24,6 +24,8 @@ from detect_eval.io.files import PICTURE_SUFFIXES, Files, base_name, has_suffix
 from detect_eval.io.formats import FORMATS, candidates
 from detect_eval.io.formats.column_names import has_box
 from detect_eval.io.formats.format import Fit, Input
+from detect_eval.io.formats.nuscenes import NUSCENES
+from detect_eval.io.formats.nuscenes_tables import ANNOTATIONS, table_folders
 from detect_eval.io.formats.per_image import lists_images
 from detect_eval.io.formats.voc import image_sets_of, paths_of_image_set
 from detect_eval.io.image_sizes import is_size_table
@@ -126,6 +128,8 @@ def _of_dataset(files: Files, source: str, dataset: Dataset, data_yaml: str | No
 def _in_folder(files: Files, folder: str, options: ReadOptions) -> list[Found]:
     """What a data.yaml names. Without one, an offer for each kind of file that one split's folders of labels hold."""
     root = _root_of(files, folder)
+    if not options.scored and options.format in (None, NUSCENES.name) and (tables := table_folders(files, root)):
+        return [_of_nuscenes(files, folder, tables, options.split)]
     data_yaml = None if options.scored else data_yaml_in(files, root)
     if data_yaml and _states_the_layout(files, data_yaml, options):
         return _of_data_yaml(files, data_yaml, options)
@@ -137,6 +141,17 @@ def _in_folder(files: Files, folder: str, options: ReadOptions) -> list[Found]:
         if not (found.split or options.scored):
             found.split, found.other_splits = _split_of_folder(files, found.given.folder)
     return offers
+
+
+def _of_nuscenes(files: Files, folder: str, tables: list[str], split: str | None) -> Found:
+    """Its annotations stand for all of its tables. The rest of the folder, a million sensor files, is not walked."""
+    versions = {os.path.basename(os.path.abspath(path)): path for path in tables}
+    chosen = [version for version in versions if split in (version, version.rpartition("-")[2])] or list(versions)
+    if len(chosen) > 1:
+        cause = f"{folder}: holds the nuScenes tables of {listed(chosen)}. Give the folder of one."
+        raise InputError(cause, code="several-inputs")
+    given = Input(folder, files, versions[chosen[0]], [ANNOTATIONS], is_folder=True)
+    return Found(given, complete=True, split=chosen[0], other_splits=tuple(sorted(versions.keys() - chosen)))
 
 
 def _root_of(files: Files, folder: str) -> str:

@@ -1,5 +1,6 @@
 """What a reader returns: a file's contents as columns, before they are checked and joined to a catalogue."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -143,16 +144,22 @@ class Records:
     group_of: Bools | None = None
     ignore: Bools | None = None
     no_keypoints: Bools | None = None
-    height: Floats | None = None  # these four as in ``Objects``
+    height: Floats | None = None  # these five as in ``Objects``
     visibility: Floats | None = None
     occlusion: Floats | None = None
     truncation: Floats | None = None
+    sensor_points: Floats | None = None
     segmentation: Anything | None = None  # these two as in ``Shapes``
     corners: Floats | None = None
     keypoints: Floats | None = None  # (N, P, 3) or (N, P, 2); the ground truth's skeleton may regroup the numbers
     rbox: Floats | None = None  # (N, 5) centre x, centre y, width, height and angle; NaN where absent
     angle: str | None = None  # of ``rbox``, where the format fixes it
     rotation: Floats | None = None  # (N,) degrees clockwise by which CVAT turns each box about its centre
+    cuboid: Floats | None = None  # (N, 7) a position, three sizes and a heading; NaN where absent
+    cuboid_format: str | None = None  # where the format fixes it
+    alpha: Floats | None = None  # these three as in ``Shapes``
+    velocity: Floats | None = None
+    state: Floats | None = None
 
     images: Images | None = None  # in any order; with the images that hold no shape
     classes: Classes | None = None  # in any order
@@ -230,6 +237,12 @@ def ambiguous_readings(one: Records, other: Records, option: str) -> InputError:
         ".",
         code="ambiguous-format",
     )
+
+
+def state_codes(states: Labels) -> Floats:
+    """The column ``state`` from each row's word. An empty one is absent."""
+    codes = [zlib.crc32(str(word).encode()) if word != "" else np.nan for word in states.values]
+    return np.array(codes, np.float64).take(states.codes)
 
 
 def no_boxes(count: int) -> Floats:

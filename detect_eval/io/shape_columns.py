@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data import Images, Reading, ShapeColumn
+from detect_eval.data import CUBOID_DETAILS, Images, Reading, ShapeColumn
 from detect_eval.errors import GIVE_SIZES, Option, Part, quoted
 from detect_eval.geometry import boxes
+from detect_eval.geometry.cuboid_formats import OURS
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.frames import Transform, to_pixels
 from detect_eval.geometry.rotated import corners_of
@@ -49,7 +50,21 @@ def first_reading(records: Records, stated: Reading) -> Reading:
         box_format=box_format,
         scale=stated.scale or ("normalised" if normalised else "pixels"),
         angle=None if records.rbox is None else records.angle or stated.angle or _usual_angle(records, records.rbox),
+        cuboid_format=None if records.cuboid is None else _cuboid_format(records, records.cuboid, stated.cuboid_format),
     )
+
+
+def _cuboid_format(records: Records, cuboid: Floats, stated: str | None) -> str:
+    """What the user states changes only those parts of what the format fixes."""
+    if records.cuboid_format is None and not any(unit in (stated or "").lower() for unit in ("radians", "degrees")):
+        option = Option("gt_cuboid_format" if records.score is None else "dt_cuboid_format", _with(stated, "degrees"))
+        cause = "the heading is more than two full turns in radians, so it must be in degrees"
+        records.refuse((np.abs(cuboid[:, 6]) > 4 * np.pi) & np.isfinite(cuboid[:, 6]), cause, "State ", option, ".")
+    return str(OURS.changed(records.cuboid_format).changed(stated))
+
+
+def _with(words: str | None, word: str) -> str:
+    return f"{words},{word}" if words else word
 
 
 def _usual_angle(records: Records, rbox: Floats) -> str:
@@ -69,6 +84,7 @@ def stated_shapes(records: Records) -> frozenset[ShapeColumn]:
         "segmentation": records.segmentation,
         "keypoints": records.keypoints,
         "corners": records.rbox if records.corners is None else records.corners,
+        "cuboid": records.cuboid,
     }
     shapes = frozenset(name for name, column in given.items() if column is not None)
     if not shapes:
@@ -91,6 +107,8 @@ def shape_columns(records: Records, reading: Reading, image: Ints, images: Image
         "segmentation": records.segmentation,
         "keypoints": _with_visibility(records),
         "corners": _corners(records, reading, images.size, image),
+        "cuboid": _cuboids(records, reading),
+        **{name: getattr(records, name) for name in CUBOID_DETAILS},
     }
     boxless = _require_numbers(records)
     if reading.box_format != "xywh":
@@ -124,6 +142,19 @@ def _corners(records: Records, reading: Reading, image_size: Floats, image: Ints
     in_pixels = np.column_stack((records.rbox[:, :4] * np.tile(unit, 2), records.rbox[:, 4]))
     turned = corners_of(in_pixels, reading.angle or USUAL_ANGLE) / unit[:, None]
     return turned if records.corners is None else np.where(np.isnan(records.corners), turned, records.corners)
+
+
+def _cuboids(records: Records, reading: Reading) -> Floats | None:
+    if (given := records.cuboid) is None:
+        return None
+    if not (given.max(initial=0) < LARGEST_COORDINATE and given.min(initial=0) > -LARGEST_COORDINATE):
+        is_absent = np.isnan(given).all(1) & ~np.isnan(records.box[:, 0])
+        broken = ~(np.abs(given) < LARGEST_COORDINATE).all(1) & ~is_absent
+        records.refuse(broken, "the 3-D box is missing, or holds NaN or an infinite number", "Correct or remove it.")
+    is_negative = (given[:, 3] < 0) | (given[:, 4] < 0) | (given[:, 5] < 0)
+    fix = "A 3-D box is a position, three sizes and a heading, in that order. Correct or remove it."
+    records.refuse(is_negative, "the 3-D box has a negative size", fix)
+    return OURS.changed(reading.cuboid_format).read(given)
 
 
 def _require_numbers(records: Records) -> Bools | None:
@@ -164,8 +195,12 @@ def _rescale(columns: dict[str, Any], records: Records, transform: Transform) ->
 
 
 def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size: Floats) -> None:
-    """Give rows without a box the bounds of their corners, else of their mask, else of their keypoints."""
+    """Give rows without a box the bounds of their footprint or corners, else of their mask or keypoints."""
     box = columns["box"] = columns["box"].copy()
+    if columns["cuboid"] is not None:
+        from detect_eval.geometry.cuboids import footprint_bounds
+
+        np.copyto(box, footprint_bounds(columns["cuboid"]), where=boxless[:, None])
     if columns["corners"] is not None:
         broken = np.isinf(columns["corners"]).any((1, 2)) & boxless
         records.refuse(broken, "the rotated box holds NaN or an infinite number", "Correct or remove it.")

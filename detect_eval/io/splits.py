@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detect_eval.arrays import Bools
+from detect_eval.data import SCENE_FIELD, SENSOR_FIELD, GroundTruth
 from detect_eval.errors import Option, UsageError, listed, quoted, suggestion
 from detect_eval.io.names import by_id
-from detect_eval.io.records import Records, image_catalogue
+from detect_eval.io.records import Labels, Records, image_catalogue
 
 EVERY_SPLIT = "all"
 SPLITS = {"train": "train", "training": "train", "trainval": "trainval", "test": "test", "testing": "test"}
@@ -53,6 +55,18 @@ def several_splits(source: str, names: Collection[str]) -> UsageError:
         ".",
         code="several-splits",
     )
+
+
+def in_scenes_of(truth: GroundTruth, images: Bools) -> Bools:
+    """(I,) the images of the drives that the flagged ones belong to; all of them where there are no drives.
+
+    nuScenes' tables hold every split and do not say which scene is in which, so the detections choose.
+    """
+    fields = truth.images.fields
+    if not (SCENE_FIELD in fields and SENSOR_FIELD in fields and images.any()):
+        return np.ones(len(images), np.bool_)
+    scene = Labels.of(fields[SCENE_FIELD]).codes
+    return np.isin(scene, scene[images])
 
 
 def paths_of_split(source: str, paths: Sequence[str], stated: str | None) -> Chosen:

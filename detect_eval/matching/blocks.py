@@ -29,6 +29,7 @@ import numpy as np
 from detect_eval.arrays import (
     Anything,
     Bools,
+    Floats,
     Ints,
     even_shares,
     falling_order,
@@ -43,6 +44,7 @@ from detect_eval.arrays import (
 from detect_eval.data import Detections, GroundTruth
 from detect_eval.geometry.entry import Overlaps
 from detect_eval.matching.candidates import Edges, find_edges
+from detect_eval.matching.field import outside_the_field
 from detect_eval.matching.greedy import Roles, roles_of, settle
 from detect_eval.matching.matches import Block, Matches, Pairs, rank_blocks
 from detect_eval.parallel import thread_map
@@ -124,6 +126,8 @@ class _Job(NamedTuple):
     quantities: Quantities
     image_cap: int | None
     within_class_cap: Bools | None  # (D,)
+    outside_the_field: Bools | None  # (D,)
+    least_by_class: Floats | None  # (T, K)
     chosen_images: Bools | None  # (I,)
     chosen_classes: Bools | None  # (K,)
     image_labels: _ImageLabels | None
@@ -151,6 +155,8 @@ def match_tables(
         quantities=Quantities(truth, protocol.stratum_limits),
         image_cap=image_cap(truth, protocol, images),
         within_class_cap=_within_class_cap(detections, protocol.max_dets_per_class),
+        outside_the_field=outside_the_field(truth, detections, protocol),
+        least_by_class=protocol.least_overlaps_of(truth.classes) if protocol.iou_by_class else None,
         chosen_images=images,
         chosen_classes=classes,
         image_labels=image_labels,
@@ -250,7 +256,9 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
     edges = edges_within_groups(job.overlaps, found, objects, roles, protocol)
     # Open Images counts a group-of box as found only by a score above 0.
     earns_group = detections.score.take(found.rows) > 0 if protocol.group_of == "once" else None
-    edges, taken, hit = settle(edges, roles, protocol, earns_group, partial(_tie_keys, job, found, objects))
+    least = job.least_by_class
+    own_least = None if least is None else least.take(job.truth.objects.cls.take(objects.rows), 1)
+    edges, taken, hit = settle(edges, roles, protocol, earns_group, partial(_tie_keys, job, found, objects), own_least)
     return Block(
         rows=found.rows,
         class_sizes=_class_sizes(job, found),
@@ -282,6 +290,8 @@ def _best_first(job: _Job, rows: Ints) -> Ints:
     detections, protocol = job.detections, job.protocol
     if protocol.class_agnostic and protocol.score_ties == "image":  # pycocotools pools one class after another
         rows = rows.take(stable_order(detections.cls.take(rows) + 1))
+    if protocol.score_ties == "reversed":
+        rows = _sorted_by(detections.image, rows[::-1])
     image, score = detections.image.take(rows), detections.score.take(rows)
     follows_in_order = (image[1:] > image[:-1]) | ((image[1:] == image[:-1]) & (score[1:] <= score[:-1]))
     if follows_in_order.all():  # as most detectors write them
@@ -302,6 +312,8 @@ def _detection_groups(job: _Job, rows: Ints) -> Groups:
     """The detections that can be judged, in groups. Rows come by image and falling score, and keep that order."""
     detections, pooled = job.detections, job.protocol.class_agnostic
     rows = _of_chosen_classes(job, rows)
+    if job.outside_the_field is not None:
+        rows = rows.compress(~job.outside_the_field.take(rows))
     if not pooled:
         rows = _sorted_by(detections.cls, rows)
     if job.image_labels is not None:
@@ -381,7 +393,7 @@ def edges_within_groups(overlaps: Overlaps, found: Groups, objects: Groups, role
     partnered = np.flatnonzero(np.append(objects.key, [-1]).take(partner) == found.key)
     size = found.size.take(partnered)
     place = spans(found.start.take(partnered), size)
-    lowest = float(protocol.least_overlaps.min())
+    lowest = protocol.lowest_overlap
     edges = find_edges(
         detection_group=repeated(partner.take(partnered), size),
         object_group=repeated(np.arange(len(objects.key)), objects.size),

@@ -14,6 +14,7 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, run
 from detect_eval.data import GroundTruth
 from detect_eval.geometry.entry import require_pixels
 from detect_eval.matching.candidates import Edges
+from detect_eval.matching.field import outside_the_field
 from detect_eval.protocols import Protocol
 from detect_eval.strata import SIZES, Quantities
 
@@ -42,6 +43,7 @@ def roles_of(
         (objects.group_of, protocol.group_of, True, True),
         (objects.difficult, protocol.difficult, False, True),
         (objects.ignore, protocol.ignore_flag, False, False),
+        (objects.neighbour, "ignore", False, False),
         (unmeasurable, "ignore", False, False),
     ):
         if flag is None or treatment == "count":
@@ -54,6 +56,10 @@ def roles_of(
         reusable |= flag & is_reusable
     if protocol.drop_empty_objects:
         dropped |= area <= 0
+    if (outside := outside_the_field(truth, objects, protocol)) is not None:
+        dropped |= outside
+    if protocol.drop_unsensed_objects and objects.sensor_points is not None:
+        dropped |= objects.sensor_points == 0
     may_count = ~ignored & ~dropped
     counted = protocol.in_strata(Quantities(truth, protocol.stratum_limits).of_objects(area, may_count)) & may_count
     if truth.normalised:
@@ -96,19 +102,21 @@ def settle(
     protocol: Protocol,
     earns_group: Bools | None = None,
     tie_keys: Callable[[Edges], list[Anything]] = lambda edges: [],
+    own_least: Floats | None = None,
 ) -> Settled:
     """Match edges whose detection indices rise as scores fall, and whose object indices follow file order.
 
     Args:
         earns_group: Which detections may be the one true positive of a counted region; by default, all.
         tie_keys: Where pairs are taken in order of overlap, the sort keys of those with equal overlaps.
+        own_least: (T, G) each object's least overlaps, where they are not the protocol's for all.
     """
     by_overlap = protocol.match_order == "overlap"
     edges = edges.take(_by_overlap(edges, tie_keys) if by_overlap else _by_score(edges, protocol))
     d, g, overlap = edges
     least = protocol.least_overlaps
     passed = np.zeros(len(d), np.uint16)
-    for threshold in least:
+    for threshold in least if own_least is None else own_least.take(g, 1):
         passed += overlap >= threshold
     # Which lanes of which words an edge may use, by how many thresholds it passes.
     word_count = -(-len(least) // LANES_PER_WORD)
@@ -171,8 +179,8 @@ def _match_lanes(
 
     def stage(allowed: Lanes) -> Lanes:
         if protocol.matching == "argmax":  # a detection looks only at its best object, taken or not
-            allowed = _greedy(d, g, allowed, np.ones_like(roles.reusable))
-        return _greedy(d, g, allowed, roles.reusable)
+            allowed = won_lanes(d, g, allowed, np.ones_like(roles.reusable))
+        return won_lanes(d, g, allowed, roles.reusable)
 
     first_choice = ~np.zeros_like(counted) if protocol.ignored_objects == "compete" else counted
     first_choice = (first_choice * ~roles.region).take(g)
@@ -184,11 +192,11 @@ def _match_lanes(
     if counted[roles.region].any():  # a counted group is found once, by its best detection
         if earns_group is not None:
             hit *= earns_group.take(d) | ~roles.region.take(g)
-        hit = _greedy(d, g, hit, np.zeros_like(roles.reusable))
+        hit = won_lanes(d, g, hit, np.zeros_like(roles.reusable))
     return taken, hit
 
 
-def _greedy(d: Ints, g: Ints, lanes: Lanes, reusable: Bools) -> Lanes:
+def won_lanes(d: Ints, g: Ints, lanes: Lanes, reusable: Bools) -> Lanes:
     """The lanes that each edge wins when edges, in the order given, claim a free detection and a free object.
 
     It computes what this loop would:

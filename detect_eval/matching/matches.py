@@ -153,11 +153,11 @@ def rank_blocks(
 
 
 def _by_score(rows: Ints, detections: Detections, protocol: Protocol) -> Ints:
-    """The order of falling score. Ties stay as they are, which is by image, unless the protocol asks for file order."""
+    """The order of falling score. Ties stay as they are, which is by image, unless the protocol goes by the file."""
     score = detections.score.take(rows)
-    if protocol.score_ties != "file":
+    if protocol.score_ties == "image":
         return falling_order(score)
-    in_file_order = stable_order(rows)
+    in_file_order = stable_order(rows)[:: -1 if protocol.score_ties == "reversed" else 1]
     return in_file_order.take(falling_order(score.take(in_file_order)))
 
 

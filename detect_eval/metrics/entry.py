@@ -15,7 +15,7 @@ from detect_eval.data import POOLED, Classes, Detections, GroundTruth
 from detect_eval.errors import UsageError
 from detect_eval.geometry.entry import Overlaps
 from detect_eval.matching import Matches
-from detect_eval.metrics.curves import Curves, accumulate, tally
+from detect_eval.metrics.curves import Curves, Tally, accumulate, tally
 from detect_eval.protocols import Protocol
 
 
@@ -70,6 +70,7 @@ class Summary(ABC):
     overlaps: Overlaps
     matches: Matches
     chosen_images: Bools | None = None
+    chosen_classes: Bools | None = None
 
     @property
     def catalogue(self) -> Classes:
@@ -106,6 +107,15 @@ class Summary(ABC):
     def by_threshold(self) -> tuple[str, Floats]:
         """A metric's name, and its (T, K) values at each threshold for each class."""
         return "AP", self.curves.ap[0]
+
+    def ap_of(self, ranking: Tally) -> Floats:
+        """(K,) AP of some other ranking, from ``Tally.of_hits``, by the same rule as its own. Error costs use it."""
+        ap: Floats = accumulate(ranking, self.protocol.changed(iou_thresholds=0.5, max_dets=())).ap[0, 0]
+        return ap
+
+    def notices(self) -> list[str]:
+        """What the reader of these numbers should know."""
+        return []
 
     def details(self) -> dict[str, Any]:
         """Further keys of the JSON report."""

@@ -63,9 +63,12 @@ def full_table(result: Scorecard, sort: str | None = None) -> Table:
 def describe_protocol(protocol: Protocol) -> str:
     thresholds = [f"{threshold:.4g}" for threshold in protocol.iou_thresholds]
     levels = ", ".join(thresholds) if len(thresholds) <= 3 else f"{thresholds[0]} to {thresholds[-1]}"
+    if own := [f"{name} {'/'.join(f'{at:.4g}' for at in values)}" for name, values in protocol.iou_by_class.items()]:
+        levels += f" ({', '.join(own)})" if len(own) <= 3 else f" ({len(own)} classes have their own)"
     pooled = ", classes pooled" if protocol.class_agnostic else ""
     summary = summary_named(protocol.summary).description(protocol)
-    rules = f"{protocol.iou_type}, {protocol.measure} {levels}, {summary}{pooled}"
+    kind = ", ".join(dict.fromkeys((protocol.iou_type, protocol.measure)))
+    rules = f"{kind} {levels}, {summary}{pooled}"
     return f"Protocol {protocol.name}: {rules}"
 
 

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from detect_eval.arrays import (
@@ -30,7 +29,7 @@ from detect_eval.matching import FP, TP
 from detect_eval.matching.blocks import ROWS_PER_BLOCK, Groups, edges_within_groups
 from detect_eval.matching.candidates import Edges
 from detect_eval.metrics.counts import Counts
-from detect_eval.metrics.curves import Tally, accumulate
+from detect_eval.metrics.curves import Tally
 from detect_eval.parallel import thread_map
 from detect_eval.results import Result
 
@@ -108,15 +107,11 @@ def error_types(result: Result, iou: float | None = None, background: float | No
 
     Args:
         background: The overlap up to which a detection is on nothing. By default 0.1, or half of a lower ``iou``.
+            Where pairs match by distance, it is the distance from which that holds, by default twice ``iou``.
     """
-    if result.protocol.geometry.is_distance:
-        raise UsageError(f"Error types are defined by overlaps, and this result is by {result.protocol.measure}.")
     matches, iou_index = result.matches, result.threshold_index(iou)
     iou = result.protocol.iou_thresholds[iou_index]
-    if background is None:
-        background = min(BACKGROUND_OVERLAP, iou / 2)
-    elif not 0 < background < iou:
-        raise UsageError(f"The background overlap is {background}. It must be above 0 and below the IoU, {iou:.4g}.")
+    background = _background(result, iou_index, background)
     outcome = matches.outcome(iou_index)
     kind, target, overlap = _classify(result, outcome != TP, iou_index, background)
 
@@ -137,6 +132,19 @@ def error_types(result: Result, iou: float | None = None, background: float | No
     return Errors(result, iou, background, kind, target, overlap, object_kind, nearest, *costs)
 
 
+def _background(result: Result, iou_index: int, stated: float | None) -> float:
+    thresholds = result.protocol.thresholds_of(result.truth.classes)[iou_index]
+    if result.protocol.geometry.is_distance:
+        farthest = float(thresholds.max())
+        if stated is not None and not farthest < stated < math.inf:
+            raise UsageError(f"The background distance is {stated}. It must be above the threshold, {farthest:.4g}.")
+        return 2 * farthest if stated is None else stated
+    iou = float(thresholds.min())
+    if stated is not None and not 0 < stated < iou:
+        raise UsageError(f"The background overlap is {stated}. It must be above 0 and below the IoU, {iou:.4g}.")
+    return min(BACKGROUND_OVERLAP, iou / 2) if stated is None else stated
+
+
 class _Costs(NamedTuple):
     """As in ``Errors``."""
 
@@ -150,13 +158,15 @@ def _ap_costs(fixes: "_Fixes", iou_index: int) -> _Costs:
     matches, class_ap = fixes.result.matches, fixes.result.curves.ap[0, iou_index]
     positives, costs = matches.positives[0], _Costs(defined_mean(class_ap), {}, class_ap, {})
     detected = np.bincount(matches.cls.compress(fixes.kind != NO_ERROR), minlength=len(positives))
+    # Gains are over the same ranking left as it is. That is the class's AP, unless the summary matches in its own way.
+    unfixed = fixes.unfixed_ap()
     for name, fixed in zip(TYPES + TOTALS, fixes.fixed_ap(), strict=True):
         # A class whose objects are all missed has no AP once they are taken away. Alone, it loses everything to
         # them. In the mean it follows tidecv: 0 if it has false positives, and otherwise left out.
         emptied = np.isnan(fixed) & (positives > 0)
-        costs.class_cost[name] = np.maximum(np.where(emptied, 1, fixed) - class_ap, 0)
+        costs.class_cost[name] = np.maximum(np.where(emptied, 1, fixed) - unfixed, 0)
         mean = defined_mean(np.where(emptied & (detected > 0), 0, fixed))
-        costs.cost[name] = float(np.maximum((1 if np.isnan(mean) else mean) - costs.base, 0))
+        costs.cost[name] = float(np.maximum((1 if np.isnan(mean) else mean) - defined_mean(unfixed), 0))
     return costs
 
 
@@ -187,8 +197,10 @@ def _classify(
 ) -> tuple[NDArray[np.int8], Ints, Floats]:
     """(R,) the first type that fits each unmatched detection, the object that it is about, and their overlap."""
     matches, protocol, objects = result.matches, result.protocol, result.truth.objects
-    rules = replace(protocol, iou_thresholds=(background,), threshold_test=">=")
-    iou, least = protocol.iou_thresholds[iou_index], protocol.least_overlaps[iou_index]
+    rules = protocol.changed(iou_thresholds=background, threshold_test=">=")
+    sign = -1 if protocol.geometry.is_distance else 1  # the matcher's distances are negated
+    iou = sign * protocol.thresholds_of(result.truth.classes)[iou_index].take(objects.cls)
+    least = protocol.least_overlaps_of(result.truth.classes)[iou_index].take(objects.cls)
     kind = np.where(unmatched, np.int8(BACKGROUND), np.int8(NO_ERROR))
     target, overlap = np.full(len(kind), -1), np.zeros(len(kind))
 
@@ -212,10 +224,10 @@ def _classify(
         is_same = matches.cls.take(edges.detection) == matches.object_cls.take(edges.object)
         same, other = (_best(edges.take(np.flatnonzero(flags))) for flags in (is_same, ~is_same))
         for name, best, fits in (  # from the last rule to the first, so that the first that fits is what stays
-            (BOTH, other, other.overlap > background),
-            (DUPLICATE, same, same.overlap > iou),
-            (CLASS, other, other.overlap >= least),
-            (LOCATION, same, same.overlap <= iou),
+            (BOTH, other, other.overlap > sign * background),
+            (DUPLICATE, same, same.overlap > iou.take(same.object)),
+            (CLASS, other, other.overlap >= least.take(other.object)),
+            (LOCATION, same, same.overlap <= iou.take(same.object)),
         ):
             place, about, amount = best.take(np.flatnonzero(fits))
             kind[place], target[place], overlap[place] = name, about, amount
@@ -239,6 +251,9 @@ class _Fixes(NamedTuple):
     kind: NDArray[np.int8]
     object_kind: NDArray[np.int8]
     nearest: Ints
+
+    def unfixed_ap(self) -> Floats:
+        return self._ap(np.flatnonzero(self.kind != NO_ERROR), self.result.matches.positives[0])
 
     def fixed_ap(self) -> list[Floats]:
         """(K,) AP with each of TYPES and TOTALS fixed in turn."""
@@ -274,8 +289,7 @@ class _Fixes(NamedTuple):
         judged_at_start = first_hit + np.searchsorted(false, matches.class_start)
         before = np.searchsorted(false, place) + np.arange(len(place)) - judged_at_start.take(cls)
         counts = Tally.of_hits(first_hit, before, np.diff(judged_at_start), positives)
-        ap: Floats = accumulate(counts, replace(self.result.protocol, iou_thresholds=(0.5,), max_dets=())).ap[0, 0]
-        return ap
+        return self.result.summary.ap_of(counts)
 
     def _place_for(self, cls: Ints, score: Floats) -> Ints:
         """Where these scores would stand in these classes' rankings, before any equal ones."""

@@ -12,7 +12,7 @@ from scipy.special import gammaln
 
 from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.arrays import Floats, Ints, defined_mean, ratio, run_starts
-from detect_eval.matching import FP, IGNORED
+from detect_eval.matching import FP, IGNORED, Pairs
 from detect_eval.options import ScoreThreshold
 from detect_eval.results import Result
 
@@ -96,9 +96,9 @@ def calibration(
     count, promised = sums(BINS, score, cls, None, score)
     (true,) = sums(BINS, hit_score, hit_cls, None)
     fine_count, fine_promised = sums(LAECE_BINS, score, cls, None, score)
-    (overlap,) = sums(LAECE_BINS, hit_score, hit_cls, hits.overlap)
+    (overlap,) = sums(LAECE_BINS, hit_score, hit_cls, quality := _quality(result, hits, iou_index))
     class_la_ece = ratio(np.abs(overlap - fine_promised).sum(1), count.sum(1))
-    usual_overlap = float(hits.overlap.mean()) if len(hit_score) else 1.0
+    usual_overlap = float(quality.mean()) if len(hit_score) else 1.0
     return Calibration(
         iou_threshold=result.protocol.iou_thresholds[iou_index],
         d_ece=float(ratio(np.abs((true - promised).sum(0)).sum(), count.sum())),
@@ -113,6 +113,19 @@ def calibration(
         precision=ratio(true.sum(0), count.sum(0)),
         reason=reason,
     )
+
+
+def _quality(result: Result, hits: Pairs, iou_index: int) -> Floats:
+    """How well each hit is placed, from 0 to 1: its overlap, or what its distance leaves of the threshold."""
+    if not result.protocol.geometry.is_distance:
+        return hits.overlap
+    return 1 + hits.overlap / np.maximum(_thresholds(result, hits, iou_index), 1e-10)
+
+
+def _thresholds(result: Result, hits: Pairs, iou_index: int) -> Floats:
+    by_class = result.protocol.thresholds_of(result.truth.classes)[iou_index]
+    thresholds: Floats = by_class.take(result.truth.objects.cls.take(hits.object))
+    return thresholds
 
 
 def _gap_by_chance(count: Ints, promised: Floats, worth: float) -> Floats:
@@ -156,10 +169,11 @@ def optimal_lrp(result: Result, iou: float | None = None) -> Lrp:
     false_places = np.flatnonzero(matches.outcome(iou_index) == FP)
     false = np.searchsorted(false_places, hits.position) - np.searchsorted(false_places, matches.class_start).take(cls)
     true = np.arange(1, len(cls) + 1) - first_hit.take(cls)
-    slack = np.append([0], np.cumsum(np.maximum(1 - hits.overlap, 0)))
+    slack = np.append([0], np.cumsum(np.maximum(1 - _quality(result, hits, iou_index), 0)))
     slack = slack[1:] - slack.take(first_hit.take(cls))
     objects = positives.take(cls)
-    lrp = (slack / max(1 - iou, 1e-10) + false + objects - true) / (false + objects)
+    least_quality = 0 if result.protocol.geometry.is_distance else _thresholds(result, hits, iou_index)
+    lrp = (slack / np.maximum(1 - least_quality, 1e-10) + false + objects - true) / (false + objects)
 
     best = np.lexsort((lrp, cls)).take(run_starts(cls))
     parts = lrp, slack / true, false / (true + false), ratio(objects - true, objects), result.scores.take(hits.position)

@@ -100,12 +100,12 @@ def _with_box_fields(table: Table) -> Table:
     return replace(table, names=every, column=cells_at)
 
 
-def add_shapes(records: Records, columns: Columns, options: ReadOptions) -> None:
+def add_shapes(records: Records, columns: Columns, options: ReadOptions, has_cuboids: bool = False) -> None:
     """The boxes, and the other shapes that the run may use or that rows without a box depend on."""
     masks = columns.take_all(["segmentation"]) or columns.take_all(["segmentation.size", "segmentation.counts"])
     outlines = None if masks else columns.take(*names.POLYGONS)
     points = columns.take("keypoints")
-    _add_boxes(records, columns, options, required=not (masks or points or outlines))
+    _add_boxes(records, columns, options, required=not (masks or points or outlines or has_cuboids))
     boxless = np.isnan(records.box[:, 0])
 
     if options.needed_column in (None, "segmentation") or boxless.any():

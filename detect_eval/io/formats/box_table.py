@@ -14,6 +14,7 @@ from detect_eval.io.documents import json_value
 from detect_eval.io.formats import column_names as names
 from detect_eval.io.formats.box_columns import Columns, add_shapes
 from detect_eval.io.formats.coco import COCO
+from detect_eval.io.formats.cuboid_columns import add_cuboids
 from detect_eval.io.formats.format import Fit, Format, Input
 from detect_eval.io.names import as_number, frame_name, picture_ids
 from detect_eval.io.records import SOLE_CLASS, Conventions, Labels, ReadOptions, Records, image_catalogue, no_boxes
@@ -51,7 +52,7 @@ def read_box_table(table: Table, options: ReadOptions) -> Records:
         normalised=None,
         locate=table.where,
     )
-    add_shapes(records, columns, options)
+    add_shapes(records, columns, options, has_cuboids=add_cuboids(records, columns, options))
     if score := columns.take(*names.SCORES):
         records.score = _scores(columns, score, options)
     if not options.scored:
@@ -286,7 +287,7 @@ def _without_empty_rows(records: Records) -> Records:
     if records.box[:, 2].min(initial=1) > 0 and "" not in records.category.values:
         return records
     is_shaped = ~(np.isnan(records.box).all(1) | ((records.box == 0).all(1) & (records.score is None)))
-    others: list[Any] = [records.corners, records.rbox, records.keypoints]
+    others: list[Any] = [records.corners, records.rbox, records.keypoints, records.cuboid]
     for shapes in (shapes for shapes in others if shapes is not None):
         is_shaped |= ~np.isnan(shapes.reshape(len(records), -1)).all(1)
     if records.segmentation is not None:

@@ -7,7 +7,7 @@ from functools import cache
 from detect_eval.io.tabular.table import name_key
 from detect_eval.options import BoxFormat
 
-IMAGE_IDS = ("image_id", "img_id", "patient_id")
+IMAGE_IDS = ("image_id", "img_id", "patient_id", "sample_token")
 IMAGE_NAMES = (
     *("file_name", "image_name", "img_name", "image_file", "image_filename", "image_path", "img_path", "file_path"),
     *("image", "img", "file", "path", "picture", "photo", "image.path"),
@@ -83,6 +83,20 @@ POLYGONS = (
 )
 ANGLES = ("angle", "rotation", "theta")
 
+CUBOID_LISTS = ("box3d", "boxes_3d", "bbox_3d", "cuboid")  # seven numbers, or nine with a velocity
+CUBOID_POSITIONS = tuple(
+    tuple(pattern.format(axis) for axis in "xyz")
+    for pattern in ("c{}", "center_{}", "centre_{}", "{}_center", "t{}", "t{}_m", "translation_{}", "loc_{}", "{}")
+)
+CUBOID_SIZES = (
+    *(("length", "width", "height"), ("l", "w", "h"), ("dx", "dy", "dz"), ("length_m", "width_m", "height_m")),
+    *(("size_x", "size_y", "size_z"), ("x_size", "y_size", "z_size")),
+)
+HEADINGS = ("heading", "yaw", "rotation_y", "rot_y", "ry", "rotation_z", "rot_z", "rz", *ANGLES)
+QUATERNION = ("qw", "qx", "qy", "qz")
+VELOCITIES = (("vx", "vy"), ("velocity_x", "velocity_y"))
+SENSOR_POINTS = ("sensor_points", "num_points", "num_pts", "num_lidar_pts", "num_interior_pts")
+
 _BOX_FIELDS = {name for names, _ in BOX_LAYOUTS for name in names}
 _BOX_COLUMNS = {
     *BOX_LISTS,
@@ -90,9 +104,10 @@ _BOX_COLUMNS = {
     *(prefix + name for prefix in ("bbox", "box", "bb", "") for name in _BOX_FIELDS),
 }
 _SHAPE_COLUMNS = (*_BOX_COLUMNS - {"width", "height", "w", "h"}, *POLYGONS, "poly", "rbox", "segmentation", "keypoints")
+_SHAPE_COLUMNS += (*CUBOID_LISTS, *(position[2] for position in CUBOID_POSITIONS[1:-1]))
 KNOWN_COLUMNS = (
     *(*IMAGE_IDS, *IMAGE_NAMES, *FRAMES, *CLASS_IDS, *CLASS_NAMES, *CLASSES, *SCORES, *_BOX_COLUMNS, *QUADRILATERAL),
-    *(*PREDICTED_CLASSES, *TRUE_CLASSES, *POLYGONS, "PredictionString"),
+    *(*PREDICTED_CLASSES, *TRUE_CLASSES, *POLYGONS, "PredictionString", *CUBOID_LISTS),
 )
 
 

@@ -1,4 +1,4 @@
-"""Benchmarks whose rows have a fixed place for each field: KITTI's 2-D boxes, MOTChallenge and VisDrone.
+"""Benchmarks whose rows have a fixed place for each field: KITTI, MOTChallenge and VisDrone.
 
 An ignored region becomes a crowd of every class: a detection that lies within it is neither right nor wrong.
 """
@@ -14,6 +14,7 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data import Classes, Images, Label
 from detect_eval.errors import InputError, counted, listed
+from detect_eval.io.formats import kitti
 from detect_eval.io.formats.format import Fit, Format, Input, sure_if
 from detect_eval.io.formats.text import is_whole
 from detect_eval.io.names import annotated_images, frame_name, pictures_of
@@ -48,6 +49,8 @@ class _Benchmark(NamedTuple):
     regions: tuple[Label, ...] = ()  # the classes that mark an ignored region
     class_names: tuple[str, ...] = ()  # from 1
     names_its_class: bool = False  # perhaps in several words, which move the later fields along
+    # Adds what else the rows say, given where each one's box begins.
+    add_details: Callable[[Records, "Rows", Ints, ReadOptions], None] | None = None
 
     @property
     def conventions(self) -> Conventions:
@@ -83,8 +86,14 @@ class _Benchmark(NamedTuple):
             box_format=self.box_format,
             locate=rows.where,
         )
+        if self.add_details:
+            self.add_details(records, rows, self.box + extra_words, options)
         if not options.scored:
+            if self is _KITTI and kitti.is_the_benchmark(records):
+                records.benchmark = self.name
             return [_labels(records, given, self)]
+        if not self.holds_video:
+            records.account = replace(records.account, listed_images=images.ids)
         if width > self.score:
             records.score = rows.numbers(self.score + extra_words, 1)[:, 0]
             if self.considered is not None and np.isin(records.score, (0, 1)).all():
@@ -254,6 +263,7 @@ _KITTI = _Benchmark(
     least_width=15,
     regions=("dontcare",),
     names_its_class=True,
+    add_details=kitti.add_details,
 )
 _VISDRONE = _Benchmark(
     "visdrone",

@@ -1,0 +1,140 @@
+"""Mix-ups between the conventions of 3-D boxes: the vertical axis, the anchor, the order of the sizes, the turn."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.data import GroundTruth
+from detect_eval.diagnosis.sample import Evidence, Sample, fit
+from detect_eval.diagnosis.verdict import Doubt, Tables, judged
+from detect_eval.errors import InputError, Notice, Option
+from detect_eval.geometry.cuboid_formats import OURS, WORDS, CuboidFormat, described_change
+from detect_eval.geometry.cuboids import LENGTH, SIZES, WIDTH, Y, Z, iou_pairing
+from detect_eval.protocols import Protocol
+
+_ENOUGH_OBJECTS = 10
+_MOST_CHANGES = 3
+_CLEARLY_BETTER = 1.05
+
+
+class _Trial(NamedTuple):
+    """A format for each side, and how the sampled objects fare under them."""
+
+    of_truth: CuboidFormat
+    of_found: CuboidFormat
+    best: Floats  # each object's highest 3-D IoU
+
+    @property
+    def quality(self) -> float:
+        return float(self.best.mean())
+
+
+def cuboid_warnings(tables: Tables, sample: Sample, protocol: Protocol, refuses: bool) -> list[Notice]:
+    """Raises where the 3-D boxes were decisively misread, if it ``refuses``."""
+    truth, found = tables
+    if truth.objects.cuboid is None or found.cuboid is None:
+        return []
+    if mistake := _of_one_side(tables, sample, protocol, refuses):
+        return [mistake]
+    if truth.benchmark or truth.stated.cuboid_format or len(truth.objects) < _ENOUGH_OBJECTS:
+        return []
+    cuboids = truth.objects.cuboid[~np.isnan(truth.objects.cuboid[:, 0])]
+    if (on_its_side := _of_a_camera_frame(truth, cuboids)) and refuses:
+        raise InputError(on_its_side)
+    return [own for own in (on_its_side, _of_wide_boxes(truth, cuboids)) if own]
+
+
+def _of_a_camera_frame(truth: GroundTruth, cuboids: Floats) -> Notice | None:
+    """Things stand on the ground, so they spread least along the vertical. No score shows this if both sides agree."""
+    spread = cuboids[:, : Z + 1].std(0)
+    if not spread[Z] > max(3 * spread[Y], np.median(cuboids[:, SIZES].max(1))):
+        return None
+    return Notice(
+        f"{truth.source}: the 3-D boxes spread far more along z ({spread[Z]:.3g}) than along y ({spread[Y]:.3g}), as "
+        "in a camera's frame, but were read with z up.\nState ",
+        Option("cuboid_format", "y-down"),
+        " (y-down,bottom if the position is that of the bottom face, as in KITTI), or ",
+        Option("cuboid_format", "z-up"),
+        " to score the files as they were read.",
+        code="misread",
+    )
+
+
+def _of_wide_boxes(truth: GroundTruth, cuboids: Floats) -> Notice | None:
+    if not (cuboids[:, WIDTH] > 1.5 * cuboids[:, LENGTH]).mean() > 0.5:
+        return None
+    return Notice(
+        f"{truth.source}: most 3-D boxes are much wider than they are long. If the width comes first, state ",
+        Option("cuboid_format", "wlh"),
+        "; if the length does lie along the heading, lwh.",
+        code="misread",
+    )
+
+
+def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bool) -> Notice | None:
+    truth, found = tables
+    as_read, other = _trials(tables, sample)
+    evidence = Evidence.of_overlaps(as_read.best, other.best)
+    if not (evidence.suggestive and fit(other.best) > _CLEARLY_BETTER * fit(as_read.best)):
+        return None
+    assert truth.objects.cuboid is not None and found.cuboid is not None
+    objects = replace(truth.objects, cuboid=other.of_truth.read(as_read.of_truth.written(truth.objects.cuboid)))
+    mended = Tables(
+        replace(truth, objects=objects, reading=truth.reading._replace(cuboid_format=str(other.of_truth))),
+        replace(
+            found,
+            cuboid=other.of_found.read(as_read.of_found.written(found.cuboid)),
+            reading=found.reading._replace(cuboid_format=str(other.of_found)),
+        ),
+    )
+    is_stated = found.stated.cuboid_format or truth.stated.cuboid_format
+    if misread := judged(tables, Doubt(mended, refuses and evidence.significant and not is_stated), protocol):
+        return misread
+    # AP by distance sees neither sizes nor headings, but the errors beside it do.
+    side, source, before, after = "dt", found.source, as_read.of_found, other.of_found
+    if before == after:
+        side, source, before, after = "gt", truth.source, as_read.of_truth, other.of_truth
+    if before._replace(anchor=after.anchor) == after:  # only the IoU of volumes sees that, and its AP did not change
+        return None
+    return Notice(
+        f"{source}: {described_change(before, after)}. The objects' mean 3-D IoU with their best detection is "
+        f"{as_read.quality:.2f} as read, and {other.quality:.2f} with ",
+        Option(f"{side}_cuboid_format", str(after)),
+        ". That does not change AP here, but can change errors of size and heading.",
+        code="misread",
+    )
+
+
+def _trials(tables: Tables, sample: Sample) -> tuple[_Trial, _Trial]:
+    """The formats as read, and the best that a few single changes lead to."""
+    truth, found = tables
+    assert truth.objects.cuboid is not None and found.cuboid is not None
+    formats = OURS.changed(truth.reading.cuboid_format), OURS.changed(found.reading.cuboid_format)
+    objects = formats[0].written(truth.objects.cuboid.take(sample.objects, 0))
+    detections = formats[1].written(found.cuboid.take(sample.detections, 0))
+
+    def tried(of_truth: CuboidFormat, of_found: CuboidFormat) -> _Trial:
+        pairing = iou_pairing(
+            of_found.read(detections), of_truth.read(objects), np.zeros(len(objects), np.bool_), 0, True
+        )
+        return _Trial(of_truth, of_found, sample.best(pairing.measure(sample.pair_detection, sample.pair_object)))
+
+    as_read = best = tried(*formats)
+    for _ in range(_MOST_CHANGES if len(objects) else 0):
+        step = max((tried(best.of_truth, own) for own in _near(best.of_found)), key=lambda trial: trial.quality)
+        if not truth.benchmark:  # a benchmark's own labels are as its format says
+            rival = max((tried(own, best.of_found) for own in _near(best.of_truth)), key=lambda trial: trial.quality)
+            step = rival if rival.quality > _CLEARLY_BETTER * step.quality else step
+        if not step.quality > _CLEARLY_BETTER * best.quality:
+            break
+        best = step
+    return as_read, best
+
+
+def _near(present: CuboidFormat) -> Iterator[CuboidFormat]:
+    """The formats that differ by one word."""
+    for part, words in WORDS.items():
+        yield from (present.changed(word) for word in words if word != getattr(present, part))
