@@ -16,11 +16,11 @@ from detect_eval.arrays import Anything
 
 def plain(values: Any) -> Any:
     """NumPy values and tensors, at any depth, as Python's own."""
+    return msgspec.to_builtins(values, builtin_types=(bytes,), enc_hook=_as_list)
 
-    def as_list(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else repr(value)
 
-    return msgspec.to_builtins(values, builtin_types=(bytes,), enc_hook=as_list)
+def _as_list(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def is_tensor(value: Any) -> bool:

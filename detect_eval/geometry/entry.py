@@ -3,7 +3,7 @@
 Shapes: D detections, G objects, N rows of either.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -106,7 +106,8 @@ class Geometry:
 
     batch_key: str = "boxes"  # in the dicts of ``Evaluator.update``
     batch_form: str = ""  # what that key holds, for messages
-    from_batch: Callable[[Any], list[Any]] | None = None  # one image's value as cells of ``segmentation``
+    # Its values for the images of a batch that have shapes, as cells of ``segmentation``.
+    from_batch: Callable[[Sequence[Any]], list[Any]] | None = None
 
     coco_rules: Mapping[str, Any] = field(default_factory=dict)  # where COCO scores it by rules of its own
     recall_by_threshold: bool = False  # its benchmark reports AR50 and AR75

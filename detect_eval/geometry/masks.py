@@ -4,8 +4,9 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 "Pairwise" and "matched" mean what they do for boxes. Empty masks overlap nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain, groupby
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from detect_eval.arrays import (
 )
 from detect_eval.data import Classes, Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError, UsageError
+from detect_eval.geometry import bitmaps
+from detect_eval.geometry.bitmaps import Rle
 from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.entry import (
     Extents,
@@ -39,7 +42,7 @@ from detect_eval.geometry.entry import (
     stated_area_or,
 )
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, column_sides, refuse, shared_pixels
+from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, column_sides, refuse, shared_pixels, to_text
 from detect_eval.geometry.segmentation import (
     ABSENT,
     Parsed,
@@ -52,7 +55,6 @@ from detect_eval.geometry.segmentation import (
     pixel_regions,
     to_runs,
 )
-from detect_eval.tensors import as_array, is_tensor, plain
 
 Size = tuple[int, int]
 
@@ -251,40 +253,30 @@ def _pair_rows(
     return everywhere(len(found), len(labelled), measure)
 
 
-def encoded_masks(masks: Any) -> list[dict[str, Any]]:
-    """Compressed RLE for each of (N, H, W) or (N, 1, H, W) masks, or of N COCO RLE dicts.
+def encoded_masks(images: Sequence[Any]) -> list[Rle]:
+    """Compressed RLE for every mask of some images. Each has (N, H, W) or (N, 1, H, W) masks, or N COCO RLE dicts.
 
     A pixel belongs to the mask when it is above 0.5, so probabilities may be given as they are.
     """
-    from pycocotools import mask as codec
-
-    if isinstance(masks, list | tuple) and isinstance(masks[0], Mapping):
-        return _compressed([plain({key: mask[key] for key in ("size", "counts")}) for mask in masks])
-    masks = masks if is_tensor(masks) else as_array(masks)
-    if masks.ndim == 4 and masks.shape[1] == 1:
-        masks = masks[:, 0]
-    if masks.ndim != 3:
-        raise ValueError(f"their shape is {tuple(masks.shape)}")
-    # RLE runs down the columns. A tensor is cut and turned on its own device, so one byte a pixel is copied.
-    turned = (masks if str(masks.dtype).endswith("bool") else masks > 0.5).swapaxes(1, 2)
-    pixels = as_array(turned.contiguous()) if is_tensor(turned) else np.ascontiguousarray(turned)
-    return list(codec.encode(pixels.view(np.uint8).T))
+    encoded: list[Rle] = []
+    for is_rle, alike in groupby(images, lambda own: isinstance(own, list | tuple) and isinstance(own[0], Mapping)):
+        encoded += _compressed(list(chain.from_iterable(alike))) if is_rle else bitmaps.encode(alike)
+    return encoded
 
 
-def _compressed(masks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """RLE in the form that ``encode`` gives. It is checked now, while a bad one can still be kept out."""
-    from pycocotools import mask as codec
-
+def _compressed(given: list[Mapping[str, Any]]) -> list[Rle]:
+    """RLE in the form that ``bitmaps.encode`` gives. It is checked now, while a bad one can still be kept out."""
     try:
-        _, sizes = to_runs(parse(masks), np.full((len(masks), 2), np.nan))
+        masks = parse([{"size": mask["size"], "counts": mask["counts"]} for mask in given])
+        _, size = to_runs(masks, np.full((len(given), 2), np.nan))
     except BadMask as fault:
         raise ValueError(fault.args[1]) from None
-    for mask, (width, height) in zip(masks, sizes.tolist(), strict=True):
-        mask["size"], counts = [height, width], mask["counts"]
-        if not isinstance(counts, bytes):
-            is_text = isinstance(counts, str)
-            mask["counts"] = counts.encode() if is_text else codec.frPyObjects(mask, height, width)["counts"]
-    return masks
+    texts = np.empty(len(given), object)
+    texts[masks.text_at] = masks.texts
+    if masks.counts:
+        first = offsets(np.array(list(map(len, masks.counts))))
+        texts[masks.counts_at] = to_text(np.concatenate(masks.counts), first)
+    return [{"size": own, "counts": text} for own, text in zip(size[:, ::-1].tolist(), texts, strict=True)]
 
 
 def _outline(shapes: Shapes, row: int, classes: Classes) -> Outline:

@@ -282,9 +282,9 @@ def _outline(shapes: Shapes, row: int, classes: Classes) -> Outline:
     return Outline([shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(region))])
 
 
-def _from_batch(polygons: Any) -> list[Any]:
+def _from_batch(images: Iterable[Any]) -> list[Any]:
     try:
-        cells = [list(parts) or [[0.0, 0.0]] for parts in as_parts(polygons)]
+        cells = [parts or [[0.0, 0.0]] for polygons in images for parts in as_parts(polygons)]
         parse(cells)
     except BadMask as fault:
         raise ValueError(fault.args[1]) from None

@@ -7,6 +7,7 @@ Shapes: N masks, R runs of all of them.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -112,6 +113,46 @@ def from_text(texts: Sequence[str], pixels: Ints) -> Runs:
     digits = _digits(texts)
     numbers = _numbers(digits)
     return _runs(_undo_differences(numbers), pixels)
+
+
+def to_text(counts: Ints, first: Ints) -> list[str]:
+    """Compressed RLE from plain, given the counts of all masks and their (N + 1,) offsets. It undoes ``from_text``.
+
+    It computes what this loop would, with one round for each digit of the longest number:
+
+        for each mask:
+            for each count:
+                number = count - the count two places back, from the fourth count on
+                write its low 5 bits, and go on with the rest unless their sign says it all
+
+    >>> to_text(np.array([2, 2, 1, 1, 100]), first=np.array([0, 4, 5]))
+    ['221O', 'T3']
+    """
+    numbers = counts.astype(np.int32)
+    numbers[2:] -= numbers[:-2].copy()
+    heads = spans(first[:-1], np.minimum(np.diff(first), 3))
+    numbers[heads] = counts.take(heads)
+
+    characters, unfinished = _lowest_digits(numbers)
+    rest, places, later = numbers.take(unfinished), [unfinished[:0]], [characters[:0]]
+    while len(unfinished):  # few numbers have more than one digit
+        rest >>= _DIGIT_BITS
+        digits, going_on = _lowest_digits(rest)
+        places.append(unfinished + 1)
+        later.append(digits)
+        unfinished, rest = unfinished.take(going_on), rest.take(going_on)
+    place = np.concatenate(places)
+    text = np.insert(characters, place, np.concatenate(later)).tobytes().decode("ascii")
+    ends = first + np.searchsorted(np.sort(place), first, "right")
+    return [text[start:stop] for start, stop in pairwise(ends.tolist())]
+
+
+def _lowest_digits(numbers: NDArray[np.int32]) -> tuple[NDArray[np.uint8], Ints]:
+    """The character of each number's lowest digit, and which numbers need more."""
+    characters = (numbers.astype(np.uint8) & np.uint8(_MORE_FOLLOWS - 1)) + np.uint8(ord("0"))
+    unfinished = np.flatnonzero((numbers < -_SIGN) | (numbers >= _SIGN))
+    characters[unfinished] += np.uint8(_MORE_FOLLOWS)
+    return characters, unfinished
 
 
 class _Digits(NamedTuple):

@@ -21,6 +21,7 @@ from detect_eval.geometry.fill import MAX_COORDINATE, Polygons, fill
 from detect_eval.geometry.frames import Transform
 from detect_eval.geometry.rle import MASK_STRIDE, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
 from detect_eval.parallel import thread_map
+from detect_eval.tensors import plain
 
 Done = TypeVar("Done")
 Where = Callable[[int], str]  # the opening of a message about a row
@@ -97,26 +98,20 @@ def _typed(values: Sequence[Any]) -> list[Any]:
     try:
         if set(map(type, values)) == {bytes}:
             return _DECODER.decode(b"[%b]" % b",".join(values))
-        return msgspec.convert(list(map(_plain, values)), _Masks, strict=False)
+        return msgspec.convert(list(map(_as_in_json, plain(values))), _Masks, strict=False)
     except msgspec.ValidationError as error:
         complaint, _, path = str(error).partition(" - at `$[")
         index, field = re.findall(r"^(\d+)\](.*)`", path)[0]
         raise BadMask(int(index), f"segmentation{field} is neither polygons nor RLE: {complaint}") from None
 
 
-def _plain(value: Any) -> Any:
-    """A mask as JSON would give it. In memory there may be arrays, and pycocotools' counts are bytes."""
+def _as_in_json(value: Any) -> Any:
+    """A mask as JSON would give it. The counts that pycocotools makes are bytes."""
     if isinstance(value, bytes):
         return msgspec.json.decode(value)
-    if isinstance(value, dict):
-        return {
-            key: item.decode("latin-1") if isinstance(item, bytes) else _listed(item) for key, item in value.items()
-        }
-    return _listed(value)
-
-
-def _listed(value: Any) -> Any:
-    return msgspec.to_builtins(value, enc_hook=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item))
+    if isinstance(value, dict) and isinstance(value.get("counts"), bytes):
+        value["counts"] = value["counts"].decode("latin-1")
+    return value
 
 
 def _polygons(masks: list[list[Any]]) -> Polygons:

@@ -237,9 +237,8 @@ class _Side:
         return corners_of(boxes, angle)
 
     def _cells(self, key: str, from_batch: Callable[[Any], list[Any]]) -> Anything:
-        filled = compress(self.values[key], self.counts)
         try:
-            return object_array([cell for value in filled for cell in from_batch(value)])
+            return object_array(from_batch(list(compress(self.values[key], self.counts))))
         except (ValueError, TypeError, KeyError) as error:
             raise self._unreadable(key, error) from None
 
