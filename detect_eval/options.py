@@ -59,6 +59,9 @@ class Rules(MatchingRules, total=False):
     drop_empty_detections: bool
     drop_empty_objects: bool
     clean_labels: bool
+    imgsz: int | None
+    mask_ratio: int
+    overlap_mask: bool
     area_ranges: Mapping[str, Sequence[float]]
     mask_area: Literal["box", "pixels"]
     interpolation: Interpolation

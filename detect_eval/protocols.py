@@ -62,6 +62,9 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     drop_empty_detections: bool = False
     drop_empty_objects: bool = False
     clean_labels: bool = False
+    imgsz: int | None = None  # these three are settings of Ultralytics, and count only with clean_labels
+    mask_ratio: int = 4
+    overlap_mask: bool = True
     area_ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=COCO_AREAS.copy)
     mask_area: Literal["box", "pixels"] = "box"
     # Averaging
@@ -85,6 +88,8 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         for name, (low, high) in self.area_ranges.items():
             if not low <= high:
                 raise UsageError(f"The area range {name!r} runs from {low} down to {high}. Put the lower end first.")
+        if not 1 <= self.mask_ratio <= 32 or not (self.imgsz is None or 32 <= self.imgsz <= 16384):
+            raise UsageError("mask_ratio must be from 1 to 32, and imgsz from 32 to 16384.")
         if self.sigmas is not None and not all(0 < sigma < math.inf for sigma in self.sigmas):
             raise UsageError("Every keypoint sigma must be a number above 0.")
 

@@ -32,6 +32,10 @@ class OverlapRules(NamedTuple):
     keypoint_scale: str
     sigmas: tuple[float, ...] | None
     mask_area: str
+    clean_labels: bool
+    imgsz: int | None
+    mask_ratio: int
+    overlap_mask: bool
 
 
 class Overlaps(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, runs, stable_order
+from detect_eval.arrays import Floats, Ints, offsets, runs, spans, stable_order
 from detect_eval.geometry.rle import MASK_STRIDE, MAX_SIDE, TOO_MANY_RUNS, Runs, from_text, refuse
 
 # pycocotools checks none of these. It walks every outline in fifths of a pixel, and numbers pixels with an int.
@@ -49,13 +49,38 @@ def fill(polygons: Polygons, size: Ints) -> Runs:
     return _united(from_text(texts.tolist(), part_size[:, 0] * part_size[:, 1]), first_part)
 
 
+def fill_with_outline(polygons: Polygons, size: Ints) -> Runs:
+    """As OpenCV draws and traces polygons: a point names a pixel, and the pixels on the outline are set too."""
+    first_part, first_point, points = polygons._replace(points=polygons.points.round())
+    inside = fill(Polygons(first_part, first_point, points + 0.5), size)
+
+    sides = _sides(points, first_point)
+    steps = np.maximum(np.abs(sides).max(1), 1).astype(np.int64)
+    along = spans(np.zeros_like(steps), steps) / steps.repeat(steps)
+    x, y = (points.repeat(steps, 0) + sides.repeat(steps, 0) * along[:, None]).round().astype(np.int64).T
+    first = offsets(steps).take(first_point.take(first_part))
+    width, height = size.repeat(np.diff(first), 0).T
+    is_within = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    outlines = Runs(first, x * height + y, is_within.astype(np.int64))
+
+    count = len(size)
+    in_turn = np.arange(2 * count).reshape(2, count).T.ravel()
+    both = Runs.concatenate((inside, outlines)).take(in_turn)
+    return _united(both, np.arange(0, 2 * count + 1, 2)).without_empty_runs()
+
+
+def _sides(points: Floats, first_point: Ints) -> Floats:
+    """The step from each point to the next one of its part."""
+    following = np.arange(1, len(points) + 1)
+    following[first_point[1:] - 1] = first_point[:-1]
+    return np.asarray(points.take(following, 0) - points)
+
+
 def _require_fillable(polygons: Polygons, size: Ints) -> None:
     first_part, first_point, points = polygons
     beyond = f"a polygon has a coordinate beyond {MAX_COORDINATE:,.0f}, which is too far to fill"
     refuse(np.abs(points).ravel() > MAX_COORDINATE, beyond, 2 * first_point.take(first_part))
-    following = np.arange(1, len(points) + 1)
-    following[first_point[1:] - 1] = first_point[:-1]
-    steps = np.abs(points.take(following, 0) - points)
+    steps = np.abs(_sides(points, first_point))
     outline = np.add.reduceat(np.maximum(steps[:, 0], steps[:, 1]), first_point.take(first_part[:-1]))
     refuse(size[:, 0] * size[:, 1] > MAX_PIXELS, f"the image is too large for polygons: over {MAX_PIXELS:,} pixels")
     refuse(outline > MAX_OUTLINE, f"the polygon's outline is longer than {MAX_OUTLINE:,} pixels")

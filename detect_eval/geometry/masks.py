@@ -22,12 +22,11 @@ from detect_eval.arrays import (
     object_array,
     offsets,
     runs,
-    spans,
     stable_order,
 )
 from detect_eval.data import Classes, Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry import bitmaps
+from detect_eval.geometry import bitmaps, letterbox
 from detect_eval.geometry.bitmaps import Rle
 from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.entry import (
@@ -41,10 +40,21 @@ from detect_eval.geometry.entry import (
     require_pixels,
     stated_area_or,
 )
+from detect_eval.geometry.fill import fill, fill_with_outline
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, column_sides, refuse, shared_pixels, to_text
+from detect_eval.geometry.rle import (
+    TOO_MANY_RUNS,
+    BadMask,
+    Runs,
+    column_sides,
+    refuse,
+    shared_pixels,
+    to_bitmap,
+    to_text,
+)
 from detect_eval.geometry.segmentation import (
     ABSENT,
+    Fill,
     Parsed,
     among,
     extents,
@@ -92,8 +102,8 @@ def pixel_counts(values: Anything, image_size: Floats) -> Floats:
     return np.concatenate(counts)
 
 
-def _decoded(image_size: Floats, parsed: Parsed, rows: Ints) -> Masks:
-    masks, size = to_runs(parsed, image_size.take(rows, 0))
+def _decoded(image_size: Floats, parsed: Parsed, rows: Ints, fill: Fill = fill) -> Masks:
+    masks, size = to_runs(parsed, image_size.take(rows, 0), fill)
     return Masks(masks, size, column_sides(masks, size[:, 1]))
 
 
@@ -111,7 +121,7 @@ def overlaps(a: Masks, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float)
 
 
 def undecoded_overlaps(
-    values: Anything, image_size: Floats, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float
+    values: Anything, image_size: Floats, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float, fill: Fill = fill
 ) -> Floats:
     """``overlaps`` for rows ``d`` of masks that are decoded here, a batch at a time, and not kept."""
     order = stable_order(d)
@@ -123,7 +133,7 @@ def undecoded_overlaps(
         first = np.searchsorted(rows, own[0])
         at = order[first_pair[first] : first_pair[first + len(own)]]
         index = np.repeat(np.arange(len(own)), sizes[first : first + len(own)])
-        overlap[at] = overlaps(_decoded(image_size, parsed, own), index, b, g.take(at), region.take(at), lowest)
+        overlap[at] = overlaps(_decoded(image_size, parsed, own, fill), index, b, g.take(at), region.take(at), lowest)
 
     if len(d):
         in_batches(measure, values, rows)
@@ -177,10 +187,7 @@ def bitmap(mask: Any, size: Size | None = None) -> Bools:
     [[False, True], [True, True]]
     """
     masks = _given([mask], size)
-    (width, height), (_, start, length) = masks.size[0], masks.runs
-    pixels = np.zeros(width * height, np.bool_)
-    pixels[spans(start, length)] = True
-    return pixels.reshape(width, height).T
+    return to_bitmap(masks.runs, 0, *masks.size[0])
 
 
 def _given(masks: Iterable[Any], size: Size | None) -> Masks:
@@ -216,8 +223,13 @@ def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -
             refuse(np.array([value is None for value in values]), ABSENT)
         if rules.mask_area == "pixels":  # else, as in pycocotools, a mask that comes with a box has its area
             area = pixel_counts(values, image_size)
-    pairing = partial(_pair_rows, sides[1], image_size, objects)
-    return Overlaps(pairing, area, None, stated_area_or(truth.objects, objects.sides.area))
+    object_area, fill_detections = stated_area_or(truth.objects, objects.sides.area), fill
+    if letterbox.applies(truth, rules):
+        with faults_placed(sides[0].where):
+            coarse = letterbox.coarse_masks(truth, rules, _segmentation(truth.objects))
+            objects = decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0))
+        fill_detections = fill_with_outline  # its text files hold the contours that OpenCV traced
+    return Overlaps(partial(_pair_rows, sides[1], image_size, fill_detections, objects), area, None, object_area)
 
 
 def _segmentation(shapes: Shapes) -> Anything:
@@ -242,12 +254,21 @@ def _checked(side: Side, rows: Ints, size: Floats) -> Masks:
 
 
 def _pair_rows(
-    side: Side, image_size: Floats, objects: Masks, found: Ints, labelled: Ints, region: Bools, lowest: float
+    side: Side,
+    image_size: Floats,
+    fill: Fill,
+    objects: Masks,
+    found: Ints,
+    labelled: Ints,
+    region: Bools,
+    lowest: float,
 ) -> Pairing:
+    values = _segmentation(side.shapes)
+
     def measure(d: Ints, g: Ints) -> Floats:
         with faults_placed(side.where):
             return undecoded_overlaps(
-                _segmentation(side.shapes), image_size, found.take(d), objects, labelled.take(g), region.take(g), lowest
+                values, image_size, found.take(d), objects, labelled.take(g), region.take(g), lowest, fill
             )
 
     return everywhere(len(found), len(labelled), measure)
@@ -305,7 +326,7 @@ GEOMETRY = Geometry(
     noun="masks or polygons",
     column="segmentation",
     overlaps=_overlaps,
-    rules=("mask_area",),
+    rules=("mask_area", "mask_ratio", "overlap_mask"),
     outline=_outline,
     extents=Extents(
         extents, "Masks must be encoded column by column (Fortran order), and boxes be in the same pixels."

@@ -272,6 +272,14 @@ def _runs(counts: _Counts, pixels: Ints) -> Runs:
     return Runs(counts.first, start, counts.length)
 
 
+def to_bitmap(masks: Runs, index: int, width: int, height: int) -> Bools:
+    """(height, width) the pixels of one mask."""
+    own = slice(*masks.first[index : index + 2])
+    pixels = np.zeros(width * height, np.bool_)
+    pixels[spans(masks.start[own], masks.length[own])] = True
+    return pixels.reshape(width, height).T
+
+
 def column_sides(masks: Runs, height: Ints) -> Sides:
     """Each mask's pixel count, and a box that holds it: its columns, at the image's full height.
 

@@ -222,7 +222,13 @@ def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -
         raise sides[objects.is_any_stated].lacks(
             'rotated boxes (corners, as in "poly", or an angle, as in "rbox")', "obb"
         )
-    pair_rows = partial(_pair_rows, found.corners, objects.corners, rules.rotated_overlap)
+    labelled, detected = objects.corners, found.corners
+    if rules.rotated_overlap == "probiou":
+        from detect_eval.geometry import letterbox
+
+        if letterbox.applies(truth, rules):
+            labelled, detected = letterbox.stretched(truth, rules, labelled, detected, detections.image)
+    pair_rows = partial(_pair_rows, detected, labelled, rules.rotated_overlap)
     return Overlaps(pair_rows, found.area, None, stated_area_or(truth.objects, objects.area))
 
 

@@ -25,6 +25,7 @@ from detect_eval.tensors import plain
 
 Done = TypeVar("Done")
 Where = Callable[[int], str]  # the opening of a message about a row
+Fill = Callable[[Polygons, Ints], Runs]  # on images of these sizes
 Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=MASK_STRIDE)]
 
@@ -138,7 +139,7 @@ def _polygons(masks: list[list[Any]]) -> Polygons:
     return Polygons(np.searchsorted(filled, first_part), offsets(lengths[filled] // 2), numbers.reshape(-1, 2))
 
 
-def to_runs(masks: Parsed, image_size: Floats) -> tuple[Runs, Ints]:
+def to_runs(masks: Parsed, image_size: Floats, fill: Fill = fill) -> tuple[Runs, Ints]:
     """The masks and their (N, 2) width and height, given their images' sizes, which are NaN where unknown."""
     order = np.concatenate((masks.rle_at(), masks.polygon_at))
     refuse(np.bincount(order, minlength=len(image_size)) == 0, ABSENT)
