@@ -62,6 +62,7 @@ class Images:
     names: Sequence[str]  # file names; empty where unknown
     size: Floats  # (I, 2) width and height; NaN where unknown
     fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # any other field of the image records
+    listed_ids: Sequence[Label] | None = None  # in the order of the input
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -19,6 +19,7 @@ from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.entry import Geometry
 from detect_eval.geometry.frames import checked_scale
 from detect_eval.geometry.rotated import ANGLES
+from detect_eval.in_memory.records import held_readings, is_held
 from detect_eval.io.builder import to_ground_truth
 from detect_eval.io.names import IMAGE_KEYS, by_id
 from detect_eval.io.reading import read_records, readings_of
@@ -37,10 +38,9 @@ class _Frame(typing.Protocol):
     def shape(self) -> tuple[int, int]: ...
 
 
-# A path, or paths of shards; COCO data or other records in memory; a data frame; or a table that is loaded.
-Data = (
-    PathLike | Sequence[PathLike] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | _Frame | GroundTruth | Detections
-)
+# A path; a data frame; a table that is loaded; or a collection: paths of shards, COCO data or other records, an item
+# for each image, or a library's data set.
+Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
 
 _BYTES_WORTH_A_THREAD = 16 << 20
 _OF_BOTH_SIDES = ("angle", "split", "image_dir", "encoding")
@@ -227,7 +227,7 @@ def _both_hold(truth: GroundTruth, found: Detections, geometry: Geometry) -> boo
 
 
 def _require_readable(role: str, source: object) -> None:
-    if not is_frame(source):
+    if not is_frame(source) and not is_held(source):
         kinds = str, os.PathLike, Source, Mapping, list, tuple
         require_type(role, source, kinds, "a path, COCO data, a list of records or a data frame")
 
@@ -260,7 +260,8 @@ def _is_large_file(source: Any) -> bool:
 def read_ground_truth(source: Any, settings: InputOptions, purpose: Purpose) -> GroundTruth:
     _require_readable("The ground truth", source)
     stated = settings.stated("gt")
-    records = read_records(source, settings.read_options("gt", purpose.iou_type))
+    options = settings.read_options("gt", purpose.iou_type)
+    records = held_readings(source, options)[0] if is_held(source) else read_records(source, options)
     if purpose.cleans_labels and records.unloadable:  # what is wrong with those images must not stop the rest
         is_loaded = by_id(records.image.values, records.unloadable) < 0
         records = records.take(np.flatnonzero(is_loaded.take(records.image.codes)))
@@ -274,6 +275,8 @@ def _read_run(
     """``read_ahead`` may hold the readings of the first source, and is emptied."""
     _require_readable("The detections", sources[0])
     options = purpose.detection_options(settings, truth)
+    if is_held(sources[0]):
+        read_ahead = [held_readings(sources[0], options, truth)]
     shards = [read_ahead.pop() if read_ahead else readings_of(source, options) for source in sources]
     return joined_run(shards, truth, settings.stated("dt"), purpose.protocol, bool(settings.shards))
 

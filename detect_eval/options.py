@@ -86,6 +86,21 @@ class _TruthSide(_EitherSide, total=False):
     hierarchy: PathLike | None
 
 
+class EvaluatorOptions(Rules, total=False):
+    """The rules, and how an ``Evaluator`` reads its ``ground_truth``."""
+
+    split: str | None
+    image_dir: PathLike | None
+    image_sizes: PathLike | None
+    image_labels: PathLike | None
+    hierarchy: PathLike | None
+    encoding: str | None
+    gt_format: str | None
+    gt_scale: str | None
+    gt_names: PathLike | None
+    gt_angle: Angle | None
+
+
 class _DetectionSide(_EitherSide, total=False):
     dt_format: str | None
     dt_box_format: BoxFormat | None

@@ -3,6 +3,8 @@
 Shapes: T thresholds, R recall levels, K classes, A strata, M caps.
 """
 
+import math
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from numbers import Real
@@ -134,16 +136,34 @@ class Scorecard:
         }
 
     def flat(self, prefix: str = "", per_class: bool = True) -> dict[str, float]:
-        """Names and floats for a logger, such as "AP" and "AP/person". What is undefined is left out."""
-        values = dict(self.metrics)
+        """Names and floats for a logger: the metrics, P, R and F1, and such as "AP/car", "AP50/car" and "AR/car".
+
+        The names are the same in every epoch, with NaN for what is undefined, and hold only characters that MLflow,
+        TensorBoard and W&B accept. A class that has no name and no objects is left out.
+        """
+        require_type("prefix", prefix, str, "text")
+        point = self.operating_point
+        values = {_for_loggers(name): value for name, value in self.metrics.items()}
+        values |= {name: point[name] for name in ("P", "R", "F1")}
         for row in self.classes if per_class else ():
-            name = row["name"] if f"AP/{row['name']}" not in values else f"{row['name']} ({row['id']})"
-            values |= {f"AP/{name}": row["AP"], f"AP50/{name}": row["AP50"]}
-        return {prefix + name: value for name, value in values.items() if not np.isnan(value)}
+            if not row["objects"] and row["name"] == str(row["id"]):  # a label that the model may stop giving
+                continue
+            name = _for_loggers(row["name"])
+            while f"AP/{name}" in values:
+                name += "_" + _for_loggers(str(row["id"]))
+            values |= {f"{metric}/{name}": row[metric] for metric in ("AP", "AP50", "AR")}
+        # With one object for every NaN, the dicts of equal results are equal.
+        return {prefix + name: math.nan if math.isnan(value) else float(value) for name, value in values.items()}
 
     def _of_chosen_classes(self, values: Anything) -> Anything:
         whole = self.chosen_classes is None or self.protocol.class_agnostic
         return values if whole else values[..., self.chosen_classes]
+
+
+def _for_loggers(name: str) -> str:
+    """Such as "beef_food" for "beef_(food)". MLflow is the strictest: it takes a name for a path of 250 bytes."""
+    words = re.sub(r"_*[^\w .-]+_*", "_", name.encode(errors="replace")[:100].decode(errors="ignore"))
+    return words.strip(" ._") or "_"
 
 
 def class_sizes(truth: GroundTruth, matches: Matches) -> dict[str, Ints]:

@@ -36,6 +36,8 @@ FUNCTIONS = [
 @pytest.mark.parametrize("name", MODULES)
 def test_the_examples_in_docstrings_run(name, monkeypatch):
     monkeypatch.chdir(ROOT)
+    if name.endswith(".torchmetrics"):
+        pytest.importorskip("torchmetrics")
     assert doctest.testmod(import_module(name)).failed == 0
 
 

@@ -19,6 +19,7 @@ LAYERS = [
     {"protocols"},
     {"matching"},
     {"metrics", "io"},
+    {"in_memory"},
     {"diagnosis", "scorecard"},
     {"loading", "report"},
     {"results", "classification"},

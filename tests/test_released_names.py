@@ -41,7 +41,7 @@ NAMES = {
     "detect_eval.report.html": "write_html",
 }
 METHODS = {
-    "Evaluator": "compute gather merge reset update",
+    "Evaluator": "compute gather merge reset save update",
     "Result": "counts_at flat match_table missed_objects pr_curve to_dict",
 }
 

@@ -40,7 +40,7 @@ def test_a_class_without_objects_has_no_ap_and_stays_out_of_the_mean():
     result = evaluate(truth_of(A, classes=["cat", "dog"]), [detection(A, 0.9), detection(B, 0.8, category_id=2)])
     assert result.metrics["AP"] == PERFECT
     assert math.isnan(result.classes[1]["AP"])
-    assert "val/AP/dog" not in result.flat("val/")
+    assert math.isnan(result.flat("val/")["val/AP/dog"])
     assert result.flat("val/")["val/AP/cat"] == PERFECT
 
 

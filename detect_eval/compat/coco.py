@@ -6,11 +6,12 @@ import io
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 from detect_eval.compat.reference import ReferenceCOCO, collector_paused, overrides
 from detect_eval.compat.stored import Stored, StoredResults, StoredTruth, records_in, stored_in
+from detect_eval.errors import require_type
 from detect_eval.io.records import Records
 
 _MADE_ON_DEMAND = frozenset(("dataset", "anns", "cats", "imgs", "imgToAnns", "catToImgs"))
@@ -27,9 +28,10 @@ class COCO(ReferenceCOCO):  # type: ignore[misc]
         ReferenceCOCO.__init__(self)
         if annotation_file is None:
             return
+        require_type("annotation_file", annotation_file, str | bytes | os.PathLike, "a path")
         print("loading annotations into memory...")
         start = time.time()
-        stored = StoredTruth(annotation_file)
+        stored = StoredTruth(os.fsdecode(annotation_file))
         if not stored.is_strict_object() or overrides(self, "createIndex"):
             with collector_paused():
                 dataset = stored.values()
@@ -74,6 +76,7 @@ class COCO(ReferenceCOCO):  # type: ignore[misc]
 
     def loadRes(self, resFile: Any) -> "COCO":
         """Detections from a path, a list of dicts or an (N, 7) array. ``self`` may be one of pycocotools' objects."""
+        require_type("resFile", resFile, Sized | os.PathLike, "a path, a list of dicts or an (N, 7) array")
         if not isinstance(resFile, str | os.PathLike):
             return _results(self, resFile)
         start = time.time()

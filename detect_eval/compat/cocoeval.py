@@ -2,10 +2,11 @@
 
 import copy
 import datetime
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from detect_eval.arrays import Floats
 from detect_eval.compat.engine import UNFIT, Annotation, Scored, annotations_of, is_ignored, tables_of
 from detect_eval.compat.eval_images import Entry, all_entries, one_entry
 from detect_eval.compat.reference import ReferenceCOCOeval, collector_paused, column_of, overrides
+from detect_eval.errors import require_type
 from detect_eval.tensors import plain
 
 _SETTINGS = ("imgIds", "catIds", "iouThrs", "recThrs", "maxDets", "areaRng", "useCats")
@@ -28,6 +30,13 @@ class COCOeval(ReferenceCOCOeval):  # type: ignore[misc]
     eval: dict[str, Any]
     _scored: Scored | None = None
     _accumulated: tuple[Scored, dict[str, Any]] | None = None  # with the keys of ``eval`` that are not arrays
+
+    def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
+        for name, coco in (("cocoGt", cocoGt), ("cocoDt", cocoDt)):
+            is_data = isinstance(coco, str | os.PathLike | list | dict | int)  # any class of one's own may do
+            require_type(name, coco, () if is_data else object, "a COCO object")
+        require_type("iouType", iouType, str, "text")
+        ReferenceCOCOeval.__init__(self, cocoGt, cocoDt, iouType)
 
     def evaluate(self) -> None:
         start, params = time.time(), self.params
@@ -120,7 +129,9 @@ class COCOeval(ReferenceCOCOeval):  # type: ignore[misc]
                 return np.asarray(self.eval[kind][..., areas, caps])
             return np.stack([self._accumulated[0].cells(kind, *at) for at in np.broadcast(areas, caps)], -1)
 
-        self.stats = summarise(self.params, cells)
+        lines = summary_lines(self.params, cells)
+        print(*(line.text for line in lines), sep="\n")
+        self.stats = np.array([line.value for line in lines], np.float64)
 
     def __getattr__(self, name: str) -> Any:
         with collector_paused():
@@ -181,8 +192,13 @@ def _still_holds(scored: Scored, *others: Any) -> bool:
 Cells = Callable[[str, list[int], list[int]], Floats]
 
 
-def summarise(params: Any, cells: Cells) -> Floats:
-    """Print pycocotools' lines and return their numbers."""
+class Line(NamedTuple):
+    text: str
+    value: float
+
+
+def summary_lines(params: Any, cells: Cells) -> list[Line]:
+    """What pycocotools prints."""
     caps = list(params.maxDets)
 
     def usual(cap: int) -> int:
@@ -198,10 +214,10 @@ def summarise(params: Any, cells: Cells) -> Floats:
         lines += [("precision", None, size, many) for size in sizes]
         lines += [("recall", None, "all", cap) for cap in (few, some, many)]
         lines += [("recall", None, size, many) for size in sizes]
-    return np.array([_line(params, cells, *line) for line in lines], np.float64)
+    return [_line(params, cells, *line) for line in lines]
 
 
-def _line(params: Any, cells: Cells, kind: str, iou: float | None, size: str, cap: int) -> float:
+def _line(params: Any, cells: Cells, kind: str, iou: float | None, size: str, cap: int) -> Line:
     thresholds = np.asarray(params.iouThrs)
     areas = [at for at, label in enumerate(params.areaRngLbl) if label == size]
     values = np.zeros(0)
@@ -212,5 +228,4 @@ def _line(params: Any, cells: Cells, kind: str, iou: float | None, size: str, ca
     mean = float(defined.mean()) if len(defined) else -1
     levels = f"{thresholds[0]:0.2f}:{thresholds[-1]:0.2f}" if iou is None else f"{iou:0.2f}"
     title = f"Average {kind.title():<10} (A{kind[0].upper()})"
-    print(f" {title} @[ IoU={levels:<9} | area={size:>6} | maxDets={cap:>3} ] = {mean:0.3f}")
-    return mean
+    return Line(f" {title} @[ IoU={levels:<9} | area={size:>6} | maxDets={cap:>3} ] = {mean:0.3f}", mean)

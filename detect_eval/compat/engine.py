@@ -23,7 +23,7 @@ from detect_eval.io.builder import Places, build_detections, build_ground_truth
 from detect_eval.io.names import look_up
 from detect_eval.io.records import Labels, Records
 from detect_eval.io.shape_columns import shape_columns
-from detect_eval.matching import match_tables
+from detect_eval.matching import Matches, match_tables
 from detect_eval.matching.matches import lane
 from detect_eval.metrics.curves import Curves, accumulate, tally
 from detect_eval.metrics.interpolation import hits_needed
@@ -63,7 +63,10 @@ def is_ignored(annotation: Annotation, params: Any) -> Any:
 
 
 def tables_of(truth: Any, results: Any, params: Any, prepared: tuple[Groups, Groups] | None) -> Tables:
-    """Tables of two COCO objects or, if a subclass has prepared its own ``_gts`` and ``_dts``, of those."""
+    """Tables of two COCO objects or, if a subclass has prepared its own ``_gts`` and ``_dts``, of those.
+
+    The results may also be what ``results_in`` gave.
+    """
     images, classes = plain(params.imgIds), plain(params.catIds)
     if not images or not classes or len(set(classes)) < len(classes):
         raise ValueError("There is no catalogue to index.")
@@ -78,7 +81,14 @@ def tables_of(truth: Any, results: Any, params: Any, prepared: tuple[Groups, Gro
     return Tables(ground_truth, build_detections(found, places, _AS_GIVEN, ground_truth), found.ids, _protocol(params))
 
 
+def results_in(coco: Any, params: Any) -> Records:
+    """The detections that an evaluation is about, unchecked."""
+    return _of_annotations(annotations_of(coco, params), params, None)
+
+
 def _records(coco: Any, groups: Groups | None, params: Any, scored: bool) -> Records:
+    if isinstance(coco, Records):
+        return _finite(coco)
     if groups is not None:
         keys = [key for key, group in groups.items() for _ in group]
         annotations = list(chain.from_iterable(groups.values()))
@@ -86,9 +96,12 @@ def _records(coco: Any, groups: Groups | None, params: Any, scored: bool) -> Rec
     if not overrides(coco, *_WAYS_TO_ANNOTATIONS) and (records := records_in(coco)):
         with suppress(ValueError):  # the dicts may have what the file lacks, such as a box's polygon
             return _finite(_of_file(records, scored, column_of(params)))
-    annotations = annotations_of(coco, params)
-    keys = list(map(itemgetter("image_id", "category_id"), annotations))
-    return _finite(_of_dicts(annotations, keys, params, None if scored else partial(is_ignored, params=params)))
+    ignored = None if scored else partial(is_ignored, params=params)
+    return _finite(_of_annotations(annotations_of(coco, params), params, ignored))
+
+
+def _of_annotations(dicts: list[Annotation], params: Any, ignored: Callable[[Annotation], Any] | None) -> Records:
+    return _of_dicts(dicts, list(map(itemgetter("image_id", "category_id"), dicts)), params, ignored)
 
 
 def _placed(records: Records, images: Images, classes: Classes) -> tuple[Records, Places]:
@@ -202,14 +215,18 @@ def _finite(records: Records) -> Records:
     return records
 
 
+def _matches(tables: Tables) -> Matches:
+    truth, detections, _, protocol = tables
+    # The annotations' own words decide on areas and on what is ignored, whatever the geometry would say.
+    overlaps = protocol.overlaps(truth, detections)._replace(detection_area=detections.area, unmeasurable=None)
+    return match_tables(truth, detections, protocol, overlaps)
+
+
 class Scored:
-    def __init__(self, tables: Tables, params: Any, inputs: tuple[Any, Any]) -> None:
+    def __init__(self, tables: Tables, params: Any, inputs: tuple[Any, Any], matches: Matches | None = None) -> None:
         self.tables = tables
         self.params, self.inputs = params, inputs  # as they were then; callers go on to change both
-        truth, detections, _, protocol = tables
-        # The annotations' own words decide on areas and on what is ignored, whatever the geometry would say.
-        overlaps = protocol.overlaps(truth, detections)._replace(detection_area=detections.area, unmeasurable=None)
-        self.matches = match_tables(truth, detections, protocol, overlaps)
+        self.matches = _matches(tables) if matches is None else matches
         self.levels = np.array(params.recThrs, np.float64)
         self.caps = [int(cap) for cap in params.maxDets]  # which may repeat, as the protocol's do not
         self._curves: dict[int, Curves] = {}

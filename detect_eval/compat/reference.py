@@ -2,17 +2,30 @@
 
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
-
-from pycocotools import coco, cocoeval
 
 from detect_eval.data import ShapeColumn
 from detect_eval.geometry import geometry_named
 
+
+def _real_pycocotools() -> tuple[Any, Any]:
+    """Its modules, also where ``faster_coco_eval.init_as_pycocotools`` has put others under their names."""
+    names = [name for name in sys.modules if name.partition(".")[0] == "pycocotools"]
+    stand_ins = {name: sys.modules.pop(name) for name in names if getattr(sys.modules[name], "__name__", name) != name}
+    try:
+        return import_module("pycocotools.coco"), import_module("pycocotools.cocoeval")
+    finally:
+        sys.modules.update(stand_ins)
+
+
+coco, cocoeval = _real_pycocotools()
 ReferenceCOCO: Any = coco.COCO
 ReferenceCOCOeval: Any = cocoeval.COCOeval
+Params: Any = cocoeval.Params
 _STOCK_FOLDERS = {os.path.dirname(path) for path in (coco.__file__, __file__)}
 
 

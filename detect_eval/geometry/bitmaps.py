@@ -28,7 +28,7 @@ _LONGEST_RUN = (1 << 31) - 1
 
 
 class _Edges(NamedTuple):
-    count: int  # of masks
+    mask_count: int
     height: int
     width: int
     places: Ints  # (E,) rising, with the pixels numbered down each column, one mask after another
@@ -55,7 +55,7 @@ def encode(stacks: Iterable[Any]) -> list[Rle]:
 
 def _pieces(stack: Any) -> Iterator[Any]:
     """A few masks at a time, in which any pixel that is not 0 is set. Only those on a GPU stay tensors."""
-    masks = stack if is_tensor(stack) else as_array(stack)
+    masks: Any = stack if is_tensor(stack) else as_array(stack)
     if masks.ndim == 4 and masks.shape[1] == 1:
         masks = masks[:, 0]
     if masks.ndim != 3 or 0 in masks.shape[1:]:
@@ -152,9 +152,9 @@ def _in_column_order(places: Ints, height: int, width: int) -> Ints:
 
 
 def _as_rle(pieces: list[_Edges]) -> list[Rle]:
-    sizes = [[piece.height, piece.width] for piece in pieces for _ in range(piece.count)]
+    sizes = [[piece.height, piece.width] for piece in pieces for _ in range(piece.mask_count)]
     first_pixel = offsets(np.array([height * width for height, width in sizes]))
-    first_mask = offsets(np.array([piece.count for piece in pieces]))
+    first_mask = offsets(np.array([piece.mask_count for piece in pieces]))
     places = np.concatenate([piece.places + first_pixel[at] for piece, at in zip(pieces, first_mask, strict=False)])
     # A mask's counts are the steps from its first pixel over its edges to its end.
     first_edge = np.searchsorted(places, first_pixel)

@@ -7,6 +7,7 @@ Shapes: I images, N shapes.
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,7 @@ def _resize(mask: Bools, size: Ints, above: float) -> Bools:
     return resized
 
 
-def _neighbours(is_used: Bools, length: int) -> tuple[slice, Ints, Ints, Floats]:
+def _neighbours(is_used: Any, length: int) -> tuple[slice, Ints, Ints, Floats]:
     """Along one axis: the new lines that may hold a pixel, the two old lines around each, and the second's weight."""
     place = np.clip((np.arange(length) + 0.5) * len(is_used) / length - 0.5, 0, len(is_used) - 1)
     before, after = np.floor(place).astype(np.int64), np.ceil(place).astype(np.int64)

@@ -280,7 +280,8 @@ def encoded_masks(images: Sequence[Any]) -> list[Rle]:
     A pixel belongs to the mask when it is above 0.5, so probabilities may be given as they are.
     """
     encoded: list[Rle] = []
-    for is_rle, alike in groupby(images, lambda own: isinstance(own, list | tuple) and isinstance(own[0], Mapping)):
+    for is_rle, group in groupby(images, lambda own: isinstance(own, list | tuple) and isinstance(own[0], Mapping)):
+        alike = list(group)
         encoded += _compressed(list(chain.from_iterable(alike))) if is_rle else bitmaps.encode(alike)
     return encoded
 

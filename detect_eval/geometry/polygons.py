@@ -124,8 +124,11 @@ def _as_shape(given: str | bytes | Mapping[str, Any] | shapely.Geometry) -> shap
         return shapely.from_wkb(given) if isinstance(given, str | bytes) else given
 
 
-class _Repaired(list[list[float]]):
-    """The parts of a polygon with holes whose rings crossed. Its triangles no longer show that."""
+class Repaired(list[list[float]]):
+    """The parts of a polygon with holes whose rings crossed. Its triangles no longer show that.
+
+    Pickled evaluators name this class.
+    """
 
 
 def _parts_of_shape(shape: shapely.Geometry) -> list[list[float]]:
@@ -139,7 +142,7 @@ def _parts_of_shape(shape: shapely.Geometry) -> list[list[float]]:
             was_repaired |= not polygon.is_valid
             pieces += list(shapely.get_parts(shapely.constrained_delaunay_triangles(shapely.make_valid(polygon))))
     parts = [shapely.get_coordinates(piece)[:-1].ravel().tolist() for piece in pieces]
-    return _Repaired(parts) if was_repaired else parts
+    return Repaired(parts) if was_repaired else parts
 
 
 def _polygons_in(shapes: Anything) -> tuple[Anything, Ints]:
@@ -188,7 +191,7 @@ def _shapes_of(side: Side) -> tuple[Anything, Bools]:
         with faults_placed(side.where):
             batches = in_batches(_of_cells, table.segmentation, every)
             shapes, repaired, is_rle = map(np.concatenate, zip(*batches, strict=True))
-            repaired |= np.array([type(cell) is _Repaired for cell in table.segmentation], np.bool_)
+            repaired |= np.array([type(cell) is Repaired for cell in table.segmentation], np.bool_)
             _require_only_crowds(side, is_rle)
             if len(rows := np.flatnonzero(is_rle)):
                 with among(rows):

@@ -218,7 +218,7 @@ def _images(records: Records) -> Images:
     images = records.images or image_catalogue(list(dict.fromkeys(records.image.values)))
     ids, order = _sorted_ids(images.ids, images.names, "images", records.source)
     names = list(map(images.names.__getitem__, order))
-    return Images(ids, names, images.size.take(order, 0), _Reordered(images.fields, order))
+    return Images(ids, names, images.size.take(order, 0), _Reordered(images.fields, order), images.ids)
 
 
 def _classes(records: Records) -> Classes:

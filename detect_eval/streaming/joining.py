@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Ints, offsets, spans
-from detect_eval.data import Account, Classes, Detections, GroundTruth, Images, Label, Reading, label_order
-from detect_eval.diagnosis.decision import check, settle
+from detect_eval.arrays import Anything, Ints
+from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Reading, label_order
+from detect_eval.diagnosis.decision import Joined, check, settle
 from detect_eval.diagnosis.input_warnings import Survey, detection_warnings, truth_warnings
 from detect_eval.diagnosis.nets import CHANCE
 from detect_eval.errors import Notice, code_of, quoted
-from detect_eval.geometry.entry import Geometry
+from detect_eval.geometry.boxes import convert
+from detect_eval.in_memory.batch import Batch
+from detect_eval.in_memory.records import Column, named_classes, records_of, stated_names
 from detect_eval.io.builder import Places, build_detections, build_ground_truth
-from detect_eval.io.class_maps import join_classes
-from detect_eval.io.names import look_up
-from detect_eval.io.records import ImageLabels, Labels, Records, no_boxes
+from detect_eval.io.class_maps import ClassMap, find_classes, join_classes
+from detect_eval.io.names import as_number, look_up
+from detect_eval.io.records import Labels, Records
 from detect_eval.io.shape_columns import looks_like_corners, looks_like_fractions
 from detect_eval.protocols import Protocol
-from detect_eval.streaming.batch import ABSENT, FLAGS, IMAGE_LABELS, Batch
 
 _BOXES_TO_JUDGE_A_LAYOUT = 20
 _ROWS_AT_ONCE = 1 << 15
@@ -34,6 +35,8 @@ class Settings(NamedTuple):
     angle: str | None
     class_names: Mapping[Label, str]
     order_without_ids: str
+    ground_truth: str | None = None  # its fingerprint
+    class_map: ClassMap | None = None
 
 
 class Tables(NamedTuple):
@@ -42,114 +45,102 @@ class Tables(NamedTuple):
     suspicions: list[str]  # that the boxes or labels were misread; they are among the detections' warnings too
 
 
-class _Column:
-    """One table of every batch, in order of image whatever the order of arrival."""
-
-    def __init__(self, batches: Sequence[Batch], name: str, order: Ints) -> None:
-        self.parts = [batch.tables[name] for batch in batches if name in batch.tables]
-        starts = [b.tables[name].starts if name in b.tables else np.zeros(len(b.keys) + 1, int) for b in batches]
-        arrived = np.concatenate([np.zeros(0, int), *(each[1:] - each[:-1] for each in starts)])
-        sizes = arrived.take(order)
-        self.image = np.repeat(np.arange(len(order), dtype=np.int32), sizes)
-        self.rows = None if (np.diff(order) > 0).all() else spans(offsets(arrived).take(order), sizes)
-
-    def get(self, name: str, dtype: Any = None) -> Anything | None:
-        sample = next((part.columns[name] for part in self.parts if name in part.columns), None)
-        if sample is None:
-            return None
-        absent = ABSENT.get(name, False)
-        column: Anything = np.concatenate(
-            [
-                part.columns[name] if name in part.columns else np.full((part.starts[-1], *sample.shape[1:]), absent)
-                for part in self.parts
-                if part.columns
-            ],
-            dtype=dtype,
-        )
-        return column if self.rows is None else column.take(self.rows, 0)
-
-    def labels(self) -> Labels:
-        labels = self.get("labels")
-        if labels is None:
-            return Labels([], np.zeros(0, np.int32))
-        return Labels.of_integers(labels) if labels.dtype.kind == "i" else Labels.of(labels.tolist())
-
-    def records(self, source: str, image_ids: list[Label], geometry: Geometry) -> Records:
-        box = self.get("boxes")
-        return Records(
-            source=source,
-            account=Account(format="arrays"),
-            image=Labels(image_ids, self.image),
-            category=self.labels(),
-            box=no_boxes(len(self.image)) if box is None else box,
-            score=self.get("scores", np.float64),
-            area=self.get("area", np.float64),
-            segmentation=self.get(geometry.batch_key) if geometry.from_batch else None,
-            keypoints=self.get("keypoints", np.float64),
-            corners=self.get("corners", np.float64),
-        )
-
-
 def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
+    """Of batches that hold both sides."""
     ids, order = _image_order(batches, settings.order_without_ids)
     geometry = settings.protocol.geometry
-    labelled = _targets(batches, order, ids, geometry)
-    found = _Column(batches, "predictions", order).records("predictions", ids, geometry)
-    images = Images(ids, [""] * len(ids), _mask_sizes(len(ids), labelled, found))
-    classes = _classes(labelled, found, settings.class_names)
+    labelled = _in_one_layout(records_of(batches, "targets", order, ids, geometry), Column(batches, "targets", order))
+    found = records_of(batches, "predictions", order, ids, geometry)
+    file_names = [name for batch in batches for name in batch.file_names]
+    images = Images(ids, [file_names[at] for at in order.tolist()], _mask_sizes(len(ids), labelled, found))
+
+    names = {**stated_names(batches, "targets"), **settings.class_names}
+    model_names = stated_names(batches, "predictions")
+    classes = _classes(labelled, [], names)
+    if by_name := _are_numbered_otherwise(named_classes(found.category.values, model_names), classes):
+        found.classes = named_classes(found.category.values, model_names)
+    else:
+        lent = {label: model_names[label] for label in labelled.category.values if label in model_names}
+        classes = _classes(labelled, found.category.values, lent | names)
 
     object_cls = look_up(labelled.category.values, classes.ids).take(labelled.category.codes)
     places = Places(images, classes, labelled.image.codes, object_cls)
     truth = build_ground_truth(_widened(labelled), places, Reading(settings.gt_box_format, "pixels"))
     truth = replace(truth, stated=Reading(scale=None if geometry.column == "box" else "pixels"))
-    reading = _stated(settings.dt_box_format)
-    found_cls = join_classes(found, truth, reading.class_map).take(found.category.codes)
-    detections = build_detections(
-        _widened(found), Places(images, classes, found.image.codes, found_cls), reading, truth
-    )
-
-    unlike = _unlike_labels(labelled, found)
-    doubts = [] if unlike else _other_readings(found, truth, settings)
-    # Early in training every model is no better than chance, which is no cause for a Python warning.
-    suspicions = unlike or [own for own in doubts if code_of(own) != CHANCE] or _odd_numbers(labelled, found, settings)
-    survey = Survey.of(detections, len(images))
-    warnings = (*(suspicions or doubts), *detection_warnings(found.source, survey, truth))
-    account = replace(detections.account, detections=survey.total, images_with_detections=int(survey.covered.sum()))
     truth = replace(truth, warnings=(*truth.warnings, *truth_warnings(truth)))
+    unlike = [] if by_name else _unlike_labels(labelled, found)
+    sides = [(labelled, settings.gt_box_format), (found, settings.dt_box_format)]
+    return _checked(found, truth, settings, None if by_name else "id", unlike, _odd_numbers(sides))
+
+
+def tables_beside(truth: GroundTruth, batches: Sequence[Batch], settings: Settings) -> Tables:
+    """Of batches of predictions, whose keys are ids of the ground truth."""
+    ids, order = _image_order(batches, "arrival")
+    found = records_of(batches, "predictions", order, ids, settings.protocol.geometry)
+    found.image = Labels(list(truth.images.ids), look_up(ids, truth.images.ids).take(found.image.codes))
+    model = named_classes(found.category.values, {**stated_names(batches, "predictions"), **settings.class_names})
+    if by_name := bool((_find_by_name(model, truth.classes) >= 0).any()):
+        found.classes = model
+    class_map = settings.class_map or (None if by_name else "id")
+    return _checked(found, truth, settings, class_map, [], _odd_numbers([(found, settings.dt_box_format)]))
+
+
+def _checked(
+    found: Records,
+    truth: GroundTruth,
+    settings: Settings,
+    class_map: ClassMap | None,
+    unlike: list[str],
+    odd: list[str],
+) -> Tables:
+    """The tables with their warnings. Labels that are ``unlike`` explain all else, and ``odd`` numbers the least."""
+    # With every point of the reading stated, evidence for another one gives a warning and never a refusal.
+    reading = Reading(settings.dt_box_format, "pixels", class_map, "id")
+    cls = join_classes(found, truth, class_map).take(found.category.codes)
+    places = Places(truth.images, truth.classes, found.image.codes, cls)
+    detections = build_detections(_widened(found), places, reading, truth)
+
+    doubts = [] if unlike else _other_readings(found, truth, reading, settings)
+    # Early in training every model is no better than chance, which is no cause for a Python warning.
+    suspicions = unlike or [own for own in doubts if code_of(own) != CHANCE] or odd
+    survey = Survey.of(detections, len(truth.images))
+    unknown = Joined(found, found.image.codes, detections).unknown_classes()
+    warnings = (*(suspicions or doubts), *detection_warnings(found.source, survey, truth, unknown))
+    account = replace(detections.account, detections=survey.total, images_with_detections=int(survey.covered.sum()))
     return Tables(truth, replace(detections, account=account, stated=reading, warnings=warnings), suspicions)
 
 
-def _targets(batches: Sequence[Batch], order: Ints, image_ids: list[Label], geometry: Geometry) -> Records:
-    targets = _Column(batches, "targets", order)
-    records = targets.records("targets", image_ids, geometry)
-    for key, field in FLAGS.items():
-        setattr(records, field, targets.get(key))
-    if (counts := targets.get("num_keypoints")) is not None and records.keypoints is not None:
-        visible = (records.keypoints[..., 2] > 0).sum(1)
-        records.no_keypoints = np.where(np.isnan(counts), visible, counts) == 0
-    for key in IMAGE_LABELS.keys() & set().union(*(batch.tables for batch in batches)):
-        listed = _Column(batches, key, order)
-        setattr(records, IMAGE_LABELS[key], ImageLabels(Labels(image_ids, listed.image), listed.labels()))
-    return records
+def _in_one_layout(labelled: Records, rows: Column) -> Records:
+    """A data set's boxes, whose layout nobody stated, are COCO's xywh unless they look like the usual xyxy."""
+    is_open = rows.get("open_layout")
+    if is_open is None or looks_like_corners(labelled.box[is_open]):
+        return labelled
+    return replace(labelled, box=np.where(is_open[:, None], convert(labelled.box, "xywh", "xyxy"), labelled.box))
 
 
-def _classes(labelled: Records, found: Records, class_names: Mapping[Label, str]) -> Classes:
+def _classes(labelled: Records, predicted: Sequence[Label], class_names: Mapping[Label, str]) -> Classes:
     """Every label that was seen or named."""
     listed = [own.category for own in (labelled.present, labelled.absent, labelled.not_exhaustive) if own]
-    seen = {label for column in (labelled.category, found.category, *listed) for label in column.values}
+    seen = {label for column in (labelled.category, *listed) for label in column.values}.union(predicted)
     spelt = {str(label): label for label in seen}  # names that were stored as JSON have "1" for the label 1
-    names = {spelt.get(str(label), label): name for label, name in class_names.items()}
+    names = {spelt.get(str(label), as_number(label)): name for label, name in class_names.items()}
     ids = sorted(seen.union(names), key=label_order)
     return Classes(ids, [names.get(label, str(label)) for label in ids])
 
 
+def _find_by_name(model: Classes, classes: Classes) -> Ints:
+    """Each of the model's classes among others; negative where its name is unknown, or only a number."""
+    is_word = np.array([isinstance(as_number(name), str) for name in model.names], np.bool_)
+    return np.where(is_word, find_classes(list(model.names), classes), -1)
+
+
+def _are_numbered_otherwise(model: Classes, classes: Classes) -> bool:
+    index = _find_by_name(model, classes).tolist()
+    return any(at >= 0 and classes.ids[at] != label for at, label in zip(index, model.ids, strict=True))
+
+
 def _widened(records: Records) -> Records:
     return replace(records, box=records.box.astype(np.float64, copy=False))
-
-
-def _stated(layout: str) -> Reading:
-    """With every point of the reading stated, evidence for another one gives a warning and never a refusal."""
-    return Reading(layout, "pixels", "id", "id")
 
 
 def _unlike_labels(labelled: Records, found: Records) -> list[str]:
@@ -158,12 +149,12 @@ def _unlike_labels(labelled: Records, found: Records) -> list[str]:
         return []
     cause = (
         f"The predictions have labels such as {quoted(examples[0])} and the targets such as {quoted(examples[1])}, so "
-        "nothing can match. Give numbers on both sides, or text on both."
+        "nothing can match. Give class_names, or the same kind of label on both sides."
     )
     return [Notice(cause, code="no-shared-class")]
 
 
-def _other_readings(found: Records, truth: GroundTruth, settings: Settings) -> list[str]:
+def _other_readings(found: Records, truth: GroundTruth, reading: Reading, settings: Settings) -> list[str]:
     """What the check for misread files says. It looks at some of the images first, and at all only if in doubt."""
 
     def warnings(step: int) -> list[str]:
@@ -171,15 +162,16 @@ def _other_readings(found: Records, truth: GroundTruth, settings: Settings) -> l
         objects = truth.objects.take(np.flatnonzero(chosen.take(truth.objects.image)))
         some = _widened(found.take(np.flatnonzero(chosen.take(found.image.codes))))
         part = replace(truth, objects=objects)
-        doubts = check(settle([some], part, _stated(settings.dt_box_format)), part, settings.protocol, refuses=False)
-        return list(map(_for_arrays, doubts))
+        doubts = check(settle([some], part, reading), part, settings.protocol, refuses=False)
+        return [_for_arrays(doubt, settings) for doubt in doubts]
 
     step = len(found) // _ROWS_AT_ONCE + 1
     return warnings(1) if step == 1 or warnings(step) else []
 
 
-def _for_arrays(doubt: Notice) -> str:
-    if all(option.name.endswith("box_format") for option in doubt.remedy):
+def _for_arrays(doubt: Notice, settings: Settings) -> str:
+    own_options = ("box_format", "class_map") if settings.ground_truth else ("box_format",)
+    if all(option.name.endswith(own_options) for option in doubt.remedy):
         return doubt
     return Notice(doubt, " Those are options for files: make the same change before update().")
 
@@ -207,15 +199,14 @@ def _mask_sizes(image_count: int, *sides: Records) -> Anything:
     return size
 
 
-def _odd_numbers(labelled: Records, found: Records, settings: Settings) -> list[str]:
+def _odd_numbers(sides: list[tuple[Records, str]]) -> list[str]:
     """Mistakes that the numbers alone show. Scores cannot reveal them if both sides share one, or the model is poor."""
-    sides = [(labelled, settings.gt_box_format), (found, settings.dt_box_format)]
     sides = [(side, layout) for side, layout in sides if len(side) and not np.isnan(side.box[0, 0])]
     suspicions = []
     for side, layout in sides:
         sample = side.box[:: len(side) // 2048 + 1]
         backwards = float((sample[:, 2:] < sample[:, :2]).any(1).mean())
-        if layout in ("xyxy", "yxyx") and backwards > (0.2 if side is found else 0.02):
+        if layout in ("xyxy", "yxyx") and backwards > (0.02 if side.score is None else 0.2):
             cause = f"{backwards:.0%} of the boxes end before they begin, so they look like xywh or cxcywh"
         elif layout.endswith("wh") and len(side) >= _BOXES_TO_JUDGE_A_LAYOUT and looks_like_corners(side.box):
             cause = "the boxes look like corners (xyxy)"

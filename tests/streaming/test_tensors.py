@@ -72,6 +72,7 @@ def test_gather_does_nothing_outside_a_process_group():
 
 RANK = """
 import json, sys, torch
+from detect_eval import Evaluator
 from tests.compat.scenes import scene
 from tests.streaming.feeding import fed, per_image
 
@@ -80,7 +81,11 @@ torch.distributed.init_process_group("gloo", init_method=store, rank=rank, world
 share = torch.utils.data.DistributedSampler(range(11))
 named = fed(*per_image(*scene(images=11), torch.as_tensor), share)
 unnamed = fed(*per_image(*scene(images=11), ids=False), [range(4), range(4, 11)][rank])
-print(json.dumps([each.gather().gather().compute().metrics for each in (named, unnamed)]))
+beside = Evaluator("xywh", ground_truth=scene(images=11)[0])
+beside.update({at + 1: per_image(*scene(images=11))[0][at] for at in share})
+first_alone = torch.distributed.new_group([0])
+assert named.gather(first_alone).image_count == 6
+print(json.dumps([each.gather().gather().compute().metrics for each in (named, unnamed, beside)]))
 torch.distributed.destroy_process_group()
 """
 
@@ -99,4 +104,4 @@ def test_two_ranks_gather_the_batch_result(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
-    assert printed == [json.dumps([evaluate(*scene(images=11)).metrics] * 2)] * 2
+    assert printed == [json.dumps([evaluate(*scene(images=11)).metrics] * 3)] * 2

@@ -1,4 +1,4 @@
-"""One ``update``'s per-image dicts, checked and copied into columns.
+"""Per-image dicts, checked and copied into columns.
 
 Shapes: B images of a batch, N rows of one side, P keypoints of a skeleton.
 """
@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, compress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,10 @@ IMAGE_LABELS = {
     "neg_category_ids": "absent",
     "not_exhaustive_category_ids": "not_exhaustive",
 }
-_OTHER_KEYS = {"image_id", "scores", "area", "num_keypoints", *FLAGS, *IMAGE_LABELS}
+_OTHER_KEYS = {"image_id", "file_name", "class_names", "scores", "area", "num_keypoints", *FLAGS, *IMAGE_LABELS}
 _LIKE_A_SHAPE_KEY = re.compile("box|xy|label|class|categor|mask|segm|instance|annot|object|detect|pred", re.IGNORECASE)
 
+Side = Literal["predictions", "targets"]
 Key = Label | bytes  # an image's id, or random bytes that stand in for it
 
 
@@ -51,10 +52,13 @@ class Rows(NamedTuple):
 class Batch(NamedTuple):
     keys: list[Key]
     tables: dict[str, Rows]  # "predictions", "targets" and any of IMAGE_LABELS
+    file_names: list[str]  # empty where unknown
+    class_names: dict[str, dict[Label, str]]  # of each side that came with them
 
     def of_images(self, images: Sequence[int]) -> "Batch":
-        at = np.array(images, np.intp)
-        return Batch([self.keys[index] for index in images], {n: t.of_images(at) for n, t in self.tables.items()})
+        tables = {name: rows.of_images(np.array(images, np.intp)) for name, rows in self.tables.items()}
+        keys, file_names = [self.keys[at] for at in images], [self.file_names[at] for at in images]
+        return Batch(keys, tables, file_names, self.class_names)
 
     def digest(self, image: int) -> bytes:
         """A fingerprint of one image's values, whatever their types and whichever images came with it."""
@@ -64,39 +68,52 @@ class Batch(NamedTuple):
                 if column.dtype.kind in "OU":
                     content = repr(column.tolist()).encode() if len(column) else b""
                 else:
-                    stated = column.any() if name in FLAGS else not np.isnan(column).all()
+                    stated = column.any() if column.dtype == np.bool_ else not np.isnan(column).all()
                     content = (column.astype(np.float64) + 0.0).tobytes() if stated else b""
                 digest.update(content and f"{side} {name} {len(content)}".encode() + content)
         return digest.digest()
 
 
-def read_batch(predictions: Any, targets: Any, geometry: Geometry, angle: str | None) -> Batch:
-    for name, images in (("predictions", predictions), ("targets", targets)):
-        if not isinstance(images, Sequence) or not all(type(i) is dict or isinstance(i, Mapping) for i in images):
-            raise UsageError(f"{name} must be a list with one dict for each image. Put a single image in a list too.")
+Dicts = Sequence[Mapping[str, Any]]
+
+
+def read_batch(predictions: Dicts, targets: Dicts, geometry: Geometry, angle: str | None) -> Batch:
     if len(predictions) != len(targets):
         raise InputError(
             f"There are predictions for {len(predictions)} images and targets for {len(targets)}. "
             "Give a dict on both sides for every image, with empty arrays where there is nothing."
         )
-    tables = {
-        "predictions": _Side("predictions", predictions, geometry).shapes(angle),
-        "targets": _Side("targets", targets, geometry).shapes(angle),
-    }
-    for key in IMAGE_LABELS.keys() & set().union(*targets):
-        tables[key] = _Side("targets", targets, geometry, key).labels()
+    found = read_side(predictions, "predictions", geometry, angle)
+    labelled = read_side(targets, "targets", geometry, angle)
+    tables = found.tables | labelled.tables
     if geometry.from_batch:
         _require_one_mask_size(geometry.batch_key, tables["predictions"], tables["targets"])
-    return Batch(_keys(predictions, targets), tables)
+    file_names = [ours or theirs for ours, theirs in zip(labelled.file_names, found.file_names, strict=True)]
+    return Batch(_shared_keys(found.keys, labelled.keys), tables, file_names, found.class_names | labelled.class_names)
+
+
+def read_side(images: Dicts, side: Side, geometry: Geometry, angle: str | None, name: str = "") -> Batch:
+    """A batch with the tables of one side. Messages call it by its ``name``, if it has one."""
+    tables: dict[str, Rows] = {side: _Side(name or side, images, geometry, side == "predictions").shapes(angle)}
+    given = set().union(*images)
+    for key in IMAGE_LABELS.keys() & given if side == "targets" else ():
+        tables[key] = _Side(name or side, images, geometry, False, key).labels()
+    token = os.urandom(12)  # unique on every rank, so that merging twice is harmless without ids too
+    keys = [b"%b%d" % (token, at) if label is None else label for at, label in enumerate(ids_of(images))]
+    file_names = [str(image.get("file_name") or "") for image in images]
+    return Batch(keys, tables, file_names, {side: _class_names(images)} if "class_names" in given else {})
+
+
+def _class_names(images: Dicts) -> dict[Label, str]:
+    distinct = {id(names): names for image in images if isinstance(names := image.get("class_names"), Mapping)}
+    return {label: str(name) for names in distinct.values() for label, name in plain(dict(names)).items()}
 
 
 class _Side:
     """The dicts of one side, whose rows are counted by their labels."""
 
-    def __init__(
-        self, name: str, images: Sequence[Mapping[str, Any]], geometry: Geometry, label_key: str = "labels"
-    ) -> None:
-        self.name, self.images, self.geometry, self.label_key = name, images, geometry, label_key
+    def __init__(self, name: str, images: Dicts, geometry: Geometry, scored: bool, label_key: str = "labels") -> None:
+        self.name, self.images, self.geometry, self.scored, self.label_key = name, images, geometry, scored, label_key
         self.values: dict[str, list[Any]] = {}  # of each image, by key
         self.counts = self._lengths(label_key)
         if label_key == "labels" and not all(self.counts):
@@ -126,10 +143,10 @@ class _Side:
         return Rows(starts, {"labels": labels})
 
     def shapes(self, angle: str | None) -> Rows:
-        scored, given = self.name == "predictions", set().union(*self.images)
+        scored, given = self.scored, set().union(*self.images)
         required = [self.geometry.batch_key, *["scores"] * scored]
         optional = ["boxes"] if required[0] != "boxes" else []
-        optional += [] if scored else ["area", "num_keypoints", *FLAGS]
+        optional += [] if scored else ["area", "num_keypoints", "open_layout", *FLAGS]
         keys = required + [key for key in optional if key in given]
         for key in keys:
             self._require_lengths(key, key in required)
@@ -189,7 +206,9 @@ class _Side:
         expected = "an (N, 4) array" if key == "boxes" else "one number for each object"
         if key == self.geometry.batch_key:
             expected = self.geometry.batch_form or expected
-        return InputError(f"{self.name}: {key!r} must be {expected}, but cannot be read as that ({cause}).")
+        is_rotated = key == "boxes" and str(cause).endswith(("(5,)", "(8,)", "(4, 2)"))
+        hint = " For rotated boxes, give iou_type='obb'." if is_rotated else ""
+        return InputError(f"{self.name}: {key!r} must be {expected}, but cannot be read as that ({cause}).{hint}")
 
     def _require(self, good: Anything, key: str, cause: str, fix: str) -> None:
         if not good.all():
@@ -209,7 +228,7 @@ class _Side:
 
     def _numbers(self, key: str) -> Anything:
         column = self._column(key, (4,) if key == "boxes" else ())
-        return column > 0 if key in FLAGS else self._finite(column, key)
+        return column > 0 if key in FLAGS or key == "open_layout" else self._finite(column, key)
 
     def _points(self) -> Anything:
         points = self._column("keypoints", None)
@@ -219,7 +238,7 @@ class _Side:
             raise self._unreadable("keypoints", f"its rows have the shape {points.shape[1:]}")
         if points.shape[2] == 2:
             points = np.concatenate((points, np.ones_like(points[..., :1])), 2)
-        if self.name == "targets":  # a point that is not labelled needs no position
+        if not self.scored:  # a point that is not labelled needs no position
             points[(points[..., 2:] <= 0) & np.isnan(points)] = 0
         return self._finite(points, "keypoints")
 
@@ -236,7 +255,7 @@ class _Side:
             )
         return corners_of(boxes, angle)
 
-    def _cells(self, key: str, from_batch: Callable[[Any], list[Any]]) -> Anything:
+    def _cells(self, key: str, from_batch: Callable[[Sequence[Any]], list[Any]]) -> Anything:
         try:
             return object_array(from_batch(list(compress(self.values[key], self.counts))))
         except (ValueError, TypeError, KeyError) as error:
@@ -255,21 +274,17 @@ def _require_one_mask_size(key: str, *sides: Rows) -> None:
                 )
 
 
-def _keys(predictions: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[str, Any]]) -> list[Key]:
-    keys: list[Key] = []
-    token = os.urandom(12)  # unique on every rank, so that merging twice is harmless without ids too
-    for index, (predicted, labelled) in enumerate(zip(_ids(predictions), _ids(targets), strict=True)):
-        if predicted is not None and labelled is not None and predicted != labelled:
+def _shared_keys(found: Sequence[Key], labelled: Sequence[Key]) -> list[Key]:
+    for index, (ours, theirs) in enumerate(zip(found, labelled, strict=True)):
+        if not isinstance(ours, bytes) and not isinstance(theirs, bytes) and ours != theirs:
             raise InputError(
-                f"predictions[{index}] has the image_id {quoted(predicted)} and targets[{index}] has "
-                f"{quoted(labelled)}. Give both lists in the same order."
+                f"predictions[{index}] has the image_id {quoted(ours)} and targets[{index}] has "
+                f"{quoted(theirs)}. Give both lists in the same order."
             )
-        key = predicted if labelled is None else labelled
-        keys.append(b"%b%d" % (token, index) if key is None else key)
-    return keys
+    return [ours if isinstance(theirs, bytes) else theirs for ours, theirs in zip(found, labelled, strict=True)]
 
 
-def _ids(images: Sequence[Mapping[str, Any]]) -> list[Label | None]:
+def ids_of(images: Dicts) -> list[Label | None]:
     ids: list[Any] = [image.get("image_id") for image in images]
     if ids and all(is_tensor(value) and value.numel() == 1 for value in ids):
         ids = joined([value.reshape(1) for value in ids]).tolist()

@@ -1,0 +1,1 @@
+"""What a program holds for each image, as columns: dicts of arrays, and the objects of other libraries."""

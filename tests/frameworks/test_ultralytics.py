@@ -1,0 +1,183 @@
+"""Ultralytics' ``Results``, and the files of its ``val``, with models that are built from their YAML."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from detect_eval import Evaluator, InputError, evaluate
+from detect_eval.geometry.rotated import corners_of
+
+SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
+IOU_TYPES = {"detect": "bbox", "segment": "segm", "pose": "keypoints", "obb": "obb"}
+AT_INPUT_SIZE = [(128, 128), (128, 90), (75, 128)]
+RESIZED = [(120, 100), (97, 112), (128, 128)]
+
+
+@pytest.fixture
+def yolo(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.getbasetemp() / "settings"
+    (home / "Ultralytics").mkdir(parents=True, exist_ok=True)
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(home))
+    ultralytics = pytest.importorskip("ultralytics")
+    from matplotlib.font_manager import findfont
+
+    shutil.copy(findfont("DejaVu Sans"), ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf")  # or it would fetch one
+
+    def model_for(task):
+        model = ultralytics.YOLO(f"yolov8n{SUFFIXES[task]}.yaml", task=task)
+        model.model.names = {label: f"class {label}" for label in range(len(model.model.names))}
+        return model
+
+    return model_for
+
+
+def write_data_set(task, sizes):
+    rng = np.random.default_rng(0)
+    for folder in ("images/val", "labels/val"):
+        Path(folder).mkdir(parents=True)
+    for number, size in enumerate(sizes * 4):
+        Image.fromarray(rng.integers(0, 256, (*size[::-1], 3), np.uint8)).save(f"images/val/picture_{number}.png")
+        rows = []
+        for _ in range(4):
+            centre, extent = rng.uniform(0.35, 0.65, 2) * size, rng.uniform(16, 36, 2)
+            turn = np.sort(rng.uniform(0, 2 * np.pi, 9))
+            points = centre + extent * np.column_stack((np.cos(turn), np.sin(turn))) * rng.uniform(0.5, 0.7, (9, 1))
+            box = np.r_[centre / size, extent / size]
+            shapes = {
+                "detect": box,
+                "segment": points / size,
+                "pose": np.r_[box, np.c_[np.resize(points, (17, 2)) / size, np.full(17, 2)].ravel()],
+                "obb": corners_of([*centre, *extent, turn[4]], "radians-cw") / size,
+            }
+            rows.append(" ".join(map(str, [0 if task == "pose" else rng.integers(2), *shapes[task].round(6).ravel()])))
+        Path(f"labels/val/picture_{number}.txt").write_text("\n".join(rows))
+    names = "kpt_shape: [17, 3]\nnames: [class 0]" if task == "pose" else "names: [class 0, class 1]"
+    Path("data.yaml").write_text(f"path: {Path.cwd()}\ntrain: images/val\nval: images/val\n{names}")
+
+
+def of_a_decent_model(validator):
+    """The real validator, with noisy copies of the labels in place of what random weights detect."""
+    import torch
+
+    class Validator(validator):
+        def update_metrics(self, _, batch):
+            predictions = []
+            for image in range(len(batch["img"])):
+                own = self._prepare_batch(image, batch)
+                boxes = own["bboxes"].clone()
+                boxes[:, :4] += 1.5 * torch.randn(len(boxes), 4)
+                scores = torch.rand(len(boxes)).sort(descending=True).values
+                predictions.append({"bboxes": boxes, "conf": scores, "cls": own["cls"]})
+                if "masks" in own:
+                    shifted = [mask.roll(torch.randint(-1, 2, (2,)).tolist(), (0, 1)) for mask in own["masks"]]
+                    predictions[-1]["masks"] = torch.stack(shifted).byte()
+                if "keypoints" in own:
+                    predictions[-1]["keypoints"] = own["keypoints"] * torch.tensor([1, 1, 0.4])
+                    predictions[-1]["keypoints"][..., :2] += 1.2 * torch.randn(len(boxes), 17, 2)
+            super().update_metrics(predictions, batch)
+
+    torch.manual_seed(0)
+    return Validator
+
+
+def printed_ap(model, task, **options):
+    validator = of_a_decent_model(model.task_map[task]["validator"])
+    options |= {"save_json": True, "save_txt": True, "save_conf": True, "project": str(Path.cwd()), "name": "val"}
+    metrics = model.val(validator, data="data.yaml", imgsz=128, plots=False, workers=0, device="cpu", **options)
+    return getattr(metrics, {"segment": "seg", "pose": "pose"}.get(task, "box")).map
+
+
+@pytest.mark.parametrize("task", ["detect", "pose", "obb"])
+def test_the_files_of_val_give_its_number(yolo, task, cli):
+    write_data_set(task, RESIZED)
+    printed = printed_ap(yolo(task), task)
+    assert 0.1 < printed < 0.98
+    for saved in ("val/predictions.json", "val/labels"):
+        flags = ["--protocol", "ultralytics", *(["--iou-type", "keypoints"] if task == "pose" else [])]
+        run = cli("evaluate", "data.yaml", saved, "--format", "json", *flags)
+        assert json.loads(run.stdout)["metrics"]["AP"] == pytest.approx(printed, abs=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"overlap_mask": False}, {"mask_ratio": 2}], ids=str)
+def test_masks_give_its_number_where_no_picture_was_resized(yolo, options):
+    pytest.importorskip("faster_coco_eval")  # which it asks for to save masks
+    write_data_set("segment", AT_INPUT_SIZE)
+    printed = printed_ap(yolo("segment"), "segment", **options)
+    assert 0.1 < printed < 0.98
+    result = evaluate("data.yaml", "val/predictions.json", "ultralytics", "segm", **options)
+    assert result.metrics["AP"] == pytest.approx(printed, abs=1e-9)
+
+
+def lively(model):
+    """Random weights that detect something."""
+    import torch
+
+    torch.manual_seed(0)
+    for layer in model.model.modules():
+        if isinstance(layer, torch.nn.Conv2d) and layer.weight.requires_grad:
+            torch.nn.init.normal_(layer.weight, std=1.55 / layer.weight[0].numel() ** 0.5)
+    return model
+
+
+@pytest.mark.parametrize("task", SUFFIXES)
+def test_results_find_the_labels_that_they_were_saved_as(yolo, task, recipe):
+    write_data_set(task, AT_INPUT_SIZE)
+    model = lively(yolo(task))
+    model.overrides |= {"imgsz": 128, "max_det": 5, "verbose": False, "device": "cpu"}
+    results = model.predict("images/val", conf=1e-6)
+    shutil.rmtree("labels")
+    for own in results:
+        own.save_txt(f"labels/val/{Path(own.path).stem}.txt")
+    Path("data.yaml").write_text(json.dumps({"val": "images/val", "names": list(model.names.values())}))
+    if task == "pose":
+        Path("data.yaml").write_text(json.dumps({"val": "images/val", "names": ["class 0"], "kpt_shape": [17, 3]}))
+
+    iou_type = IOU_TYPES[task]
+    evaluator = Evaluator(ground_truth="data.yaml", iou_type=iou_type)
+    for own in results:
+        evaluator.update(own)
+    result = evaluate("data.yaml", results, iou_type=iou_type)
+
+    assert len(result.detections) == 60
+    assert result.metrics["AP50"] > (0.3 if task == "segment" else 0.9)  # the outlines of noise lose much
+    assert evaluator.compute().metrics["AP"] == result.metrics["AP"]
+    assert (
+        evaluate("data.yaml", [own.numpy() for own in results], iou_type=iou_type).metrics["AP"] == result.metrics["AP"]
+    )
+    assert recipe("Ultralytics", model=model)["result"].protocol.iou_type == ("obb" if task == "obb" else "bbox")
+
+
+def results_of(size, boxes, **more):
+    import torch
+    from ultralytics.engine.results import Results
+
+    picture = np.zeros((*size[::-1], 3), np.uint8)
+    return Results(picture, "image0.jpg", {0: "dog", 1: "cat"}, boxes=torch.tensor(boxes), **more)
+
+
+def test_masks_leave_their_letterbox(yolo):
+    import torch
+
+    in_frame, whole = torch.zeros(1, 64, 128), np.zeros((1, 100, 256), np.bool_)
+    in_frame[0, 7 + 10 : 7 + 30, 20:60], whole[0, 20:60, 40:120] = 1, True
+    evaluator = Evaluator(iou_type="segm", iou_thresholds=1)
+    evaluator.update(
+        [results_of((256, 100), [[40, 20, 120, 60, 0.9, 1]], masks=in_frame)], [{"masks": whole, "labels": [1]}]
+    )
+    assert evaluator.compute().metrics["AP"] == pytest.approx(1)
+
+
+def test_results_of_arrays_go_by_place_and_their_classes_by_name(yolo):
+    results = [results_of((64, 64), [[at, 0, at + 20, 20, 0.9, 1]]) for at in (0, 30)]
+    targets = [{"boxes": [[at, 0, at + 20, 20]], "labels": [7]} for at in (0, 30)]
+    evaluator = Evaluator(class_names={1: "bird", 7: "cat"})
+    evaluator.update(results, targets)
+    named = [own | {"labels": ["cat"]} for own in targets]
+    for result in (evaluator.compute(), evaluate(named, results)):
+        assert result.flat()["AP/cat"] == pytest.approx(1)
+    with pytest.raises(InputError, match="2 images without an image_id"):
+        evaluate(named * 2, results)
