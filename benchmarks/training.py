@@ -1,6 +1,6 @@
-"""The training-loop evaluator, the pycocotools drop-in, and what a detection costs on a cluster.
+"""A validation epoch of boxes and of masks, the pycocotools drop-in, and what a detection costs on a cluster.
 
-TorchMetrics and pycocotools take about a minute each, so they run once, and only with --large. TorchMetrics needs
+TorchMetrics and pycocotools take up to a minute each, so they run once, and only with --large. TorchMetrics needs
 torch, torchvision and torchmetrics; without torch, the batches are NumPy arrays only.
 """
 
@@ -10,6 +10,7 @@ import tempfile
 import time
 import tracemalloc
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from detect_eval.streaming import Evaluator
 
 BATCH = 16
 SHARDS = 4
+HEIGHT, WIDTH = 480, 640
+MASK_BATCH, MASK_STEPS = 8, 32
 
 
 def images_of(files):
@@ -45,8 +48,8 @@ def batches_of(predictions, targets):
     return [(predictions[at : at + BATCH], targets[at : at + BATCH]) for at in range(0, len(targets), BATCH)]
 
 
-def ours(batches):
-    evaluator = Evaluator("xywh")
+def ours(batches, iou_type="bbox"):
+    evaluator = Evaluator("xywh", iou_type=iou_type)
     for batch in batches:
         evaluator.update(*batch)
     return list(evaluator.compute().metrics.values())
@@ -84,13 +87,32 @@ def hotcoco(batches, class_count):
     return list(run.stats)
 
 
-def torchmetrics(batches):
-    from torchmetrics.detection import MeanAveragePrecision
-
-    metric = MeanAveragePrecision("xywh")
+def metric_epoch(module, batches, iou_type="bbox"):
+    metric = import_module(module).MeanAveragePrecision("xywh", iou_type)
     for batch in batches:
         metric.update(*batch)
     return [float(value) for value in list(metric.compute().values())[:12]]
+
+
+def as_tensors(images):
+    import torch
+
+    return [{key: torch.from_numpy(value) for key, value in each.items()} for each in images]
+
+
+def against_torchmetrics(batches, iou_type, options):
+    """A row for the drop-in ``MeanAveragePrecision`` and TorchMetrics' own."""
+    if options.large and find_spec("torchmetrics") and find_spec("torchvision"):
+        epoch = partial(metric_epoch, batches=batches, iou_type=iou_type)
+        timings = paired({OURS: partial(epoch, "detect_eval.compat.torchmetrics")}, options.rounds)
+        timings |= paired({"TorchMetrics": partial(epoch, "torchmetrics.detection")}, 1, warm_up=False)
+        require_equal(timings, 1e-6)
+        print_pair("MeanAveragePrecision", timings, "TorchMetrics")
+
+
+def print_pair(kind, timings, other, memory="-"):
+    own, theirs = timings[OURS].seconds, timings[other].seconds
+    print_row(kind, own, other, theirs, f"{theirs / own:.1f}x", memory)
 
 
 def added_megabytes(work):
@@ -106,23 +128,64 @@ def training_loop(files, options):
     *sides, class_count = images_of(files)
     inputs = {"NumPy": batches_of(*sides)}
     if find_spec("torch"):
-        import torch
-
-        tensors = ([{key: torch.from_numpy(value) for key, value in each.items()} for each in side] for side in sides)
-        inputs["tensors"] = batches_of(*tensors)
+        inputs["tensors"] = batches_of(*map(as_tensors, sides))
     peer = partial(hotcoco, hotcoco_batches(inputs["NumPy"]), class_count)
     title = f"{len(sides[0]):,} images in batches of {BATCH}, update and compute, in seconds"
     print_header(title, ["input", OURS, "other", "its time", "ratio", "MB added"])
     for kind, batches in inputs.items():
         timings = paired({OURS: partial(ours, batches), "hotcoco": peer}, options.rounds)
         require_equal(timings)
-        if kind == "tensors" and options.large and find_spec("torchmetrics") and find_spec("torchvision"):
-            timings |= paired({"TorchMetrics": partial(torchmetrics, batches)}, 1, warm_up=False)
-            require_equal(timings, 1e-3)  # its thresholds and recall levels are float32
-        own = timings.pop(OURS).seconds
         memory = added_megabytes(partial(ours, batches)) if kind == "NumPy" else "-"  # torch's allocations are hidden
-        for name, timing in timings.items():
-            print_row(kind, own, name, timing.seconds, f"{timing.seconds / own:.1f}x", memory)
+        print_pair(kind, timings, "hotcoco", memory)
+    against_torchmetrics(inputs.get("tensors"), "bbox", options)
+
+
+def image_of_masks(rng):
+    """7 objects, and 100 detections: three near each object, and the rest anywhere. Each mask is a disc."""
+    y, x = np.ogrid[:HEIGHT, :WIDTH]
+
+    def anywhere(count):
+        return np.column_stack((rng.uniform(0, [WIDTH, HEIGHT], (count, 2)), rng.lognormal(3.5, 0.7, count)))
+
+    def bitmaps(discs):
+        return np.stack([(x - cx) ** 2 + (y - cy) ** 2 < radius**2 for cx, cy, radius in discs])
+
+    objects, labels = anywhere(7), rng.integers(0, 80, 7)
+    near = objects.repeat(3, 0) + rng.normal(0, 0.1, (21, 3)) * objects[:, 2:].repeat(3, 0)
+    prediction = {
+        "masks": bitmaps(np.vstack((near, anywhere(79)))),
+        "scores": np.r_[rng.uniform(0.3, 1, 21), rng.uniform(0, 0.5, 79)].astype(np.float32),
+        "labels": np.r_[labels.repeat(3), rng.integers(0, 80, 79)],
+    }
+    return prediction, {"masks": bitmaps(objects), "labels": labels}
+
+
+def hotcoco_encoding(batches, turn):
+    from hotcoco import mask as codec
+
+    stacks = (image["masks"].view(np.uint8) for batch in batches for side in batch for image in side)
+    return [turn(codec, stack) for stack in stacks]
+
+
+def mask_loop(options):
+    """One batch comes again and again, which saves memory. At 263 MB it is too large for any cache."""
+    rng = np.random.default_rng(options.seed)
+    sides = [list(side) for side in zip(*(image_of_masks(rng) for _ in range(MASK_BATCH)), strict=True)]
+    batches = [sides] * MASK_STEPS
+    ways = {
+        "a mask at a time": lambda codec, stack: [codec.encode(mask) for mask in stack],
+        "an image at a time": lambda codec, stack: codec.encode(stack.transpose(1, 2, 0)),
+        "turned by NumPy": lambda codec, stack: [codec.encode(np.asfortranarray(mask)) for mask in stack],
+    }
+    trials = paired({way: partial(hotcoco_encoding, batches[:1], turn) for way, turn in ways.items()}, 2)
+    peer = partial(hotcoco_encoding, batches, ways[min(trials, key=lambda way: trials[way].seconds)])
+
+    title = f"{MASK_BATCH * MASK_STEPS} images with 107 bitmaps of {HEIGHT} by {WIDTH}, update and compute, in seconds"
+    print_header(title, ["input", OURS, "other", "its time", "ratio", "MB added"])
+    timings = paired({OURS: partial(ours, batches, "segm"), "hotcoco, encoding alone": peer}, options.rounds)
+    print_pair("NumPy", timings, "hotcoco, encoding alone", added_megabytes(partial(ours, batches, "segm")))
+    if find_spec("torch"):
+        against_torchmetrics([list(map(as_tensors, sides))] * MASK_STEPS, "segm", options)
 
 
 def coco_script(api, files, read_arrays=False):
@@ -197,6 +260,7 @@ def cluster_costs(files):
 def run(options):
     files = workload("coco", options.seed)
     training_loop(files, options)
+    mask_loop(options)
     drop_in(files, options)
     cluster_costs(files)
 

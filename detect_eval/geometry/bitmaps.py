@@ -24,7 +24,7 @@ Words = NDArray[np.uint64]  # 64 pixels each, the first in the lowest bit
 _PIXELS_AT_ONCE = 1 << 23  # their bits stay in the cache
 _PIXELS_AT_ONCE_ON_A_DEVICE = 1 << 26
 _EDGES_AT_ONCE = 1 << 15
-_LONGEST_RUN = (1 << 31) - 1
+_MOST_PIXELS = 2_000_000_000  # of one mask, so that 32 bits can number them
 
 
 class _Edges(NamedTuple):
@@ -61,8 +61,8 @@ def _pieces(stack: Any) -> Iterator[Any]:
     if masks.ndim != 3 or 0 in masks.shape[1:]:
         raise ValueError(f"their shape is {tuple(masks.shape)}")
     _, height, width = masks.shape
-    if max(height, width) > MAX_SIDE or height * width > _LONGEST_RUN:
-        raise ValueError(f"masks may have sides of up to {MAX_SIDE:,} and {_LONGEST_RUN:,} pixels")
+    if max(height, width) > MAX_SIDE or height * width > _MOST_PIXELS:
+        raise ValueError(f"masks may have sides of up to {MAX_SIDE:,} and {_MOST_PIXELS:,} pixels")
     on_device = is_tensor(masks) and not masks.is_cpu
     step = max((_PIXELS_AT_ONCE_ON_A_DEVICE if on_device else _PIXELS_AT_ONCE) // (height * width), 1)
     for start in range(0, len(masks), step):
@@ -93,15 +93,14 @@ def edges_on_host(masks: Anything) -> _Edges:
     below = words[whole_words:][:size]
     if bits:
         below = (below >> np.uint64(bits)) | (words[whole_words + 1 :] << np.uint64(64 - bits))
-    changes = words[:size] ^ below
-    changed = np.flatnonzero(changes != 0)
-    inner = _set_bits(changed, changes.take(changed)) + width
+    changed = np.flatnonzero(words[:size] != below)
+    inner = _set_bits(changed, words.take(changed) ^ below.take(changed)) + width
     inner = inner.compress(inner // width % height != 0)  # the first row follows another mask's last
 
     # The top of a column follows the foot of the one before it.
     top = masks[:, 0] != 0
     top[:, 1:] ^= masks[:, -1, :-1] != 0
-    places = np.concatenate((_in_column_order(inner, height, width), np.flatnonzero(top) * height))
+    places = np.concatenate((_in_column_order(inner, height, width), np.flatnonzero(top) * height), dtype=np.int32)
     return _Edges(count, height, width, np.sort(places))
 
 
@@ -138,9 +137,9 @@ def _set_bits(word_at: Ints, words: Words) -> Ints:
     """The number of each bit that is set, given the words that are not 0 and their places."""
     octets = words.view(np.uint8)
     octet = np.flatnonzero(octets != 0)
-    first_bit = (word_at.take(octet >> 3) << 6) + ((octet & 7) << 3)
+    first_bit = ((word_at.take(octet >> 3) << 6) + ((octet & 7) << 3)).astype(np.int32)
     bit = np.flatnonzero(np.unpackbits(octets.take(octet), bitorder="little").view(np.bool_))
-    return np.asarray(first_bit.take(bit >> 3) + (bit & 7))
+    return np.asarray(first_bit.take(bit >> 3) + (bit.astype(np.int32) & 7))
 
 
 def _in_column_order(places: Ints, height: int, width: int) -> Ints:

@@ -4,6 +4,7 @@ Beside the keys of ``Evaluator.update``, a dict may get ``class_names`` for its 
 ``open_layout``, which flags boxes whose layout only their numbers can show.
 """
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -141,13 +142,13 @@ def _of_ultralytics(results: Any, wanted: Wanted) -> Image:
     return image
 
 
-def _out_of_letterbox(masks: Any, height: int, width: int) -> Any:
+def _out_of_letterbox(masks: Any, height: int, width: int) -> list[dict[str, Any]]:
     """Masks at the size of the network's input, without its padding and at the size of the picture, as RLE."""
     from detect_eval.geometry.bitmaps import encode
 
     frame = masks.shape[1:]
     if tuple(frame) == (height, width):
-        return masks
+        return encode([masks])
     gain = min(frame[0] / height, frame[1] / width)
 
     def nearest(length: int, padded: int) -> Anything:
@@ -156,8 +157,8 @@ def _out_of_letterbox(masks: Any, height: int, width: int) -> Any:
 
     rows, columns = nearest(height, frame[0]), nearest(width, frame[1])
     if is_tensor(masks) and not masks.is_cpu:
-        rows, columns = (masks.new_empty(0).long().new_tensor(own) for own in (rows, columns))
-        return encode(mask[None][:, :, columns][:, rows] for mask in masks)
+        on_device = [sys.modules["torch"].as_tensor(own, device=masks.device) for own in (rows, columns)]
+        return encode(mask[on_device[0]][None, :, on_device[1]] for mask in masks)
     return encode(as_array(mask).take(columns, 1).take(rows, 0)[None] for mask in masks)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -109,10 +109,7 @@ def held_readings(source: Any, options: ReadOptions, truth: GroundTruth | None =
         source, options = _one_split(source, options.split, name), replace(options, split=None)
     if is_data_set(source) and hasattr(source, "num_rows"):
         return readings_of(_as_table(source), options)
-    if isinstance(source, Iterator):  # of a model's results, which hold their pictures and so must not pile up
-        wanted = Wanted(masks=options.column == "segmentation", rotated=True)
-    else:
-        wanted = Wanted(masks=options.needed_column in (None, "segmentation"), rotated=options.column != "box")
+    wanted = Wanted(masks=options.needed_column in (None, "segmentation"), rotated=options.column != "box")
     images = as_dicts(source, name, wanted)
     records = _records(images, options, name)
     readings = _as_named(records, images) if truth is None else _beside(records, images, truth)

@@ -24,6 +24,7 @@ from detect_eval.protocols import Protocol
 
 _BOXES_TO_JUDGE_A_LAYOUT = 20
 _ROWS_AT_ONCE = 1 << 15
+_MASKS_AT_ONCE = 1 << 10  # which have to be decoded
 
 
 class Settings(NamedTuple):
@@ -165,7 +166,7 @@ def _other_readings(found: Records, truth: GroundTruth, reading: Reading, settin
         doubts = check(settle([some], part, reading), part, settings.protocol, refuses=False)
         return [_for_arrays(doubt, settings) for doubt in doubts]
 
-    step = len(found) // _ROWS_AT_ONCE + 1
+    step = len(found) // (_ROWS_AT_ONCE if found.segmentation is None else _MASKS_AT_ONCE) + 1
     return warnings(1) if step == 1 or warnings(step) else []
 
 

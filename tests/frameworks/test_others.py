@@ -1,7 +1,10 @@
 """The recipes for torchvision, MMDetection, supervision and the loggers."""
 
 import math
+import sys
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -27,8 +30,11 @@ def test_torchvision(on_disk, recipe):
     assert_same(result, evaluate("instances_val.json", "predictions.json", **as_stated))
 
 
-def test_mmdetection(on_disk, recipe):
+def test_mmdetection(on_disk, recipe, monkeypatch):
     torch = pytest.importorskip("torch")
+    pytest.importorskip("mmcv")
+    if not find_spec("mmcv._ext"):  # mmcv-lite lacks the compiled operators, which no metric calls
+        monkeypatch.setitem(sys.modules, "mmcv._ext", MagicMock())
     evaluation = pytest.importorskip("mmdet.evaluation")
     from mmdet.datasets.api_wrappers import coco_api
 

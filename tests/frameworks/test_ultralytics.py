@@ -112,43 +112,54 @@ def test_masks_give_its_number_where_no_picture_was_resized(yolo, options):
     assert result.metrics["AP"] == pytest.approx(printed, abs=1e-9)
 
 
-def lively(model):
-    """Random weights that detect something."""
-    import torch
-
-    torch.manual_seed(0)
-    for layer in model.model.modules():
-        if isinstance(layer, torch.nn.Conv2d) and layer.weight.requires_grad:
-            torch.nn.init.normal_(layer.weight, std=1.55 / layer.weight[0].numel() ** 0.5)
+def small_boxes(model):
+    """With random weights, every box is several times the size of the picture, and every score near 0."""
+    for branch in model.model.model[-1].cv2:
+        branch[-1].bias.data.view(4, -1)[:, 2:] = -20
+    for branch in model.model.model[-1].cv3:
+        branch[-1].bias.data[0] = 0
     return model
 
 
-@pytest.mark.parametrize("task", SUFFIXES)
+@pytest.mark.parametrize("task", ["detect", "pose", "obb"])
 def test_results_find_the_labels_that_they_were_saved_as(yolo, task, recipe):
-    write_data_set(task, AT_INPUT_SIZE)
-    model = lively(yolo(task))
+    write_data_set(task, RESIZED)
+    model = small_boxes(yolo(task))
     model.overrides |= {"imgsz": 128, "max_det": 5, "verbose": False, "device": "cpu"}
     results = model.predict("images/val", conf=1e-6)
     shutil.rmtree("labels")
     for own in results:
         own.save_txt(f"labels/val/{Path(own.path).stem}.txt")
-    Path("data.yaml").write_text(json.dumps({"val": "images/val", "names": list(model.names.values())}))
-    if task == "pose":
-        Path("data.yaml").write_text(json.dumps({"val": "images/val", "names": ["class 0"], "kpt_shape": [17, 3]}))
+    skeleton = {"kpt_shape": [17, 3]} if task == "pose" else {}
+    Path("data.yaml").write_text(json.dumps({"val": "images/val", "names": list(model.names.values()), **skeleton}))
 
     iou_type = IOU_TYPES[task]
     evaluator = Evaluator(ground_truth="data.yaml", iou_type=iou_type)
     for own in results:
         evaluator.update(own)
-    result = evaluate("data.yaml", results, iou_type=iou_type)
+    arrays = [own.numpy() for own in results]
 
-    assert len(result.detections) == 60
-    assert result.metrics["AP50"] > (0.3 if task == "segment" else 0.9)  # the outlines of noise lose much
-    assert evaluator.compute().metrics["AP"] == result.metrics["AP"]
-    assert (
-        evaluate("data.yaml", [own.numpy() for own in results], iou_type=iou_type).metrics["AP"] == result.metrics["AP"]
-    )
+    for result in (evaluator.compute(), *(evaluate("data.yaml", own, iou_type=iou_type) for own in (results, arrays))):
+        assert (len(result.detections), result.metrics["AP"]) == (60, pytest.approx(1))
     assert recipe("Ultralytics", model=model)["result"].protocol.iou_type == ("obb" if task == "obb" else "bbox")
+
+
+def test_a_segmenters_masks_are_those_that_it_makes_at_full_size(yolo):
+    import torch
+
+    model = small_boxes(yolo("segment"))
+    for branch in model.model.model[-1].cv4:  # every mask then fills its box
+        branch[-1].bias.data[:] = 1
+    model.model.model[-1].proto.cv3.bn.bias.data[:] = 1
+    picture = np.zeros((150, 256, 3), np.uint8)
+    options = {"imgsz": 128, "conf": 1e-6, "max_det": 5, "verbose": False, "device": "cpu"}
+    (small,), (full,) = (model.predict(picture, retina_masks=own, **options) for own in (False, True))
+
+    evaluator = Evaluator(iou_type="segm")
+    evaluator.update([small], [{"masks": full.masks.data, "labels": full.boxes.cls}])
+
+    assert small.masks.data.shape == torch.Size([5, 96, 128])
+    assert evaluator.compute().metrics["AP75"] == pytest.approx(1)
 
 
 def results_of(size, boxes, **more):

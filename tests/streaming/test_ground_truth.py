@@ -150,7 +150,7 @@ def test_a_repaired_polygon_with_a_hole_is_counted():
     evaluator = Evaluator(iou_type="polygon")
     evaluator.update([{"polygons": [crossed], "scores": [1], "labels": [1]}], [{"polygons": [crossed], "labels": [1]}])
     for own in (evaluator, pickle.loads(pickle.dumps(evaluator))):
-        assert sum("1 polygon" in warning for warning in own.compute().warnings) == 2
+        assert sum("1 self-crossing polygon" in warning for warning in own.compute().warnings) == 2
 
 
 def test_logged_names_are_the_same_in_every_epoch():
