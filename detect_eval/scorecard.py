@@ -24,6 +24,7 @@ from detect_eval.metrics.summary import class_metrics
 from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
+_LOGGED_BY_CLASS = ("AP", "AP50", "AR")
 POOLED = Classes([0], ["all classes"])
 
 
@@ -135,13 +136,15 @@ class Scorecard:
             "warnings": list(self.warnings),
         }
 
-    def flat(self, prefix: str = "", per_class: bool = True) -> dict[str, float]:
+    def flat(self, prefix: str = "", per_class: bool = True, separator: str = "/") -> dict[str, float]:
         """Names and floats for a logger: the metrics, P, R and F1, and such as "AP/car", "AP50/car" and "AR/car".
 
         The names are the same in every epoch, with NaN for what is undefined, and hold only characters that MLflow,
-        TensorBoard and W&B accept. A class that has no name and no objects is left out.
+        TensorBoard and W&B accept. A class that has no name and no objects is left out. MLflow's store of plain files
+        cannot hold both "AP" and "AP/car"; give it ``separator="."``.
         """
         require_type("prefix", prefix, str, "text")
+        require_type("separator", separator, str, "text")
         point = self.operating_point
         values = {_for_loggers(name): value for name, value in self.metrics.items()}
         values |= {name: point[name] for name in ("P", "R", "F1")}
@@ -149,9 +152,9 @@ class Scorecard:
             if not row["objects"] and row["name"] == str(row["id"]):  # a label that the model may stop giving
                 continue
             name = _for_loggers(row["name"])
-            while f"AP/{name}" in values:
+            while any(metric + separator + name in values for metric in _LOGGED_BY_CLASS):
                 name += "_" + _for_loggers(str(row["id"]))
-            values |= {f"{metric}/{name}": row[metric] for metric in ("AP", "AP50", "AR")}
+            values |= {metric + separator + name: row[metric] for metric in _LOGGED_BY_CLASS}
         # With one object for every NaN, the dicts of equal results are equal.
         return {prefix + name: math.nan if math.isnan(value) else float(value) for name, value in values.items()}
 

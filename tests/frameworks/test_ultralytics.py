@@ -22,8 +22,15 @@ def yolo(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.getbasetemp() / "settings"
     (home / "Ultralytics").mkdir(parents=True, exist_ok=True)
     monkeypatch.setenv("YOLO_CONFIG_DIR", str(home))
-    ultralytics = pytest.importorskip("ultralytics")
+    monkeypatch.setattr(Image, "open", Image.open)  # importing it changes this, and how NumPy prints
+    with np.printoptions():
+        ultralytics = pytest.importorskip("ultralytics")
+    import torchvision
     from matplotlib.font_manager import findfont
+    from ultralytics.utils.nms import TorchNMS
+
+    if not torchvision.extension._has_ops():  # a build for another torch, as on CI
+        monkeypatch.setattr(torchvision.ops, "nms", TorchNMS.nms)
 
     shutil.copy(findfont("DejaVu Sans"), ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf")  # or it would fetch one
 

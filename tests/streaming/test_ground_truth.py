@@ -170,3 +170,4 @@ def test_logged_names_are_plain_and_distinct():
     result = evaluate(truth_of([0, 0, 9, 9], classes=classes), [detection([0, 0, 9, 9], 1)])
     names = [key.removeprefix("AR/") for key in result.flat() if key.startswith("AR/")]
     assert names == ["beef_food", "beef food", "beef_food_3", "_", "猫", "a" * 100]
+    assert result.flat(separator=".")["AR.beef_food"] == 1
