@@ -21,6 +21,7 @@ from detect_eval.matching import Matches
 from detect_eval.metrics.counts import Counts
 from detect_eval.metrics.curves import Curves
 from detect_eval.metrics.summary import class_metrics
+from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
@@ -59,6 +60,11 @@ class Scorecard:
         def class_sizes(self) -> dict[str, Ints]: ...
 
     @property
+    def headline(self) -> str:
+        """The name of the metric that verdicts, rankings and bare limits are about."""
+        return "AP"
+
+    @property
     def inputs(self) -> dict[str, dict[str, Any]]:
         """What was read from the ground truth and from the detections, and how."""
         return {"ground_truth": truth_account(self.truth), "detections": detection_account(self.header, self.truth)}
@@ -94,21 +100,27 @@ class Scorecard:
 
     def class_index(self, label: Label) -> int:
         """Where a class, given by name or id, stands in ``catalogue``."""
+        require_type("label", label, str | Real, "the name or id of a class")
         index = int(find_classes([label], self.catalogue)[0])
         if index < 0:
             raise UsageError(f"There is no class {quoted(label)}. {suggestion(str(label), self.catalogue.names)}")
         return index
 
     @cached_property
-    def classes(self) -> list[dict[str, Any]]:
-        """A row for each class: id, name, images, objects, detections, TP, FP, FN, P, R, F1, AP50, AP75, AP, AR..."""
-        columns: dict[str, Anything] = {
+    def class_columns(self) -> dict[str, Anything]:
+        """(K,) the columns of ``classes``, for every class of the catalogue."""
+        return {
             "id": object_array(list(self.catalogue.ids)),
             "name": object_array(list(self.catalogue.names)),
             **self.class_sizes,
             **_count_columns(self.counts),
             **class_metrics(self.curves, self.protocol),
         }
+
+    @cached_property
+    def classes(self) -> list[dict[str, Any]]:
+        """A row for each class: id, name, images, objects, detections, TP, FP, FN, P, R, F1, AP50, AP75, AP, AR..."""
+        columns = self.class_columns
         rows = zip(*(self._of_chosen_classes(column).tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
@@ -136,6 +148,7 @@ class Scorecard:
             "warnings": list(self.warnings),
         }
 
+    @checks_types
     def flat(self, prefix: str = "", per_class: bool = True, separator: str = "/") -> dict[str, float]:
         """Names and floats for a logger: the metrics, P, R and F1, and such as "AP/car", "AP50/car" and "AR/car".
 
@@ -143,8 +156,7 @@ class Scorecard:
         TensorBoard and W&B accept. A class that has no name and no objects is left out. MLflow's store of plain files
         cannot hold both "AP" and "AP/car"; give it ``separator="."``.
         """
-        require_type("prefix", prefix, str, "text")
-        require_type("separator", separator, str, "text")
+        require_type("per_class", per_class, int | np.bool_, "True or False")
         point = self.operating_point
         values = {_for_loggers(name): value for name, value in self.metrics.items()}
         values |= {name: point[name] for name in ("P", "R", "F1")}

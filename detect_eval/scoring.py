@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
+from detect_eval.geometry.entry import row_notices
 from detect_eval.io.class_maps import find_classes
 from detect_eval.io.names import find_images
 from detect_eval.io.splits import several_splits
@@ -121,6 +123,8 @@ def choose(
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
         require_type(noun, labels, Iterable | int, "a list of names or ids")
         labels = [labels] if isinstance(labels, str | int) else list(labels)
+        for label in labels:
+            require_type(f"Each of the {noun}", label, str | Real | os.PathLike, "a name or an id")
         if not labels:
             raise UsageError(f"The list of {noun} to score is empty. Leave it out to score them all.")
         index: Ints = find(labels, catalogue)
@@ -154,7 +158,7 @@ def score_tables(
         protocol=protocol,
         notices=[
             *input_warnings(truth, detections, protocol, metrics["AP"]),
-            *overlaps.warnings,
+            *row_notices(overlaps.warnings, truth, detections),
             *check_shapes_in_boxes(truth, detections, protocol.geometry, metrics["AP"]),
             *run_warnings(truth, protocol, matches),
             *score_threshold_warnings(stated_threshold, catalogue),

@@ -20,14 +20,17 @@ from detect_eval.analysis.arguments import (
     result_of,
     two_results,
 )
+from detect_eval.analysis.image_fields import ImageFields, Units
 from detect_eval.arrays import Bools, Floats, Ints, offsets, stable_order
-from detect_eval.classification.auc import AucComparison, Method, compare_auc
-from detect_eval.classification.curves import count_by_score
+from detect_eval.classification.auc import AucComparison, Method, adjusted_together, compare_auc
+from detect_eval.classification.auc_variance import spread_of_rows
+from detect_eval.classification.curves import ScoreCurve, count_by_score
 from detect_eval.classification.model_summary import ModelSummary, binary_model
-from detect_eval.classification.report import auc_cells, comparison_cells
+from detect_eval.classification.report import auc_cells, comparison_cells, comparison_header
 from detect_eval.data import Label
 from detect_eval.errors import UsageError
 from detect_eval.loading import Data
+from detect_eval.metrics.counts import Counts
 from detect_eval.options import ScoreThreshold, checks_types
 from detect_eval.report.document import Document, Heading, Table, f_name, percent, threshold_text
 from detect_eval.results import Result
@@ -97,10 +100,14 @@ def image_level(
     *,
     score_threshold: ScoreThreshold | Floats = None,
     confidence: float = 0.95,
-    method: Method = "delong",
+    method: Method = "wilson",
+    group_by: str | None = None,
+    image_table: Data | None = None,
     **options: Unpack[ScoringOptions],
 ) -> ImageLevel:
     """The classifier metrics for any class and for each one, at a threshold that is by default the result's own.
+
+    ``group_by`` and ``image_table`` are as in ``intervals``.
 
     >>> found = image_level("datasets/example/gt.json", "datasets/example/model_a.json", score_threshold=0.5)
     >>> round(float(found.classes["bus"].counts.specificity), 3)
@@ -110,20 +117,25 @@ def image_level(
     thresholds, titles = class_thresholds(result, score_threshold), class_titles(result)
     rows = _each(result, [None, *titles])
     whole, flagged = next(rows), np.zeros(len(result.truth.images), np.bool_)
-    flagged[result.detections.image.take(result.matches.rows[result.scores >= thresholds.take(result.matches.cls)])] = (
-        True
-    )
+    kept = result.scores >= thresholds.take(result.matches.cls)
+    flagged[result.detections.image.take(result.matches.rows[kept])] = True
+    units = ImageFields(result, image_table).units(group_by)
+
+    def summary(name: str, own: ImageScores, curve: ScoreCurve, threshold: float, counts: Counts) -> ModelSummary:
+        spread = spread_of_rows(curve, own.labels, own.scores, _groups(units, own))
+        return binary_model(name, _SIDES, curve, threshold, counts, confidence, method, spread)
+
     # With a threshold for each class, no one threshold of the best score says which images are flagged.
     shared = set(thresholds[list(titles)].tolist())
     threshold = shared.pop() if len(shared) == 1 else math.nan
     counts = count_by_score(whole.labels, flagged.take(whole.image).astype(np.float64)).at(1)
-    overall = binary_model(ANY_CLASS, _SIDES, count_by_score(*whole[1:]), threshold, counts, confidence, method)
+    overall = summary(ANY_CLASS, whole, count_by_score(*whole[1:]), threshold, counts)
 
     classes = {}
     for (index, name), own in zip(titles.items(), rows, strict=True):
         curve, threshold = count_by_score(own.labels, own.scores), float(thresholds[index])
         counts = curve.at(max(threshold, -sys.float_info.max))
-        classes[name] = binary_model(name, _SIDES, curve, threshold, counts, confidence, method)
+        classes[name] = summary(name, own, curve, threshold, counts)
     return ImageLevel(overall, classes, confidence)
 
 
@@ -134,6 +146,8 @@ def compare_image_level(
     b: Data | None = None,
     *,
     confidence: float = 0.95,
+    group_by: str | None = None,
+    image_table: Data | None = None,
     **options: Unpack[ScoringOptions],
 ) -> ImageComparison:
     """DeLong's paired test of two detectors' image-level AUCs, for any class and for each one.
@@ -141,19 +155,26 @@ def compare_image_level(
     Give ground truth and both models' detections, or two results.
 
     >>> models = "datasets/example/model_a.json", "datasets/example/model_b.json"
-    >>> round(compare_image_level("datasets/example/gt.json", *models).classes["bus"].p_value, 3)
+    >>> round(compare_image_level("datasets/example/gt.json", *models, group_by="none").classes["bus"].p_value, 3)
     0.325
     """
     result_a, result_b = two_results(ground_truth, a, b, options)
     titles, tests = class_titles(result_a), []
+    units = ImageFields(result_a, image_table).units(group_by)
     mismatch = UsageError("The two results must be of the same ground truth, images, classes and protocol.")
     if titles != class_titles(result_b) or list(result_a.truth.images.ids) != list(result_b.truth.images.ids):
         raise mismatch
     for first, second in zip(_each(result_a, [None, *titles]), _each(result_b, [None, *titles]), strict=True):
         if not (np.array_equal(first.image, second.image) and np.array_equal(first.labels, second.labels)):
             raise mismatch
-        tests.append(compare_auc(first.labels, first.scores, second.scores, confidence=confidence))
-    return ImageComparison(tests[0], dict(zip(titles.values(), tests[1:], strict=True)))
+        tests.append(
+            compare_auc(first.labels, first.scores, second.scores, groups=_groups(units, first), confidence=confidence)
+        )
+    return ImageComparison(tests[0], adjusted_together(dict(zip(titles.values(), tests[1:], strict=True))))
+
+
+def _groups(units: Units, rows: ImageScores) -> Ints | None:
+    return units.within(rows.image).of_image.take(rows.image) if units.group_by else None
 
 
 def _each(result: Result, indices: list[int | None]) -> Iterator[ImageScores]:
@@ -217,10 +238,10 @@ def image_level_document(found: ImageLevel, beta: float = 1) -> Document:
 
 def image_comparison_document(found: ImageComparison, names: Sequence[str]) -> Document:
     tests = {name: test for name, test in found.classes.items() if not math.isnan(test.difference)}
-    header = ["Class", "AUC A", "A - B", f"{percent(found.overall.confidence)} interval", "z", "p", "Better"]
+    header = ["Class", "AUC A", *comparison_header(found.overall.confidence)]
     rows = [[name, test.auc_a, *comparison_cells(test)] for name, test in tests.items()]
     return [
         Heading("Do the image-level AUCs differ? (DeLong)"),
-        f"A is {names[0]} and B is {names[1]}. The p-values are not corrected for testing several classes.",
+        f"A is {names[0]} and B is {names[1]}. Verdicts follow the adjusted p, which allows for testing each class.",
         Table(header, rows, ["any class", found.overall.auc_a, *comparison_cells(found.overall)]),
     ]
