@@ -183,7 +183,7 @@ class _Side:
                 continue
             where = f"{self.name}[{index}]"
             if missing := [name for name in (key, "labels") if image.get(name) is None]:
-                hint = " If the arguments are swapped, give the predictions first." if key == "scores" else ""
+                hint = " Check that the arguments are not swapped." if key == "scores" else ""
                 raise InputError(f"{where}: the key {missing[0]!r} is missing; it has {quoted(list(image))}.{hint}")
             raise InputError(f"{where}: {key!r} has {length} rows and 'labels' has {count}. Give one for each object.")
 

@@ -48,10 +48,12 @@ def holds_images(source: Any) -> bool:
     if not isinstance(source, Mapping | list | tuple):
         return False
     is_keyed = isinstance(source, Mapping)
+    if isinstance(source, Mapping) and hasattr(source.get("boxes"), "shape"):
+        return True  # one image's dict, which ``as_dicts`` asks to have in a list
     for image in source.values() if isinstance(source, Mapping) else source:
         if not (isinstance(image, list | dict) and not image):
             return _is_one_image(image) or (isinstance(image, Mapping) and _is_of_a_loop(image))
-    return not is_keyed and bool(source) and isinstance(source[0], list)  # a pipeline that found nothing
+    return not is_keyed and bool(source)  # nothing was found in any image
 
 
 def _is_of_a_loop(image: Image) -> bool:
@@ -64,7 +66,7 @@ def _is_of_a_loop(image: Image) -> bool:
     shapes = [key for key in SHAPE_KEYS if key in image]
     has_arrays = any(hasattr(value, "shape") for value in image.values())
     is_plain_json = is_named and shapes == ["boxes"] and not has_arrays
-    return "class_labels" in image or ("labels" in image and bool(shapes) and not is_plain_json)
+    return "class_labels" in image or (bool(shapes) and ("labels" in image or not is_named) and not is_plain_json)
 
 
 def as_dicts(source: Any, side: str, wanted: Wanted) -> list[Image]:

@@ -123,6 +123,8 @@ class Evaluator:
         self._is_layout_stated = bool(gt_box_format or box_format)
         self._finder = None if truth is None else truths.ImageFinder(truth)
         self.reset()
+        if class_map is not None:
+            self._tables()  # a bad map should not wait for the end of the epoch
 
     @property
     def protocol(self) -> Protocol:

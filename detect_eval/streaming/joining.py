@@ -76,6 +76,7 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
 
 def tables_beside(truth: GroundTruth, batches: Sequence[Batch], settings: Settings) -> Tables:
     """Of batches of predictions, whose keys are ids of the ground truth."""
+    truth = replace(truth, stated=truth.reading)  # so that a doubt falls on the predictions
     ids, order = _image_order(batches, "arrival")
     found = records_of(batches, "predictions", order, ids, settings.protocol.geometry)
     found.image = Labels(list(truth.images.ids), look_up(ids, truth.images.ids).take(found.image.codes))

@@ -130,7 +130,7 @@ def small_boxes(model):
 
 @pytest.mark.parametrize("task", ["detect", "pose", "obb"])
 def test_results_find_the_labels_that_they_were_saved_as(yolo, task, recipe):
-    write_data_set(task, RESIZED)
+    write_data_set(task, [(128, 128), (160, 160), (96, 96)])  # a box in the padding would be clipped to nothing
     model = small_boxes(yolo(task))
     model.overrides |= {"imgsz": 128, "max_det": 5, "verbose": False, "device": "cpu"}
     results = model.predict("images/val", conf=1e-6)
@@ -158,7 +158,7 @@ def test_a_segmenters_masks_are_those_that_it_makes_at_full_size(yolo):
     for branch in model.model.model[-1].cv4:  # every mask then fills its box
         branch[-1].bias.data[:] = 1
     model.model.model[-1].proto.cv3.bn.bias.data[:] = 1
-    picture = np.zeros((150, 256, 3), np.uint8)
+    picture = np.zeros((184, 256, 3), np.uint8)
     options = {"imgsz": 128, "conf": 1e-6, "max_det": 5, "verbose": False, "device": "cpu"}
     (small,), (full,) = (model.predict(picture, retina_masks=own, **options) for own in (False, True))
 

@@ -86,6 +86,14 @@ def test_a_model_that_numbers_its_classes_otherwise(options):
         beside(scene(images=30)[0], predictions).compute()
 
 
+def test_a_wrong_box_format_is_laid_to_the_predictions():
+    truth, found = scene(images=30)
+    evaluator = Evaluator(ground_truth=truth)
+    evaluator.update(predictions_of(truth, found))
+    with pytest.warns(UserWarning, match="^predictions: .*xywh"):
+        evaluator.compute()
+
+
 def test_images_that_never_came_count_as_missed_and_say_so():
     truth, found = scene()
     evaluator = beside(truth, predictions_of(truth, found)[:7])
@@ -120,6 +128,7 @@ def test_the_ground_truth_chooses_its_benchmark():
         (lambda own: own.merge({}), UsageError, "an Evaluator"),
         (lambda _: Evaluator().update([{}]), UsageError, "needs the targets"),
         (lambda _: Evaluator(split="val"), UsageError, "only with ground_truth"),
+        (lambda _: Evaluator(ground_truth=scene()[0], class_map="nope"), UsageError, "no class map"),
         (lambda _: Evaluator(ground_truth=7), UsageError, "not int"),
         (lambda _: Evaluator(["xyxy"]), UsageError, "box_format cannot be"),
         (lambda _: Evaluator(class_names=3), UsageError, "class_names must be"),

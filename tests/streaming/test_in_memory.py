@@ -77,7 +77,7 @@ def test_pipeline_output_names_its_classes():
     evaluator.update(output[0], targets[:1])  # for one picture, a pipeline gives a plain list
     for result in (evaluate(TRUTH, output), evaluator.compute()):
         assert result.metrics == pytest.approx(EXPECTED.metrics, nan_ok=True)
-    assert evaluate(TRUTH, [[]] * 12).metrics["AP"] == 0
+    assert evaluate(TRUTH, [[]] * 12).metrics["AP"] == evaluate(TRUTH, [{}] * 12).metrics["AP"] == 0
 
 
 def test_normalised_targets_are_brought_to_pixels():
