@@ -20,7 +20,7 @@ LAYERS = [
     {"matching"},
     {"metrics", "io"},
     {"in_memory"},
-    {"diagnosis", "scorecard"},
+    {"diagnosis", "scorecard", "scoreless"},
     {"loading", "report"},
     {"results", "classification"},
     {"scoring"},

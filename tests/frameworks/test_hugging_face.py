@@ -12,7 +12,9 @@ NAMES = ["background", "class 1", "class 2", "class 3"]
 
 
 def data_set_of(truth, ids=True):
-    datasets = pytest.importorskip("datasets")
+    pytest.importorskip("datasets.features")  # our own folder datasets/ would pass for the package
+    import datasets
+
     rows = []
     for image in truth["images"][::-1]:
         own = [record for record in truth["annotations"] if record["image_id"] == image["id"]]
