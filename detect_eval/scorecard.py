@@ -27,7 +27,6 @@ from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
-_LOGGED_BY_CLASS = ("AP", "AP50", "AR")
 
 
 class Scorecard:
@@ -179,19 +178,20 @@ class Scorecard:
 
         The names are the same in every epoch, with NaN for what is undefined, and hold only characters that MLflow,
         TensorBoard and W&B accept. A class that has no name and no objects is left out. MLflow's store of plain files
-        cannot hold both "AP" and "AP/car"; give it ``separator="."``.
+        cannot hold both "AP" and "AP/car"; give it ``separator="."``. Without scores, a class has F1_50 and F1.
         """
         require_type("per_class", per_class, int | np.bool_, "True or False")
         point = self.operating_point
         values = {_for_loggers(name): value for name, value in self.metrics.items()}
-        values |= {name: point[name] for name in ("P", "R", "F1")}
+        values |= {name: point[name] for name in ("P", "R", "F1") if name not in values}
+        by_class = ("AP", "AP50", "AR") if self.has_scores else ("F1_50", "F1")
         for row in self.classes if per_class else ():
             if not row["objects"] and row["name"] == str(row["id"]):  # a label that the model may stop giving
                 continue
             name = _for_loggers(row["name"])
-            while any(metric + separator + name in values for metric in _LOGGED_BY_CLASS):
+            while any(metric + separator + name in values for metric in by_class):
                 name += "_" + _for_loggers(str(row["id"]))
-            values |= {metric + separator + name: row[metric] for metric in _LOGGED_BY_CLASS}
+            values |= {metric + separator + name: row[metric] for metric in by_class}
         # With one object for every NaN, the dicts of equal results are equal.
         return {prefix + name: math.nan if math.isnan(value) else float(value) for name, value in values.items()}
 

@@ -174,6 +174,12 @@ def test_logged_names_are_the_same_in_every_epoch():
     assert math.isnan(epochs[0]["val/APl"])
 
 
+def test_without_scores_a_class_logs_its_f1():
+    result = evaluate(*scene(), summary="f1", score_threshold=0.5)
+    assert result.flat()["F1"] == result.metrics["F1"]
+    assert result.flat()["F1_50/class 1"] == result.classes[0]["F1_50"]
+
+
 def test_logged_names_are_plain_and_distinct():
     classes = ["beef_(food)", "beef food", "beef/food", "..", "猫", "a" * 300]
     result = evaluate(truth_of([0, 0, 9, 9], classes=classes), [detection([0, 0, 9, 9], 1)])
