@@ -38,12 +38,23 @@ class Reading(NamedTuple):
         return self.box_format, self.scale
 
 
+class SeenPictures(NamedTuple):
+    """The pictures that were found for some images. Each size is (I, 2), and NaN where it is unknown."""
+
+    ids: Sequence[Label]
+    paths: Sequence[str | None]
+    stated: Floats  # by the labels, before any correction
+    shown: Floats  # turned as the camera says
+    stored: Floats
+
+
 @dataclass(frozen=True, kw_only=True)
 class Account:
     """What was read from one input, and what was left out. Every report says it in a line."""
 
     format: str = "coco"
     counts_classes: bool = False  # its class ids are places in a list, from 0
+    was_counted: bool = False  # its files count classes so, and ``convert``'s file of ids gave them their ids back
     shapes: frozenset[ShapeColumn] = frozenset({"box"})  # those that it states, as against those derived from them
     exact_polygons: bool = False  # its ``segmentation`` came as WKT or the like, and is not meant as masks
     has_scores: bool = True  # of detections
@@ -58,6 +69,8 @@ class Account:
     split_of_image: Mapping[Label, str] | None = None  # where one file holds several splits, and none was chosen
     possible_class_columns: tuple[str, ...] = ()  # of a table in which no column is named as the class
     unlabelled_pictures: Sequence[Label] = ()  # ids of the images that count as empty for want of a label file
+    merged_classes: tuple[tuple[str, str], ...] = ()  # each spelling that was read as another, with that other
+    pictures: SeenPictures | None = field(default=None, compare=False, repr=False)  # where any were looked at
     notes: tuple[str, ...] = ()  # such as "class names from data.yaml" and "left out README.txt"
 
 
