@@ -26,7 +26,8 @@ from detect_eval.geometry import geometry_named, masks
 from detect_eval.in_memory.batch import Batch, Rows, read_batch
 from detect_eval.in_memory.frameworks import Image, Wanted, as_dicts
 from detect_eval.io.names import look_up
-from detect_eval.io.writers import of_detections, of_ground_truth, write_records
+from detect_eval.io.writers import write_records
+from detect_eval.io.writers.records import of_detections, of_ground_truth
 from detect_eval.protocols import Protocol
 from detect_eval.results import Result
 from detect_eval.streaming import Evaluator

@@ -205,7 +205,8 @@ class Evaluator:
 
     def save(self, path: PathLike) -> None:
         """Write the predictions so far as COCO results, or as Parquet if the path ends in .parquet."""
-        from detect_eval.io.writers import of_detections, write_records
+        from detect_eval.io.writers import write_records
+        from detect_eval.io.writers.records import of_detections
 
         require_type("path", path, str | os.PathLike, "a path")
         if not os.fspath(path).lower().endswith((".json", ".json.gz", ".parquet")):

@@ -10,6 +10,7 @@ import numpy as np
 
 from detect_eval.data import GroundTruth, SeenPictures
 from detect_eval.errors import DetectEvalError, InputError, Notice, Option, UsageError, quoted
+from detect_eval.in_memory.records import held_readings, is_held
 from detect_eval.io.faulty_truth import Faults, FaultyTruth, Refusal, faulty_truth
 from detect_eval.io.files import Files
 from detect_eval.io.image_sizes import pictures_in, pictures_near, seen_pictures
@@ -61,7 +62,8 @@ def _splits_of(
     def read(split: str | None) -> tuple[FaultyTruth, str | None]:
         own_folder = folder and _folder_of_split(folder, split or _split_of_path(source))
         options = replace(settings, split=split, image_dir=own_folder).read_options("gt", None)
-        records = read_records(source, replace(options, keeps_unlisted_classes=True))
+        options = replace(options, keeps_unlisted_classes=True)
+        records = held_readings(source, options)[0] if is_held(source) else read_records(source, options)
         return faulty_truth(records, settings.stated("gt")), own_folder
 
     first, names = None, list(_USUAL_SPLITS)

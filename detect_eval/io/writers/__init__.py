@@ -14,8 +14,10 @@ from typing import IO, cast
 
 from detect_eval.errors import UsageError, listed
 from detect_eval.io import kept_ids
+from detect_eval.io.class_maps import class_names
 from detect_eval.io.formats import FORMATS
 from detect_eval.io.output import atomic_file, is_stream, refuse_to_overwrite, write_folder
+from detect_eval.io.records import Records, image_catalogue
 from detect_eval.io.writers.coco import encode, sections_of
 from detect_eval.io.writers.entry import Export, Writer, Written
 
@@ -61,6 +63,13 @@ def write_export(export: Export, name: str, path: str) -> list[str]:
     else:
         write_folder(files, path)
     return [path]
+
+
+def write_records(records: Records, path: str) -> None:
+    """Write Parquet if the path ends in .parquet, and else COCO JSON. Both hold everything that the records do."""
+    images = records.images or image_catalogue(records.image.values)
+    export = Export(records, images, list(map(str, class_names(records))))
+    write_export(export, "parquet" if path.lower().endswith(".parquet") else "coco", path)
 
 
 def _kept_ids(export: Export, name: str, written: Written) -> kept_ids.KeptIds:

@@ -151,7 +151,7 @@ def _without_overlaps(parts: list[Floats], size: tuple[int, int] | None) -> list
         masks.bitmap([own.ravel().tolist() for own in rings], size) for rings in (parts, [_bridged(parts)])
     )
     holes = whole ^ joined  # one more ring around each fills it again
-    return [*parts, *_pixel_rings(masks.encoded_masks(holes[None])[0])] if holes.any() else parts
+    return [*parts, *_pixel_rings(masks.encoded_masks([holes[None]])[0])] if holes.any() else parts
 
 
 def _bridged(rings: Sequence[Floats]) -> Floats:
