@@ -10,7 +10,7 @@ import numpy as np
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.errors import InputError, Notice, Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.grouping import is_grouping, natural_group
-from detect_eval.io.names import AMBIGUOUS, find_images
+from detect_eval.io.names import AMBIGUOUS, find_images, videos_of
 from detect_eval.io.records import Labels
 from detect_eval.io.tabular.cells import is_missing
 from detect_eval.io.tabular.table import Table, read_table
@@ -20,6 +20,7 @@ _MOST_KINDS, _IMAGES_PER_KIND = 12, 3
 _BOOKKEEPING = ("width", "height", "depth", "license", "date_captured")
 _IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
 NO_GROUPS = "none"
+FEW_UNITS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,8 @@ class Units:
         return replace(self, of_image=of_image)
 
     def caveats(self) -> list[str]:
+        if self.group_by and self.count < FEW_UNITS:
+            return [f"With only {self}, intervals and bounds are rough. Aim for {FEW_UNITS} or more."]
         if self.lone_group is None:
             return []
         cause = f"All images have the same {quoted(self.lone_group)}, so nothing here shows how another one would do. "
@@ -74,6 +77,8 @@ class ImageFields:
         self._own = dict(images.fields)
         if images.has_size().any():
             self._own |= {"width": images.size[:, 0].tolist(), "height": images.size[:, 1].tolist()}
+        if not natural_group(self._own) and (videos := videos_of(images.names if any(images.names) else images.ids)):
+            self._own["video"] = videos
         self._table: Table | None = None
         if image_table is not None:
             self._table, self._row = self._joined(image_table)
@@ -155,9 +160,8 @@ class ImageFields:
 
     def _natural_units(self, alone: Units) -> Units:
         candidates = {name: self._grouped(name) for name in self.names if natural_group([name])}
-        field = natural_group(name for name, units in candidates.items() if is_grouping(units.count, alone.count))
-        if field is not None:
-            return candidates[field]
+        if groupings := [units for units in candidates.values() if is_grouping(units.count, alone.count)]:
+            return min(groupings, key=lambda units: units.count)
         return replace(alone, lone_group=natural_group(name for name, units in candidates.items() if units.count == 1))
 
     def _grouped(self, field: str) -> Units:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import holm
 from detect_eval.classification.auc_variance import (
-    Spread,
+    AucNoise,
     Variance,
     added,
     hanley_mcneil_variance,
@@ -46,7 +46,7 @@ class AucEstimate:
     high: float
     confidence: float
     method: Method
-    spread: Spread = field(repr=False, compare=False)
+    spread: AucNoise = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def auc_interval(
     return estimate_auc(spread, confidence, method)
 
 
-def estimate_auc(spread: Spread, confidence: float, method: Method) -> AucEstimate:
+def estimate_auc(spread: AucNoise, confidence: float, method: Method) -> AucEstimate:
     require_choice("interval method", method, METHODS)
     checked_confidence(confidence)
     auc, error = spread.auc, math.sqrt(spread.variance)
@@ -163,10 +163,10 @@ def compare_auc_unpaired(
     return compare_unpaired(a.spread, b.spread, confidence, method)
 
 
-def compare_unpaired(a: Spread, b: Spread, confidence: float, method: Method) -> AucComparison:
+def compare_unpaired(a: AucNoise, b: AucNoise, confidence: float, method: Method) -> AucComparison:
     """``compare_auc_unpaired`` of rows that are already counted."""
 
-    def as_in_proc(own: Spread) -> Variance:
+    def as_in_proc(own: AucNoise) -> Variance:
         """R's pROC counts every row but one as a degree of freedom."""
         return Variance(own.variance, own.freedom if own.groups else own.positives + own.negatives - 1)
 
@@ -238,7 +238,7 @@ def _wilson_bound(measured: float, limit: float, reach: float, variance_at: Call
     return inside
 
 
-def _difference_variance(a: Spread, b: Spread, measured: float) -> Callable[[float], float]:
+def _difference_variance(a: AucNoise, b: AucNoise, measured: float) -> Callable[[float], float]:
     """The variance of A - B if the true difference were some value, and the AUCs kept their mean and correlation."""
     both = 2 * math.sqrt(a.variance * b.variance)
     correlation = (a.variance + b.variance - measured) / both if both else 0.0
@@ -253,7 +253,7 @@ def _difference_variance(a: Spread, b: Spread, measured: float) -> Callable[[flo
 
 
 def _comparison(
-    a: Spread, b: Spread, variance: Variance, delong_freedom: float, confidence: float, method: Method, paired: bool
+    a: AucNoise, b: AucNoise, variance: Variance, delong_freedom: float, confidence: float, method: Method, paired: bool
 ) -> AucComparison:
     """``variance`` is that of the difference. DeLong's own test has degrees of freedom of its own."""
     require_choice("interval method", method, METHODS)

@@ -15,7 +15,7 @@ from detect_eval.classification.curves import ScoreCurve
 FEWEST_GROUPS = 5  # that hold a positive row, and that hold a negative one
 
 
-class Spread(NamedTuple):
+class AucNoise(NamedTuple):
     """What a test set shows about the noise in its AUC. All but the AUC is NaN if it is too small to show that."""
 
     auc: float
@@ -59,11 +59,11 @@ def added(a: Variance, b: Variance) -> Variance:
     return Variance(total, total**2 / (a.value**2 / a.freedom + b.value**2 / b.freedom))
 
 
-def spread_of_curve(curve: ScoreCurve) -> Spread:
+def spread_of_curve(curve: ScoreCurve) -> AucNoise:
     """For independent rows."""
     # Under weights the variance depends on whether they count repeats or undo a sampling design, which is not known.
     if curve.weighted or min(curve.positives, curve.negatives) < 2:
-        return Spread(curve.auc)
+        return AucNoise(curve.auc)
     auc = curve.auc
 
     def of_side(placed: Floats, kept: Ints, rows: float) -> Variance:
@@ -71,10 +71,10 @@ def spread_of_curve(curve: ScoreCurve) -> Spread:
 
     of_positive, of_negative = _placements(curve)
     variance = added(of_side(of_positive, curve.tp, curve.positives), of_side(of_negative, curve.fp, curve.negatives))
-    return Spread(auc, variance.value, variance.freedom, curve.positives, curve.negatives)
+    return AucNoise(auc, variance.value, variance.freedom, curve.positives, curve.negatives)
 
 
-def spread_of_rows(curve: ScoreCurve, is_positive: Bools, scores: Floats, groups: Ints | None) -> Spread:
+def spread_of_rows(curve: ScoreCurve, is_positive: Bools, scores: Floats, groups: Ints | None) -> AucNoise:
     """For the (N,) rows of a curve, of which those in one group may be alike. Groups are numbered from 0."""
     independent = spread_of_curve(curve)
     if groups is None:
@@ -82,12 +82,12 @@ def spread_of_rows(curve: ScoreCurve, is_positive: Bools, scores: Floats, groups
     group_count = int(groups.max(initial=-1)) + 1
     side_sizes = [np.bincount(groups[side]) for side in (is_positive, ~is_positive)]
     if math.isnan(independent.variance) or min(map(np.count_nonzero, side_sizes)) < FEWEST_GROUPS:
-        return Spread(curve.auc, groups=group_count)
+        return AucNoise(curve.auc, groups=group_count)
     variance = variance_of_mean(row_placements(curve, is_positive, scores), is_positive, groups)
     # Rows are worth less by as much as grouping raises the variance. If none shows, a group is worth one row.
     worth = min(independent.variance / variance.value, 1) if variance.value else 0
     positives, negatives = (max(worth * int(sizes.sum()), _equal_groups(sizes)) for sizes in side_sizes)
-    return Spread(curve.auc, variance.value, variance.freedom, positives, negatives, group_count)
+    return AucNoise(curve.auc, variance.value, variance.freedom, positives, negatives, group_count)
 
 
 def variance_of_mean(placements: Floats, is_positive: Bools, groups: Ints | None) -> Variance:

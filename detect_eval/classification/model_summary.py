@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.classification.auc import AucEstimate, Method, auc_in_words, estimate_auc
-from detect_eval.classification.auc_variance import Spread, spread_of_curve, spread_of_rows
+from detect_eval.classification.auc_variance import AucNoise, spread_of_curve, spread_of_rows
 from detect_eval.classification.confusion import ConfusionMatrix
 from detect_eval.classification.curves import ScoreCurve, class_columns, pooled_curve, weigh_by_score
 from detect_eval.classification.labels import encode
@@ -100,7 +100,7 @@ def binary_model(
     counts: Counts,
     confidence: float,
     method: Method,
-    spread: Spread | None = None,
+    spread: AucNoise | None = None,
 ) -> ModelSummary:
     """One model's curve and its counts at a threshold. ``classes`` names the negative and then the positive rows.
 

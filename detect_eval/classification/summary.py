@@ -272,7 +272,7 @@ def _few_groups_warnings(models: Sequence[ModelSummary]) -> list[str]:
         if estimate.spread.groups and math.isnan(estimate.low) and not math.isnan(estimate.auc)
     }
     text = (
-        f"There are too few groups for an interval or a test of the AUC of {listed(classes)}. That takes "
+        f"There are too few groups for an interval or a test of the AUC, for the class {listed(classes)}. That takes "
         f"{FEWEST_GROUPS} groups with rows of the class, and {FEWEST_GROUPS} with other rows."
     )
     return [Notice(text, code="few-groups")] if classes else []

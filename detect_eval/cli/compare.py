@@ -94,7 +94,7 @@ def _ranking_report(
     with progress_bar("Ranking") as progress:
         given = runs[0] if len(runs) == 1 else runs
         ranking = rank(ground_truth, given, protocol=protocol, progress=progress, **run.resampling, **run.options)
-        gate_section = run.check_gate(ranking.best.result)
+        gate_section = run.check_gate(ranking.best.result, **run.resampling)
         if plots:
             from detect_eval.plots.comparison import save_ranking_plots
 

@@ -92,7 +92,7 @@ def command(
         return _side_by_side_report(results, sort)
 
     (result,) = results
-    gate_section = run.check_gate(result)
+    gate_section = run.check_gate(result, **run.resampling)
     intervals = _intervals(result, run) if with_intervals else None
     report = _report(result, sort, intervals, gate_section)
     if score_one:

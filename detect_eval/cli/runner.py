@@ -67,13 +67,13 @@ class Run:
     options: dict[str, Any]  # the stated keywords of ``evaluate``
     gate: "Gate | None" = field(default=None, init=False)
 
-    def check_gate(self, subject: "Result | Comparison") -> Document:
+    def check_gate(self, subject: "Result | Comparison", **resampling: Any) -> Document:
         """Apply the rules, if there are any, and return their section of the report. The runner does the rest."""
         if not self.rules:
             return []
         from detect_eval.analysis.gates import check_gate
 
-        self.gate = check_gate(self.rules, subject, **self.resampling)
+        self.gate = check_gate(self.rules, subject, **resampling)
         return self.gate.document()
 
     def write_page(

@@ -162,6 +162,13 @@ def _frame(name: Label) -> Frame | None:
     return Frame(re.sub(r"[\W_]+", "", video).casefold(), int(number[0]))
 
 
+def videos_of(names: Sequence[Label]) -> list[str] | None:
+    """The video of each image, if all are plainly named as frames, such as "clip/frame_7" or "clip.mp4_7"."""
+    if not names or not _are_frames("/".join(_path(name)) for name in names):
+        return None
+    return [frame.video or "video" if (frame := _frame(name)) else str(name) for name in names]
+
+
 def _by_frame(names: Sequence[Label], titles: Sequence[str], shift: int) -> Ints:
     ours, theirs = list(map(_frame, names)), list(map(_frame, titles))
     # With one video on each side, it does not matter what either calls it.

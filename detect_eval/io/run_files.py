@@ -1,9 +1,9 @@
 """Several runs on disk: those in a folder, and short names that tell them apart."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from detect_eval.errors import InputError, listed
@@ -42,7 +42,7 @@ def short_names(sources: Sequence[str]) -> list[str]:
     >>> short_names(["detections", "detections"])
     ['detections 1', 'detections 2']
     """
-    paths = [tuple(re.findall(r"[^/\\]+", source)) or (source,) for source in sources]
+    paths = [PurePath(source).relative_to(PurePath(source).anchor).parts or (source,) for source in sources]
     depth = 1
     while len({path[-depth:] for path in paths}) < len(set(paths)):
         depth += 1

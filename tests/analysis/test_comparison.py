@@ -88,6 +88,8 @@ def test_frames_of_one_video_are_resampled_together():
         ({"clip": "aabbcc", "PatientID": "aaaabb"}, "PatientID", 2),
         ({"clip": "aabbcc", "patient": "aaaaaa"}, "clip", 3),
         ({"video_id": [1, 1, 2, 2, None, None]}, "video_id", 4),
+        ({"video": "aaabbb", "patient": [1, 1, None, None, None, None]}, "video", 2),
+        ({"file_name": [f"{clip}/frame_{at}.jpg" for at, clip in enumerate("aabbcc")]}, "video", 3),
         ({"video": "abcdef", "camera": "aaabbb"}, None, 6),
     ],
 )
@@ -95,6 +97,28 @@ def test_the_coarsest_field_that_groups_the_images_is_used_unasked(fields, group
     report = intervals(*coco_data([(0, "cat", 0)], [], 6, **fields), resamples=2).to_dict()
 
     assert (report["group_by"], report["units"]) == (group_by, units)
+
+
+@pytest.mark.parametrize(
+    ("columns", "row", "group_by"),
+    [
+        ("video,frame", "v{group},{at}", "video"),
+        ("file_name,video_id", "{at}.jpg,{group}", "video_id"),
+        ("file_name,patient_id", "{at}.jpg,p{group}", "patient_id"),
+        ("file_name,camera", "{at}.jpg,{group}", None),
+    ],
+)
+def test_a_table_of_labels_names_the_groups_too(tmp_path, columns, row, group_by):
+    rows = [row.format(at=at, group=at // 2) + ",cat,0,0,10,10" for at in range(6)]
+    (tmp_path / "gt.csv").write_text("\n".join([f"{columns},class,xmin,ymin,xmax,ymax", *rows]))
+    (tmp_path / "dt.csv").write_text(
+        "\n".join([f"{columns},class,xmin,ymin,xmax,ymax,score", *(f"{own},0.9" for own in rows)])
+    )
+
+    report = intervals(tmp_path / "gt.csv", tmp_path / "dt.csv", resamples=2).to_dict()
+
+    assert (report["group_by"], report["units"]) == (group_by, 3 if group_by else 6)
+    assert report["metrics"]["AP"]["value"] == pytest.approx(1)
 
 
 def test_frames_of_a_single_video_are_said_to_be_that():

@@ -164,3 +164,26 @@ def test_on_too_few_images_for_a_test_the_limit_alone_decides():
 
     assert [check.subject for check in gate.failures] == ["AP"]
     assert "too few images" in str(gate.failures[0])
+
+
+@pytest.mark.parametrize("videos", [2, 3, 4, 6])
+def test_a_model_that_finds_nothing_fails_every_rule_on_few_videos(videos):
+    (a,) = draw(np.random.default_rng(0), 30 * videos, frames=30, skill=(3,))
+    blind, rules = changed(a, a.detections.cls < 0), gate_rules(max_significant_drop=["0.01", "AP50=0.01"])
+
+    assert len(check_gate(rules, blind, a).failures) == 2
+    assert videos < 4 or not check_gate(gate_rules(no_worse_class=True), blind, a).passed
+
+
+def test_many_tiny_classes_do_not_hide_the_loss_of_a_small_one():
+    a, b = draw(np.random.default_rng(0), 120, 300, skill=(3, 3), objects_per_image=2)
+    lost = int(np.argmax(np.isin(a.class_sizes["images"], (9, 10, 11))))
+
+    gate = check_gate(gate_rules(no_worse_class=True), changed(b, b.detections.cls != lost), a)
+
+    assert [check.class_name for check in gate.failures] == [f"class {lost}"]
+
+
+def test_a_comparison_takes_no_options_of_its_own(baseline):
+    with pytest.raises(detect_eval.UsageError, match="brings its own"):
+        check_gate(gate_rules(max_drop=["0.1"]), detect_eval.compare(baseline, baseline, resamples=0), group_by="none")

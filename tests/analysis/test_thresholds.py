@@ -188,3 +188,16 @@ def test_each_class_is_told_why_it_has_no_threshold(result):
 def test_bad_goals_are_refused(result, options):
     with pytest.raises(UsageError):
         choose_thresholds(result, **options)
+
+
+@pytest.mark.parametrize(("videos", "status"), [(5, "too little data"), (10, "too little data"), (20, "ok")])
+def test_a_few_flawless_videos_do_not_show_a_high_precision(videos, status):
+    objects = [(image, "cat", 0) for image in range(20 * videos)]
+    video = [image // 20 for image, *_ in objects]
+
+    found = choose_thresholds(
+        *coco_data(objects, [(*row, 0.9) for row in objects], len(video), video=video), min_precision=0.9
+    )
+
+    assert found.classes[0].status == status
+    assert any("rough" in warning for warning in found.warnings) == (videos < 20)

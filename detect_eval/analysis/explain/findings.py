@@ -16,11 +16,9 @@ from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.evidence import Evidence
 from detect_eval.analysis.score_curves import Judged
 from detect_eval.analysis.uncertainty.bootstrap import Spread
-from detect_eval.analysis.uncertainty.differences import p_values
-from detect_eval.analysis.uncertainty.intervals import Interval
-from detect_eval.analysis.uncertainty.slices import NO_VALUE, Slice
-from detect_eval.arrays import Bools, defined_means, holm
-from detect_eval.data import Label
+from detect_eval.analysis.uncertainty.differences import adjusted_p_values, lowest_p_values, p_values
+from detect_eval.analysis.uncertainty.slices import NO_VALUE
+from detect_eval.arrays import Bools, defined_means
 from detect_eval.errors import counted, quoted
 from detect_eval.metrics.summary import at_threshold, size_suffixes
 from detect_eval.report.document import overlap_text, shown, span
@@ -55,13 +53,12 @@ def findings(evidence: Evidence) -> list[str]:
 
 def _are_clear(evidence: Evidence, gaps: Spread) -> Bools:
     """Whether each gap is above 0 by more than noise and bias can explain, allowing for how many there are."""
-    adjusted = holm(p_values(gaps))
+    adjusted = adjusted_p_values(p_values(gaps), lowest_p_values(gaps), evidence.draws.resampling.confidence)
     return (gaps.value > 0) & (adjusted < 1 - evidence.draws.resampling.confidence)
 
 
-def _reach(evidence: Evidence, tests: int = 1) -> float:
-    """How many standard errors chance seldom reaches in any of so many tests."""
-    return -NormalDist().inv_cdf((1 - evidence.draws.resampling.confidence) / 2 / tests)
+def _critical_z(evidence: Evidence) -> float:
+    return -NormalDist().inv_cdf((1 - evidence.draws.resampling.confidence) / 2)
 
 
 def _class_loss(evidence: Evidence, index: int) -> str:
@@ -92,7 +89,7 @@ def _costs(evidence: Evidence) -> Iterator[str]:
         return
     most, next_most = errors.cost[first], errors.cost[second]
     noise = math.hypot(_cost_noise(evidence, first), _cost_noise(evidence, second))
-    if next_most >= _NOTABLE_COST and most - next_most < _reach(evidence) * noise:
+    if next_most >= _NOTABLE_COST and most - next_most < _critical_z(evidence) * noise:
         yield (
             f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back an "
             f"{at} of {shown(errors.base)}. These images do not show which costs more."
@@ -122,29 +119,22 @@ def _cost_noise(evidence: Evidence, name: str) -> float:
 
 
 def _slices(evidence: Evidence) -> Iterator[str]:
-    """The widest gap between two slices of each field. The intervals allow for the bias of a small slice."""
+    """The widest clear gap between two slices of each field, allowing for all pairs in all fields."""
     name = evidence.result.headline
-    tested = {field: _with_intervals(parts, name) for field, parts in evidence.slices.items()}
-    pairs = sum(math.comb(len(values), 2) for values in tested.values())
-    for field, values in tested.items():
-        if len(values) < 2:
-            continue
-        worst = min(values, key=lambda value: values[value].high)
-        best = max(values, key=lambda value: values[value].low)
-        low, high = values[worst], values[best]
-        # The limits hold bias and noise. Only the noise of the two adds in quadrature, and grows with the tests.
-        errors = low.standard_error, high.standard_error
-        beyond_bias = min(high.low - low.high + _reach(evidence) * sum(errors), high.value - low.value)
-        if beyond_bias > _reach(evidence, pairs) * math.hypot(*errors):
+    tested = [[part for part in parts if part.value != NO_VALUE] for parts in evidence.slices.values()]
+    pairs = sum(math.comb(len(parts), 2) for parts in tested)
+    for parts in filter(lambda parts: len(parts) > 1, tested):
+        spread = Spread._make(map(np.concatenate, zip(*(part.spread for part in parts), strict=True)))
+        higher, lower = np.nonzero(spread.value[:, None] > spread.value)
+        gaps = spread.take(higher).minus_independent(spread.take(lower))
+        is_clear = p_values(gaps) * pairs < 1 - evidence.draws.resampling.confidence
+        if is_clear.any():
+            widest = np.where(is_clear, gaps.value, 0).argmax()
+            low, high = parts[lower[widest]], parts[higher[widest]]
             yield (
-                f"{name} is {shown(low.value)} where {field} is {quoted(worst)}, against "
-                f"{shown(high.value)} where it is {quoted(best)}."
+                f"{name} is {shown(low.metrics[name].value)} where {low.field} is {quoted(low.value)}, against "
+                f"{shown(high.metrics[name].value)} where it is {quoted(high.value)}."
             )
-
-
-def _with_intervals(parts: list[Slice], metric: str) -> dict[Label, Interval]:
-    intervals = {part.value: part.metrics[metric] for part in parts if part.value != NO_VALUE}
-    return {value: interval for value, interval in intervals.items() if not math.isnan(interval.low)}
 
 
 def _weakest_classes(evidence: Evidence) -> Iterator[str]:
@@ -240,6 +230,6 @@ def _scores(evidence: Evidence) -> Iterator[str]:
     excess = judged.score[kept] - judged.is_tp[kept]
     gap = float(excess.mean())
     by_unit = np.bincount(evidence.draws.units.of_image.take(judged.image[kept]), excess - gap)
-    if abs(gap) >= max(_NOTABLE_GAP, _reach(evidence) * math.sqrt(by_unit @ by_unit) / len(excess)):
+    if abs(gap) >= max(_NOTABLE_GAP, _critical_z(evidence) * math.sqrt(by_unit @ by_unit) / len(excess)):
         way = "higher" if gap > 0 else "lower"
         yield f"Scores are not probabilities: those worth keeping run {abs(gap):.2f} {way} than their precision."

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
+import numpy as np
+
 from detect_eval.analysis.arguments import (
     Inputs,
     ReportOptions,
@@ -14,11 +16,11 @@ from detect_eval.analysis.arguments import (
     scorecard_of,
 )
 from detect_eval.analysis.gates.checks import Check, Gate
-from detect_eval.analysis.gates.measuring import Measurer, Subject
+from detect_eval.analysis.gates.measuring import Measurement, Measurer, Subject
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Resampling
 from detect_eval.analysis.uncertainty.comparison import Comparison
-from detect_eval.analysis.uncertainty.differences import ROUNDING
+from detect_eval.analysis.uncertainty.differences import ROUNDING, can_be_significant
 from detect_eval.analysis.uncertainty.intervals import objects_within
 from detect_eval.analysis.uncertainty.replicating import RATES
 from detect_eval.analysis.uncertainty.slices import Part, field_names, parts_of
@@ -79,8 +81,11 @@ def check_gate(
         require_type("Each of the rules", rule, Rule, "one that gate_rules gives")
     require_baseline(rules, baseline is not None or isinstance(result, Comparison))
     if isinstance(result, Comparison):
-        if baseline is not None:
-            raise UsageError("A comparison brings its own baseline. Leave the other out.")
+        is_default = (resamples, seed, confidence, group_by) == (_RESAMPLES, 0, 0.95, None)
+        if baseline is not None or image_table is not None or options or not is_default:
+            raise UsageError(
+                "A comparison brings its own baseline, resamples and groups. Give such options to compare."
+            )
         noise = _Noise(result.image_fields, result.draws, field_names(by) or list(result.slices))
         return _checked(rules, result.b, result.a, noise, result)
 
@@ -121,51 +126,64 @@ def _checked(
     for model, replicates in zip((done.a, done.b), done.replicates, strict=True) if done else ():
         measurer.remember(model, replicates)
 
-    titles = class_titles(result)
-    checks = [_held_to_limit(question, measurer, titles) for question in questions]
-    if draws is None:
-        return Gate(checks)
-    return Gate(_allowing_for_noise(checks, draws.resampling.confidence), str(draws.units))
+    found = [
+        (measurer.value if rule.kind == FAIL_UNDER else measurer.change)(subject, metric)
+        for rule, metric, subject in questions
+    ]
+    titles, confidence = class_titles(result), draws.resampling.confidence if draws else math.nan
+    checks = [
+        _check(question, measurement, test, confidence)._replace(
+            class_name=None if question.subject.cls is None else titles[question.subject.cls],
+            score_threshold=measurer.score_threshold(question.metric),
+        )
+        for question, measurement, test in zip(questions, found, _tests(questions, found, confidence), strict=True)
+    ]
+    return Gate(checks, str(draws.units) if draws else "")
 
 
-def _held_to_limit(question: _Question, measurer: Measurer, titles: dict[int, str]) -> Check:
+class _Test(NamedTuple):
+    p_adjusted: float = math.nan  # NaN where no drop could be significant
+    family_size: int = 1
+
+
+def _tests(questions: list[_Question], found: list[Measurement], confidence: float) -> list[_Test]:
+    """The tests of the summary are adjusted together, and so are those of classes and slices.
+
+    Only a drop fails, so each of the two families fails an equal model in half of ``1 - confidence`` at most.
+    """
+    tests = [_Test()] * len(questions)
+    significant = [at for at, question in enumerate(questions) if question.rule.kind == MAX_SIGNIFICANT_DROP]
+    for is_summary in (True, False):
+        family = np.array([at for at in significant if (questions[at].subject.is_summary) == is_summary], int)
+        testable = family[can_be_significant(np.array([found[at].lowest_p_value for at in family]), confidence)]
+        for at, p_value in zip(testable, holm([found[at].p_value for at in testable]).tolist(), strict=True):
+            tests[at] = _Test(p_value, len(testable))
+    return tests
+
+
+def _check(question: _Question, found: Measurement, test: _Test, confidence: float) -> Check:
     rule, metric, subject = question
-    found = (measurer.value if rule.kind == FAIL_UNDER else measurer.change)(subject, metric)
     margin = found.value - rule.limit if rule.kind == FAIL_UNDER else rule.limit - (found.baseline - found.value)
+    passed = margin >= -ROUNDING  # a perfect AP is 0.9999999999999998 under COCO's rules, and must pass a floor of 1
+    if rule.kind == MAX_SIGNIFICANT_DROP and margin < 0:
+        # Without a test, what a rule names is held to its limit, or a tiny test set would let anything through.
+        # Rules for every class or slice would then always fail on the smallest.
+        passed |= rule.is_general if math.isnan(test.p_adjusted) else test.p_adjusted >= 1 - confidence
+    risk = (1 - confidence) / test.family_size
     return Check(
         rule=rule.kind,
         metric=metric,
-        class_name=None if subject.cls is None else titles[subject.cls],
+        class_name=None,
         limit=rule.limit,
         value=found.value,
         baseline=found.baseline,
-        passed=margin >= -ROUNDING,  # a perfect AP is 0.9999999999999998 under COCO's rules, and must pass a floor of 1
+        passed=passed,
         slice=None if subject.part is None else str(subject.part),
-        score_threshold=measurer.score_threshold(metric),
         low=found.low,
         high=found.high,
-        p_adjusted=found.p_value if rule.kind == MAX_SIGNIFICANT_DROP else math.nan,
-        detectable_drop=found.detectable_drop,
+        p_adjusted=test.p_adjusted,
+        detectable_drop=found.detectable_drop(risk) if found.lowest_p_value < risk else math.nan,
     )
-
-
-def _allowing_for_noise(checks: list[Check], confidence: float) -> list[Check]:
-    """Pardon the drops that a rule allows unless they are significant.
-
-    The tests of the summary are adjusted together, and so are those of classes and slices. Only a drop fails, so each
-    family fails an equal model in half of ``1 - confidence`` at most. Without a test, the summary is still held to
-    its limit, or a tiny test set would let anything through.
-    """
-    checks = list(checks)
-    tested = [
-        at for at, check in enumerate(checks) if check.rule == MAX_SIGNIFICANT_DROP and not math.isnan(check.drop)
-    ]
-    for of_summary in (True, False):
-        family = [at for at in tested if (checks[at].class_name is None and checks[at].slice is None) == of_summary]
-        for at, p_value in zip(family, holm([checks[at].p_adjusted for at in family]).tolist(), strict=True):
-            is_pardoned = not of_summary if math.isnan(p_value) else p_value >= 1 - confidence
-            checks[at] = checks[at]._replace(p_adjusted=p_value, passed=checks[at].passed or is_pardoned)
-    return checks
 
 
 # What each rule is about

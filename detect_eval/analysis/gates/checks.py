@@ -33,6 +33,10 @@ class Check(NamedTuple):
         return self.baseline - self.value
 
     @property
+    def is_of_summary(self) -> bool:
+        return self.class_name is None and self.slice is None
+
+    @property
     def within_noise(self) -> bool:
         """Whether other images of the same kind might well fall on the other side of the limit."""
         return self.low < (self.limit if self.rule == FAIL_UNDER else -self.limit) < self.high
@@ -61,6 +65,8 @@ class Check(NamedTuple):
                 f"{self.subject} is {_beside(self.value, self.limit)}; the floor is {self.limit:g}."
                 + noise * self.within_noise
             )
+        if not self.drop:
+            return f"{self.subject} did not change from {self.value:.4f}."
         change = f"fell by {_beside(self.drop, self.limit)}" if self.drop > 0 else f"rose by {abs(self.drop):.4f}"
         opening = f"{self.subject} {change}, from {self.baseline:.4f} to {self.value:.4f}"
         if self.rule == MAX_SIGNIFICANT_DROP:
@@ -111,15 +117,19 @@ def gate_title(gate: Gate) -> str:
 
 
 def gate_lines(gate: Gate) -> list[str]:
-    """The checks that failed or, if none did, those that passed."""
-    checks = gate.failures or gate.checks
+    """The checks that failed or, if none did, those that passed: the summary's, and then the largest drops."""
+    checks = sorted(gate.failures or gate.checks, key=_importance)
     rest = len(checks) - _MOST_LINES
     return [str(check) for check in checks[:_MOST_LINES]] + [f"And {rest:,} more."] * (rest > 0)
 
 
+def _importance(check: Check) -> tuple[bool, float]:
+    return not check.is_of_summary, 0 if check.is_of_summary or math.isnan(check.drop) else -check.drop
+
+
 def gate_notes(gate: Gate) -> list[str]:
     """What this test set can and cannot show."""
-    of_summary = [check for check in gate.checks if check.class_name is None and check.slice is None]
+    of_summary = [check for check in gate.checks if check.is_of_summary]
     detectable = {check.subject: check.detectable_drop for check in of_summary if check.detectable_drop > 0}
     notes = []
     if detectable:
@@ -129,9 +139,11 @@ def gate_notes(gate: Gate) -> list[str]:
         check.rule == MAX_DROP and check.limit < check.high - check.low and check.within_noise for check in gate.checks
     ):
         notes.append("A limit within the noise can fail a model that is as good. max_significant_drop allows for that.")
-    untested = [check for check in gate.checks if check.rule == MAX_SIGNIFICANT_DROP and math.isnan(check.p_adjusted)]
-    if untested:
-        notes.append(f"{counted(len(untested), 'check')} had too few images or groups for a test.")
+    significant = [check for check in gate.checks if check.rule == MAX_SIGNIFICANT_DROP]
+    if sum(not math.isnan(check.p_adjusted) for check in significant) > 1:
+        notes.append("Each p allows for the other tests of this gate.")
+    if untested := [check for check in significant if check.drop > check.limit and math.isnan(check.p_adjusted)]:
+        notes.append(f"{counted(len(untested), 'drop')} had too few images or groups for a test.")
     return notes
 
 

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Replicates, Spread
-from detect_eval.analysis.uncertainty.differences import differences, p_values
+from detect_eval.analysis.uncertainty.differences import differences, lowest_p_values
 from detect_eval.analysis.uncertainty.intervals import wilson
 from detect_eval.analysis.uncertainty.replicating import RATES, rate_replicates, summary_replicates
 from detect_eval.analysis.uncertainty.slices import Part
@@ -19,14 +20,16 @@ from detect_eval.metrics.summary import recall_name
 from detect_eval.results import Result
 from detect_eval.scorecard import Scorecard
 
-_POWER = 0.8  # a drop is "detectable" if it would be found this often
-
 
 class Subject(NamedTuple):
     """What one check is about: all images and classes, or one class, or one slice."""
 
     cls: int | None = None
     part: Part | None = None
+
+    @property
+    def is_summary(self) -> bool:
+        return self.cls is None and self.part is None
 
 
 class Measurement(NamedTuple):
@@ -36,8 +39,14 @@ class Measurement(NamedTuple):
     baseline: float = math.nan
     low: float = math.nan  # of the value or, with a baseline, of the value less the baseline's
     high: float = math.nan
-    p_value: float = math.nan  # of that difference; NaN also where the images are too few for any to be significant
-    detectable_drop: float = math.nan
+    p_value: float = math.nan  # of that difference
+    lowest_p_value: float = math.nan  # that any difference could have on so few images
+    standard_error: float = math.nan
+    freedom: float = math.nan
+
+    def detectable_drop(self, risk: float) -> float:
+        """The smallest that a two-sided test at this risk would find four times in five."""
+        return float((stdtrit(self.freedom, 1 - risk / 2) + stdtrit(self.freedom, 0.8)) * self.standard_error)
 
 
 class Measurer:
@@ -78,10 +87,8 @@ class Measurer:
         before, after = (self._replicates_of(model, subject, metric) for model in models)
         spread, confidence = self._spread(after.minus(before), subject, metric), self._draws.resampling.confidence
         (test,) = differences(np.array([baseline]), np.array([value]), spread, confidence)
-        if not _can_be_significant(spread, confidence):
-            return Measurement(value, baseline, test.low, test.high)
-        reach = spread.quantile(confidence) + spread.quantile(2 * _POWER - 1)
-        return Measurement(value, baseline, test.low, test.high, test.p_value, (reach * spread.standard_error).item())
+        noise = lowest_p_values(spread).item(), test.standard_error, spread.freedom.item()
+        return Measurement(value, baseline, test.low, test.high, test.p_value, *noise)
 
     def score_threshold(self, metric: str) -> float | list[float] | None:
         """The one that a metric is taken at, if it needs one."""
@@ -144,9 +151,3 @@ def _at_threshold(model: Scorecard, threshold: float | Floats) -> Scorecard:
         cause = "P, R and F1 are compared at one score threshold, and a cluster's result holds only its own. "
         raise UsageError(cause, "Evaluate both models with the same ", Option("score_threshold"), ".")
     return replace(model, stated_threshold=threshold)
-
-
-def _can_be_significant(spread: Spread, confidence: float) -> bool:
-    """Whether there are enough images and groups for even the plainest difference to pass the test."""
-    plainest = spread._replace(value=np.ones(1), bias=np.zeros(1), standard_error=np.zeros(1))
-    return bool(p_values(plainest).item() < 1 - confidence)

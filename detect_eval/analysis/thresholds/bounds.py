@@ -6,7 +6,7 @@ since a sample cannot rule out a rare kind of image that it does not hold. With 
 the exact Clopper-Pearson and Poisson bounds; with errors wholly clustered, they are those bounds on the images.
 
 Frames of one video are not independent either. Where images come in groups, a bound must also hold on the counts per
-group: for a share, by Student's test. That adds no spoilt group, which would outweigh a dozen videos.
+group: for a share, by Student's test. That adds only part of a spoilt group, and none from 15 groups on.
 """
 
 from typing import NamedTuple
@@ -15,6 +15,8 @@ import numpy as np
 from scipy.special import betainc, betaincinv, expit, gammaincc, gammaincinv, logit, stdtr, stdtrit
 
 from detect_eval.arrays import Anything, Floats
+
+_ENOUGH_GROUPS = 15
 
 
 class Student(NamedTuple):
@@ -38,11 +40,11 @@ class Student(NamedTuple):
 class Share(NamedTuple):
     """Sums over images of successes s among n trials. Each is an array with an entry for each threshold or class."""
 
-    s: Anything
-    n: Anything
-    ss: Anything  # of s²
-    sn: Anything
-    nn: Anything
+    s: Anything  # of the successes
+    n: Anything  # of the trials
+    ss: Anything  # of s²; with the two after it, this gives the scatter of s - share * n
+    sn: Anything  # of s * n
+    nn: Anything  # of n²
 
     def failures(self) -> "Share":
         return Share(self.n - self.s, self.n, self.nn - 2 * self.sn + self.ss, self.nn - self.sn, self.nn)
@@ -70,9 +72,13 @@ class Share(NamedTuple):
     def _logit(self) -> Student:
         """The error is from how far the share moves when each group is left out. Unequal groups count as fewer."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            share, groups = self.s / self.n, self.n**2 / self.nn
-            scatter = np.maximum(self.ss - 2 * share * self.sn + share**2 * self.nn, 0)
-            error = np.sqrt(scatter) / (self.n - self.n / groups)
+            groups, typical = self.n**2 / self.nn, self.nn / self.n
+            # A few flawless videos show no scatter, and prove little.
+            spoilt = typical * np.clip(1 - groups / _ENOUGH_GROUPS, 0, 1)
+            total = self.n + spoilt
+            share = self.s / total
+            scatter = np.maximum(self.ss - 2 * share * self.sn + share**2 * (self.nn + spoilt**2), 0)
+            error = np.sqrt(scatter) / (total - total / groups)
             return Student(logit(share), error / (share * (1 - share)), groups - 1)
 
     def _lower(self, confidence: float) -> Floats:

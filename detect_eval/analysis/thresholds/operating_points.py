@@ -152,7 +152,7 @@ def _here_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
 
 def _fresh_blocks(found: Thresholds, points: list[OperatingPoint]) -> Document:
     points = [point for point in points if not math.isnan(point.threshold)]
-    if not points or found.units.count < 2:
+    if all(math.isnan(point.held_out_f_beta) for point in points):
         return []
 
     def row(point: OperatingPoint) -> list[Any]:

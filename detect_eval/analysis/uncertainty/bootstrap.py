@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.analysis.image_fields import Units
+from detect_eval.analysis.image_fields import FEW_UNITS, Units
 from detect_eval.arrays import Anything, Bools, Floats, Ints, defined_means, distinct, ratio
 from detect_eval.errors import UsageError, counted, quoted
 from detect_eval.metrics.entry import Reweighted, Scope, Values
@@ -23,8 +23,7 @@ Progress = Callable[[int, int], None] | None
 
 MAX_RESAMPLES = 100_000
 MAX_CELLS = 1 << 31
-FEW_UNITS = 20
-_HALVINGS = 24
+_PAIRS_OF_HALVES = 24
 # The AP of n images runs high by about c / sqrt(n). Halving the images adds (sqrt(2) - 1) times that, which shows.
 _BIAS_PER_GAP = 1 / (math.sqrt(2) - 1)
 _LEAST_BIAS = 0.25  # large classes have less bias than that law says, but on real detectors never under this share
@@ -78,7 +77,7 @@ class Draws:
     def halves(self) -> Bools:
         """(H, U) random halves of the units. With each comes its other half, so that their luck cancels."""
         count, random = self.units.count, np.random.default_rng([self.resampling.seed, 1])
-        halvings = _HALVINGS if self.resampling.resamples else 0
+        halvings = _PAIRS_OF_HALVES if self.resampling.resamples else 0
         first = random.permuted(np.tile(np.arange(count) % 2 == 0, (halvings, 1)), axis=1)
         return np.concatenate((first, ~first))
 
@@ -86,9 +85,10 @@ class Draws:
         return Draws(self.resampling, self.units.within(images))
 
     def caveats(self) -> list[str]:
-        if not self.resampling.resamples or self.units.count >= FEW_UNITS:
-            return self.units.caveats()
-        return [f"Resampling only {self.units} gives rough intervals. Aim for {FEW_UNITS} or more."]
+        if not self.resampling.resamples:
+            return []
+        few = f"With only {self.units}, intervals are rough. Aim for {FEW_UNITS} or more."
+        return self.units.caveats() or [few] * (self.units.count < FEW_UNITS)
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self.resampling), "group_by": self.units.group_by, "units": self.units.count}
@@ -105,10 +105,17 @@ class Spread(NamedTuple):
     bias: Floats  # how far the value lies above that of a much larger set of such images
     units: Ints  # those that hold an object behind the value
     images: Ints  # the same
-    freedom: Floats  # of the standard error, which is rough with few units and also with few resamples
+    freedom: Floats  # the degrees of freedom of the standard error, which is rough with few units or resamples
 
-    def take(self, rows: list[int]) -> "Spread":
+    def take(self, rows: Ints | list[int]) -> "Spread":
         return Spread._make(column[rows] for column in self)
+
+    def minus_independent(self, other: "Spread") -> "Spread":
+        """Differences from values that were measured on other images, with Welch's degrees of freedom."""
+        variances = self.standard_error**2, other.standard_error**2
+        freedom = ratio(sum(variances) ** 2, variances[0] ** 2 / self.freedom + variances[1] ** 2 / other.freedom)
+        error, sizes = np.sqrt(sum(variances)), (self.units + other.units, self.images + other.images)
+        return Spread(self.value - other.value, error, self.bias - other.bias, *sizes, freedom)
 
     def quantile(self, confidence: float) -> Floats:
         """How many standard errors an interval reaches to each side, by Student's distribution."""
@@ -176,10 +183,18 @@ class Replicates:
         """(S,) what resampling misses of the variance of a mean over classes.
 
         It cannot see how a class with one object might have turned out, and sees little of one with two or three.
-        Their scatter about the mean stands in for what is missing.
+        Their scatter about the mean stands in for what is missing. It computes what this loop would:
+
+            for each metric:
+                drawn = the share of its classes that a resample holds, on average
+                for each class on fewer than four units:
+                    # A resample's mean is over fewer classes, which magnifies what it does show.
+                    unseen = max(1 - _VARIANCE_SHOWN[its units] / drawn**2, 0)
+                    variance += unseen * (its value - the mean) ** 2 / classes**2
         """
         classes = np.maximum((self.class_units > 0).sum(1), 1)
-        drawn = -np.expm1(-self.class_units).sum(1, keepdims=True) / classes[:, None]
+        chance_to_be_drawn = 1 - np.exp(-self.class_units)
+        drawn = chance_to_be_drawn.sum(1, keepdims=True) / classes[:, None]
         is_rare = self.class_units < len(_VARIANCE_SHOWN) - 1
         unseen = np.maximum(1 - ratio(_VARIANCE_SHOWN.take(self.class_units, mode="clip"), drawn**2), 0) * is_rare
         variance: Floats = np.nansum(unseen * (self.class_values - self.overall.value[:, None]) ** 2, 1) / classes**2

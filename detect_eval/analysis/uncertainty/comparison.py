@@ -27,11 +27,11 @@ from detect_eval.analysis.uncertainty.differences import (
     class_differences,
     headline_first,
     metric_differences,
-    together,
 )
 from detect_eval.analysis.uncertainty.replicating import paired_replicates
 from detect_eval.analysis.uncertainty.slices import SliceDifference, parts_of, slice_differences
 from detect_eval.errors import Notice, counted, listed
+from detect_eval.io.run_files import short_names
 from detect_eval.loading import Data
 from detect_eval.matching import Pairs
 from detect_eval.options import checks_types
@@ -171,7 +171,7 @@ def compare(
         sliced = slice_differences(first, second, parts, draws, part_of(progress, 1, 2))
 
     (metrics,) = headline_first([metric_differences(*replicates, confidence)], first.headline, confidence)
-    by_class = together(class_differences(*replicates, first.headline, confidence), confidence)
+    by_class = class_differences(*replicates, first.headline, confidence)
     found = _only_found_by(second, first, iou_index, "newly found")
     missed = _only_found_by(first, second, iou_index, "newly missed")
     counts = np.column_stack((first.matches.positives[0], found.counts(), missed.counts())).tolist()
@@ -193,10 +193,12 @@ def compare(
 
 
 def named_warnings(results: Mapping[str, Result]) -> list[str]:
-    """The warnings of several runs. One that not all of them have says whose it is."""
+    """The warnings of several runs. One that not all of them have says whose it is, if it does not already."""
     shared = set.intersection(*(set(result.warnings) for result in results.values()))
     named = (
-        text if text in shared else Notice(f"{name}: ", text) for name, own in results.items() for text in own.warnings
+        text if text in shared or short_names([text.partition(": ")[0]]) == [name] else Notice(f"{name}: ", text)
+        for name, result in results.items()
+        for text in result.warnings
     )
     return list(dict.fromkeys(named))
 

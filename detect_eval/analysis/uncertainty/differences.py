@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from detect_eval.analysis.uncertainty.bootstrap import Replicates, Spread
-from detect_eval.arrays import Floats, holm, ratio
+from detect_eval.arrays import Bools, Floats, holm, ratio
 
 BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
 ROUNDING = 1e-12  # a smaller difference is the arithmetic's, not the models'
@@ -38,9 +38,12 @@ def metric_differences(a: Replicates, b: Replicates, confidence: float) -> dict[
 
 
 def class_differences(a: Replicates, b: Replicates, metric: str, confidence: float) -> list[Difference]:
-    """One metric of each class by itself."""
+    """One metric of each class, adjusted for the number of classes."""
     before, after = a.by_class[metric], b.by_class[metric]
-    return differences(before.value, after.value, after.minus(before).spread(a.unit_count), confidence)
+    spread = after.minus(before).spread(a.unit_count)
+    tests = differences(before.value, after.value, spread, confidence)
+    adjusted = adjusted_p_values(np.array([test.p_value for test in tests]), lowest_p_values(spread), confidence)
+    return [test.adjusted(p_value, confidence) for test, p_value in zip(tests, adjusted.tolist(), strict=True)]
 
 
 def differences(a: Floats, b: Floats, spread: Spread, confidence: float) -> list[Difference]:
@@ -65,12 +68,41 @@ def p_values(spread: Spread) -> Floats:
     """
     lowest, highest = spread.without_bias()
     beyond_bias = np.clip(np.where(spread.value > 0, lowest, -highest), 0, np.abs(spread.value))
-    # However steady it looks, a lead on n units is no surer than if one more had shown none...
-    error = np.maximum(spread.standard_error, ratio(beyond_bias, spread.units))
+    # However steady it looks, a lead on n images is no surer than if one more had shown none.
+    error = np.maximum(spread.standard_error, ratio(beyond_bias, spread.images))
     p_value = 2 * stdtr(spread.freedom, -beyond_bias / np.maximum(error, ROUNDING))
-    # ...and on n images it arises by chance as often as n coins all fall alike.
-    by_chance = np.minimum(0.5 ** (spread.images - 1.0), 1)
-    return np.asarray(np.maximum(p_value, by_chance))
+    return np.asarray(np.maximum(p_value, lowest_p_values(spread)))
+
+
+def lowest_p_values(spread: Spread) -> Floats:
+    """What each test would give for the plainest difference. On n images, that is as likely as n coins falling alike.
+
+    Where the two sides are the same on every resample, there is nothing to test.
+    """
+    by_chance = np.maximum(0.5 ** (spread.images - 1.0), 2 * stdtr(spread.freedom, -spread.images))
+    is_same = (np.abs(spread.value) < ROUNDING) & (spread.standard_error < ROUNDING)
+    return np.where(is_same, 1, np.minimum(by_chance, 1))
+
+
+def can_be_significant(lowest: Floats, confidence: float) -> Bools:
+    """Which of some tests count in a correction, by Tarone's rule: those that could pass it at all.
+
+    Seventy classes on two images each would otherwise hide the loss of one on twenty.
+
+    >>> can_be_significant(np.array([0.001, 0.02, 0.04, 0.5]), 0.95).tolist()
+    [True, True, False, False]
+    """
+    family_size = np.arange(1, len(lowest) + 2)
+    could_pass = np.searchsorted(np.sort(lowest), (1 - confidence) / family_size)
+    is_testable: Bools = lowest < (1 - confidence) / family_size[np.argmax(could_pass <= family_size)]
+    return is_testable
+
+
+def adjusted_p_values(p_value: Floats, lowest: Floats, confidence: float) -> Floats:
+    """By Holm's method, among the tests that can be significant. The others get the p-value of one more such test."""
+    is_testable = can_be_significant(lowest, confidence)
+    too_small = np.minimum(np.maximum(p_value * (is_testable.sum() + 1), 1 - confidence), 1)
+    return np.where(is_testable, holm(np.where(is_testable, p_value, np.nan)), too_small)
 
 
 def _verdict(difference: float, p_value: float, confidence: float) -> str:
@@ -79,7 +111,7 @@ def _verdict(difference: float, p_value: float, confidence: float) -> str:
     return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if difference > 0 else WORSE
 
 
-def together(tests: Sequence[Difference], confidence: float) -> list[Difference]:
+def _holm_adjusted(tests: Sequence[Difference], confidence: float) -> list[Difference]:
     """The tests with verdicts such that the chance of any false one is what ``confidence`` allows for one."""
     adjusted = holm([test.p_value for test in tests]).tolist()
     return [test.adjusted(p_value, confidence) for test, p_value in zip(tests, adjusted, strict=True)]
@@ -93,8 +125,8 @@ def headline_first(
     The headline metric is the question that was asked, so it is adjusted only for the number of sets. The others
     are adjusted for all tests.
     """
-    every = iter(together([test for metrics in tests for test in metrics.values()], confidence))
-    headlines = together([metrics[headline] for metrics in tests], confidence)
+    every = iter(_holm_adjusted([test for metrics in tests for test in metrics.values()], confidence))
+    headlines = _holm_adjusted([metrics[headline] for metrics in tests], confidence)
     return [
         {name: next(every) for name in metrics} | {headline: own} for metrics, own in zip(tests, headlines, strict=True)
     ]

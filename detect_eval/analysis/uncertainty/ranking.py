@@ -175,7 +175,7 @@ def ranking_text(ranking: Ranking) -> str:
     if math.isnan(best.headline.low):
         return f"{opening} The runs were not tested against each other."
     if tied := [run.name for run in ranking.runs[1:] if run.tied_with_best]:
-        return f"{opening} These images cannot tell it from {listed(tied, 8)}."
+        return f"{opening} {str(ranking.draws.units).capitalize()} cannot tell it from {listed(tied, 8)}."
     return f"{opening} Every other run is worse."
 
 
@@ -193,7 +193,7 @@ def ranking_document(ranking: Ranking, top: int = 10, gate: Document | None = No
     def row(place: int, run: RankedRun) -> list[Any]:
         value, low, high, _ = run.headline
         test = (signed(run.from_best.difference), p_value_text(run.from_best.p_adjusted)) if place > 1 else ("", "")
-        return [f"{place}. {run.name}", value, span(low, high), *test, standing(ranking, run)]
+        return [f"#{place} {run.name}", value, span(low, high), *test, standing(ranking, run)]
 
     header = ["run", metric, f"{percent(ranking.draws.resampling.confidence)} interval", "from best", "p", ""]
     return [
@@ -215,9 +215,9 @@ def _class_blocks(ranking: Ranking, most: int) -> Document:
         return []
     rows = scored if len(scored) <= most else sorted(scored, key=lambda row: -row["objects"])[:most]
     share = f" (the largest {len(rows)} of {len(scored):,})" if len(rows) < len(scored) else ""
-    header = ["class", "objects", *(f"{place}." for place in range(1, len(ranking.runs) + 1))]
+    header = ["class", "objects", *(f"#{place}" for place in range(1, len(ranking.runs) + 1))]
     return [
-        Heading(f"{ranking.best.result.headline} by class{share}, with the runs in that order"),
+        Heading(f"{ranking.best.result.headline} by class{share}, for the runs by their place"),
         Table(header, [[row["name"], row["objects"], *row["runs"].values()] for row in rows]),
     ]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detect_eval.analysis.image_fields import ImageFields
-from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, part_of
+from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Spread, part_of
 from detect_eval.analysis.uncertainty.differences import Difference, headline_first, metric_differences
 from detect_eval.analysis.uncertainty.intervals import Interval, intervals_from, objects_within
 from detect_eval.analysis.uncertainty.replicating import paired_replicates, summary_replicates
@@ -46,10 +46,12 @@ class Slice:
     units: int  # the images or groups that were resampled
     metrics: dict[str, Interval]
     classes: list[dict[str, Any]]  # as in ``Intervals``, for the classes that the slice holds
+    spread: Spread  # of the headline metric alone
 
     def to_dict(self) -> dict[str, Any]:
         metrics = {name: interval._asdict() for name, interval in self.metrics.items()}
-        return vars(self) | {"images": len(self.images), "metrics": metrics}
+        values = {name: value for name, value in vars(self).items() if name != "spread"}
+        return values | {"images": len(self.images), "metrics": metrics}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +85,12 @@ def slices(
     found: dict[str, list[Slice]] = {}
     for at, part in enumerate(parts):
         own = draws.within(part.images)
-        scored = intervals_from(result, summary_replicates(result, own, part_of(progress, at, len(parts))), own, fields)
+        replicates = summary_replicates(result, own, part_of(progress, at, len(parts)))
+        scored = intervals_from(result, replicates, own, fields)
+        spread = replicates.of_metrics().take([replicates.names.index(result.headline)])
         classes = [row for row in scored.classes if row["objects"]]
         objects = sum(row["objects"] for row in classes)
-        found.setdefault(part.field, []).append(Slice(*part, objects, own.units.count, scored.metrics, classes))
+        found.setdefault(part.field, []).append(Slice(*part, objects, own.units.count, scored.metrics, classes, spread))
     return found
 
 

@@ -1,6 +1,7 @@
 """A table with a row for each object or detection, under the usual column names."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data import Classes, Label
 from detect_eval.errors import InputError, counted, listed, quoted
+from detect_eval.grouping import natural_group
 from detect_eval.io.coco.catalogue import OWN_SECTION, add_catalogue
 from detect_eval.io.documents import json_value
 from detect_eval.io.formats import column_names as names
@@ -91,6 +93,8 @@ def _class_columns(columns: Columns, options: ReadOptions) -> tuple[str | None, 
 def _images(columns: Columns, options: ReadOptions) -> tuple[Labels, list[str] | None]:
     """Each row's image, and the file name of each image where that is a column of its own."""
     id, name = columns.take(*names.IMAGE_IDS), columns.take(*names.IMAGE_NAMES)
+    if id and name and natural_group([id]) and len(columns.labels(id).values) < len(columns.labels(name).values):
+        id = None  # a patient with several images
     frame = None if id or name else columns.take(*names.FRAMES)
     video = columns.find(*names.VIDEOS)
     if video and not frame and names.any_of([video], names.MAYBE_VIDEOS) and _are_numbers(columns.labels(video)):
@@ -213,12 +217,14 @@ def _names_of(columns: Columns, keys: Labels, column: str) -> list[str]:
 def _add_images(records: Records, columns: Columns, file_names: Sequence[str] | None, options: ReadOptions) -> None:
     ids: Sequence[Label] = records.image.values
     size = _sizes(records, columns)
-    if not options.scored and not columns.find(*names.IMAGE_IDS) and all(isinstance(id, str) for id in ids):
+    is_named = file_names is None and (columns.find(*names.IMAGE_NAMES) or not columns.find(*names.IMAGE_IDS))
+    if not options.scored and is_named and all(isinstance(id, str) for id in ids):
         file_names = list(map(str, ids))
         ids = picture_ids(file_names)
         records.image = Labels(list(ids), records.image.codes)
     if not options.scored or file_names is not None or size is not None:
-        records.images = image_catalogue(ids, file_names, size)
+        fields = {} if options.scored else _group_fields(columns, records.image)
+        records.images = replace(image_catalogue(ids, file_names, size), fields=fields)
     if split := columns.find(*names.SPLITS):
         try:
             records.split_of_image = dict(zip(ids, _names_of(columns, records.image, split), strict=True))
@@ -226,6 +232,16 @@ def _add_images(records: Records, columns: Columns, file_names: Sequence[str] | 
         except InputError:  # subsets such as "easy" and "hard" are of objects, not of images
             if any(split_in(str(name)) for name in columns.labels(split).values):
                 raise
+
+
+def _group_fields(columns: Columns, image: Labels) -> dict[str, list[str]]:
+    """Each image's video, patient or the like, by which it is grouped for intervals."""
+    fields = {}
+    for column in [name for name in columns.table.names if natural_group([name])]:
+        with suppress(InputError):  # it differs within an image, so it is something else
+            fields[column] = _names_of(columns, image, column)
+            columns.take(column)
+    return fields
 
 
 def _sizes(records: Records, columns: Columns) -> Floats | None:

@@ -14,7 +14,8 @@ IMAGE_NAMES = (
 )
 FRAMES = ("frame", "frame_id", "frame_number", "frame_num", "frame_no", "frame_index", "frame_idx", "video_frame")
 MAYBE_VIDEOS = ("clip", "sequence", "seq")  # numbers under these names are as often flags or counters
-VIDEOS = ("video", "video_id", "video_name", "clip_id", "sequence_id", "camera", "camera_id", *MAYBE_VIDEOS)
+CAMERAS = ("camera", "camera_id")
+VIDEOS = ("video", "video_id", "video_name", "clip_id", "sequence_id", *CAMERAS, *MAYBE_VIDEOS)
 WIDTHS = ("image_width", "img_width", "image_w", "img_w", "width")
 HEIGHTS = ("image_height", "img_height", "image_h", "img_h", "height")
 SPLITS = ("split", "subset")

@@ -52,7 +52,9 @@ _BOX_LISTS = tuple(names.BOX_LISTS)
 _IMAGE_FIELDS = {
     "image_id": names.IMAGE_IDS,
     "file_name": (*names.IMAGE_NAMES, "name"),
-    "video": names.VIDEOS,
+    "video": tuple(name for name in names.VIDEOS if name not in names.CAMERAS),
+    "camera": names.CAMERAS,
+    "patient": ("patient",),
     "frame": names.FRAMES,
     "image_width": (*names.WIDTHS, "image.width"),
     "image_height": (*names.HEIGHTS, "image.height"),
