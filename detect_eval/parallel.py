@@ -4,11 +4,11 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from detect_eval.errors import UsageError, require_type
@@ -23,16 +23,23 @@ _chosen: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @cache
-def _container_quota() -> float:
-    """The CPUs that a container's quota allows (cgroup 2, then cgroup 1); infinite without one."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
-        except (OSError, ValueError):
+def cgroup_quota(root: Path = Path("/")) -> float:
+    """The CPUs that the tightest quota on this process's cgroup, or on one above it, allows; infinite without one."""
+    try:
+        memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
+    except OSError:
+        return math.inf
+    quota = math.inf
+    for _, controllers, path in memberships:
+        if controllers and "cpu" not in controllers.split(","):
             continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return math.inf
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # version 1, or 2
+        mount, own = root / "sys/fs/cgroup" / ("cpu" if controllers else ""), PurePosixPath(path.lstrip("/"))
+        for folder in (own, *own.parents):  # a container sees its own cgroup as the last of these
+            with suppress(OSError, ValueError):
+                allowed, period = map(int, " ".join((mount / folder / name).read_text() for name in files).split())
+                quota = min(quota, math.ceil(allowed / period) if allowed > 0 else math.inf)
+    return quota
 
 
 def thread_count() -> int:
@@ -44,7 +51,7 @@ def thread_count() -> int:
             raise UsageError(f"DETECT_EVAL_THREADS is {setting!r}. Set it to a whole number from 1.")
         return int(setting)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(min(cpus, _container_quota(), DEFAULT_THREAD_LIMIT))
+    return int(min(cpus, cgroup_quota(), DEFAULT_THREAD_LIMIT))
 
 
 @contextmanager

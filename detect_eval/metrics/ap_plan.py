@@ -1,10 +1,8 @@
 """The counts that AP and AR are made of, laid out as sparse matrices that any weights can be applied to.
 
-A "unit" is what gets a weight: an image, or a group of images. A "source" is the row of weights that a detection
-counts for, which is its unit's except among tied scores (see ``_spell_out_ties``).
-``reweighted_ap`` says what a "peak" is.
+A "unit" is what gets a weight: an image, or a group of images. ``reweighted_ap`` says what a "peak" is.
 
-Shapes: U units, V sources, B weightings, K classes, A strata, R ranked detections.
+Shapes: U units, K classes, A strata, R ranked detections.
 """
 
 from typing import NamedTuple
@@ -15,11 +13,9 @@ from scipy.sparse import csr_array
 from detect_eval.arrays import (
     Anything,
     Bools,
-    Floats,
     Ints,
     balanced_slices,
     offsets,
-    place_in_run,
     run_starts,
     runs,
     spans,
@@ -33,24 +29,14 @@ from detect_eval.protocols import Protocol
 _PEAKS_PER_BUNDLE = 768  # so that a bundle's arrays stay in the cache
 
 
-class SourceRanking(NamedTuple):
+class UnitRanking(NamedTuple):
     """The ranked detections of the units, as in ``Matches``."""
 
-    source: Ints  # (R,)
+    unit: Ints  # (R,)
     cls: Ints  # (R,)
     countable: Bools  # (A, R)
     pairs: Pairs
     unit_count: int
-    copied_unit: Ints  # (V - U,) the sources after the U units each stand for one copy of this unit
-
-    @property
-    def source_count(self) -> int:
-        return self.unit_count + len(self.copied_unit)
-
-    def source_weights(self, weights: Ints) -> Ints:
-        """(V, B) from (U, B). A unit's n-th copy, from 0, weighs 1 if the unit's weight is above n, and otherwise 0."""
-        is_present = weights.take(self.copied_unit, 0) > place_in_run(self.copied_unit)[:, None]
-        return np.concatenate((weights, is_present))
 
 
 class Bundle(NamedTuple):
@@ -58,8 +44,8 @@ class Bundle(NamedTuple):
 
     threshold: Ints  # (C,)
     cls: Ints  # (C,)
-    hits: csr_array  # (L * C, V) the true positives since the peak before
-    corrections: csr_array  # (L * C, V) the sum of ``_Changes.correction`` since then
+    hits: csr_array  # (L * C, U) the true positives since the peak before
+    corrections: csr_array  # (L * C, U) the sum of ``_Changes.correction`` since then
     peak_stop: Ints  # (L, C) the stop just after each peak
     class_stop: Ints  # (C,) the stop at which the class begins
 
@@ -67,106 +53,24 @@ class Bundle(NamedTuple):
 class Plan(NamedTuple):
     """The counts of one stratum. A "stop" is a place in the ranking at which some curve needs a running count."""
 
-    countable: csr_array  # (stops, V) the countable detections between the stop before and this one
+    countable: csr_array  # (stops, U) the countable detections between the stop before and this one
     bundles: list[Bundle]
     objects: csr_array  # (K, U)
 
 
-# The ranking, with tied scores spelt out
-
-
-class _Ties(NamedTuple):
-    """The N runs of the ranking in which class, image and score are all the same. Most have one detection."""
-
-    start: Ints  # (N,)
-    size: Ints  # (N,)
-    needs_copies: Bools  # (N,) it has several detections and a match, so the order within it matters
-
-
-class _Copies(NamedTuple):
-    """A ranking in which some runs are repeated."""
-
-    original: Ints  # (R,) each detection's place in the ranking without copies
-    source: Ints  # (R,)
-    copied_unit: Ints  # as in ``SourceRanking``
-
-
-def ranking_of(summary: Summary, unit: Ints, most_copies: Ints) -> SourceRanking:
+def ranking_of(summary: Summary, unit: Ints) -> UnitRanking:
     """The ranking of the images that have a unit."""
     matches = summary.matches
-    image = summary.detections.image.take(matches.rows)
-    has_unit = unit.take(image) >= 0
-    kept = np.flatnonzero(has_unit)
-    pairs = matches.pairs.take(np.flatnonzero(has_unit.take(matches.pairs.position)))
-    pairs = pairs._replace(position=np.searchsorted(kept, pairs.position))
-    image, cls = image.take(kept), matches.cls.take(kept)
-
-    ties = _ties(cls, image, summary.scores.take(kept), matched=pairs.position)
-    copies = _spell_out_ties(ties, unit.take(image.take(ties.start)), most_copies)
-    return SourceRanking(
-        source=copies.source,
-        cls=cls.take(copies.original),
-        countable=matches.countable.take(kept.take(copies.original), 1),
-        pairs=_copied_pairs(pairs, copies.original, len(kept)),
-        unit_count=len(most_copies),
-        copied_unit=copies.copied_unit,
+    own_unit = unit.take(summary.detections.image.take(matches.rows))
+    kept = np.flatnonzero(own_unit >= 0)
+    pairs = matches.pairs.take(np.flatnonzero(own_unit.take(matches.pairs.position) >= 0))
+    return UnitRanking(
+        unit=own_unit.take(kept),
+        cls=matches.cls.take(kept),
+        countable=matches.countable.take(kept, 1),
+        pairs=pairs._replace(position=np.searchsorted(kept, pairs.position)),
+        unit_count=int(unit.max(initial=-1)) + 1,
     )
-
-
-def _ties(cls: Ints, image: Ints, score: Floats, matched: Ints) -> _Ties:
-    begins = np.ones(len(score), np.bool_)
-    begins[1:] = (score[1:] != score[:-1]) | (image[1:] != image[:-1]) | (cls[1:] != cls[:-1])
-    start = np.flatnonzero(begins)
-    size = np.diff(start, append=len(score))
-    run_of_detection = np.cumsum(begins) - 1
-    has_match = np.bincount(run_of_detection.take(matched), minlength=len(start)) > 0
-    return _Ties(start, size, needs_copies=(size > 1) & has_match)
-
-
-def _spell_out_ties(ties: _Ties, run_unit: Ints, most_copies: Ints) -> _Copies:
-    """Repeat each run of ties once for each copy that its unit may get.
-
-    Two copies of a tied hit and miss rank hit, miss, hit, miss. A weight of 2 would make that hit, hit, miss, miss.
-    It computes what this loop would:
-
-        for each run:
-            if it needs copies:
-                for n in range(most_copies[its unit]):
-                    append its detections, with the source of the unit's n-th copy
-            else:
-                append its detections, with the unit as their source
-
-    >>> ties = _Ties(start=np.array([0, 1]), size=np.array([1, 2]), needs_copies=np.array([False, True]))
-    >>> copies = _spell_out_ties(ties, run_unit=np.array([0, 1]), most_copies=np.array([3, 2]))
-    >>> copies.original.tolist(), copies.source.tolist(), copies.copied_unit.tolist()
-    ([0, 1, 2, 1, 2], [0, 2, 2, 3, 3], [1, 1])
-    """
-    tied_units, place_of_unit = np.unique(run_unit[ties.needs_copies], return_inverse=True)
-    unit_copies = most_copies.take(tied_units)
-    first_source = run_unit.copy()
-    first_source[ties.needs_copies] = len(most_copies) + offsets(unit_copies).take(place_of_unit)
-
-    repeats = np.where(ties.needs_copies, most_copies.take(run_unit), 1)
-    run = np.repeat(np.arange(len(repeats)), repeats)
-    size = ties.size.take(run)
-    return _Copies(
-        original=spans(ties.start.take(run), size),
-        source=np.repeat(spans(first_source, repeats), size),
-        copied_unit=np.repeat(tied_units, unit_copies),
-    )
-
-
-def _copied_pairs(pairs: Pairs, original: Ints, original_count: int) -> Pairs:
-    """The pairs of a ranking with copies, in which each detection has those of its original."""
-    first_pair = offsets(np.bincount(pairs.position, minlength=original_count))
-    pair_count = np.diff(first_pair).take(original)
-    paired = np.flatnonzero(pair_count)
-    pair_count = pair_count.take(paired)
-    copied = pairs.take(spans(first_pair.take(original.take(paired)), pair_count))
-    return copied._replace(position=np.repeat(paired, pair_count))
-
-
-# Planning the counts
 
 
 class _Matched(NamedTuple):
@@ -189,12 +93,12 @@ class _Changes(NamedTuple):
     """What M matches change in the counts, each from the next peak of its curve on."""
 
     peak: Ints  # (M,)
-    source: Ints  # (M,)
+    unit: Ints  # (M,)
     is_hit: Bools  # (M,)
     correction: Ints  # (M,) +1 for a hit that is not countable, -1 for a countable detection that is ignored, or 0
 
 
-def plan_of(summary: Summary, unit: Ints, ranking: SourceRanking, stratum: int) -> Plan:
+def plan_of(summary: Summary, unit: Ints, ranking: UnitRanking, stratum: int) -> Plan:
     class_start = np.searchsorted(ranking.cls, np.arange(len(summary.catalogue) + 1))
     peaks, changes = _peaks_and_changes(ranking, stratum, class_start, summary.protocol)
 
@@ -203,18 +107,16 @@ def plan_of(summary: Summary, unit: Ints, ranking: SourceRanking, stratum: int) 
     is_stop[class_start] = True
     stop_at = np.cumsum(is_stop) - 1  # the last stop at or before each place
     countable = np.flatnonzero(ranking.countable[stratum])
-    shape = int(stop_at[-1]) + 1, ranking.source_count
+    shape = int(stop_at[-1]) + 1, ranking.unit_count
     return Plan(
-        countable=_matrix(stop_at.take(countable) + 1, ranking.source.take(countable), shape),
-        bundles=_bundles(
-            peaks.curve, stop_at.take(peaks.end), stop_at.take(class_start), changes, ranking.source_count
-        ),
+        countable=_matrix(stop_at.take(countable) + 1, ranking.unit.take(countable), shape),
+        bundles=_bundles(peaks.curve, stop_at.take(peaks.end), stop_at.take(class_start), changes, ranking.unit_count),
         objects=_counted_objects(summary, unit, stratum),
     )
 
 
 def _peaks_and_changes(
-    ranking: SourceRanking, stratum: int, class_start: Ints, protocol: Protocol
+    ranking: UnitRanking, stratum: int, class_start: Ints, protocol: Protocol
 ) -> tuple[_Peaks, _Changes]:
     """Those of every threshold in one stratum."""
     seen = offsets(ranking.countable[stratum])
@@ -235,7 +137,7 @@ def _peaks_and_changes(
     )
 
 
-def _matched(ranking: SourceRanking, stratum: int, threshold: int) -> _Matched:
+def _matched(ranking: UnitRanking, stratum: int, threshold: int) -> _Matched:
     taken = np.flatnonzero(lane(ranking.pairs.taken, threshold, stratum))
     position = ranking.pairs.position.take(taken)
     is_hit = lane(ranking.pairs.hit, threshold, stratum).take(taken)
@@ -264,14 +166,14 @@ def _peak_ends(matched: _Matched, seen: Ints) -> Ints:
     return ends
 
 
-def _changes(ranking: SourceRanking, matched: _Matched, peak_end: Ints, earlier_peaks: int) -> _Changes:
+def _changes(ranking: UnitRanking, matched: _Matched, peak_end: Ints, earlier_peaks: int) -> _Changes:
     """Give each match to the next peak. A match after the last peak of its class changes nothing, and is left out."""
     next_peak = np.searchsorted(peak_end, matched.position, "right")
     peak_cls = np.append(ranking.cls.take(peak_end - 1), [-1])
     kept = np.flatnonzero(peak_cls.take(next_peak) == matched.cls)
     return _Changes(
         peak=next_peak.take(kept) + earlier_peaks,
-        source=ranking.source.take(matched.position.take(kept)),
+        unit=ranking.unit.take(matched.position.take(kept)),
         is_hit=matched.is_hit.take(kept),
         correction=(matched.is_hit.astype(np.int8) - matched.countable).take(kept),
     )
@@ -312,17 +214,17 @@ def _layout(peak_count: Ints) -> _Layout:
     return _Layout(curves, first_row, row)
 
 
-def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Changes, sources: int) -> list[Bundle]:
+def _bundles(peak_curve: Ints, peak_stop: Ints, class_stop: Ints, changes: _Changes, unit_count: int) -> list[Bundle]:
     """From each peak's curve and stop, and the (K + 1,) stops at which the classes begin."""
     if not len(peak_curve):
         return []
     first_peak, peak_count = runs(peak_curve)
     threshold, cls = np.divmod(peak_curve.take(first_peak), len(class_stop) - 1)
     layout = _layout(peak_count)
-    row, shape = layout.row.take(changes.peak), (int(layout.first_row[-1]), sources)
+    row, shape = layout.row.take(changes.peak), (int(layout.first_row[-1]), unit_count)
     is_hit, corrects = changes.is_hit, changes.correction != 0
-    hits = _matrix(row[is_hit], changes.source[is_hit], shape)
-    corrections = _matrix(row[corrects], changes.source[corrects], shape, changes.correction[corrects].astype(np.int32))
+    hits = _matrix(row[is_hit], changes.unit[is_hit], shape)
+    corrections = _matrix(row[corrects], changes.unit[corrects], shape, changes.correction[corrects].astype(np.int32))
 
     def bundle(curves: Ints, rows: slice) -> Bundle:
         count = peak_count.take(curves)

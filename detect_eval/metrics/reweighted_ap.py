@@ -4,7 +4,7 @@
 
     for each weighting:
         build the data set in which each image occurs as often as its weight says
-        evaluate it
+        evaluate it, with the copies of a detection next to each other in the ranking, also among tied scores
 
 Repeating an image changes no match, only how often each detection and object counts. Take the ranking TP, TP, FP, TP
 on the images a, b, a, b, with the weights a = 2 and b = 1. After each detection there are 2, 3, 3 and 4 true
@@ -14,7 +14,7 @@ Precision rises along a run of true positives, so only the end of each run, a "p
 The counts at the peaks are linear in the weights. ``ap_plan`` lays them out once, as sparse matrices, and many
 weightings then take one product.
 
-Shapes: U units, V sources, B weightings, S metrics, K classes, A strata, T thresholds.
+Shapes: U units, B weightings, S metrics, K classes, A strata, T thresholds.
 """
 
 from typing import NamedTuple
@@ -42,13 +42,13 @@ class _LevelTables(NamedTuple):
 class ReweightedAp:
     """One result's metrics under any weights. The arguments are those of ``Summary.reweighted``."""
 
-    def __init__(self, summary: Summary, metrics: dict[str, Cells], unit: Ints, most_copies: Anything) -> None:
+    def __init__(self, summary: Summary, metrics: dict[str, Cells], unit: Ints) -> None:
         protocol = summary.protocol
         self._interpolation = protocol.interpolation
         self._threshold_count = len(protocol.iou_thresholds)
         self._class_count = len(summary.catalogue)
         self._levels = _level_tables(protocol.interpolation)
-        self._ranking = ranking = ranking_of(summary, unit, most_copies.astype(np.intp))
+        ranking = ranking_of(summary, unit)
         self._plans = thread_map(lambda at: plan_of(summary, unit, ranking, at), range(len(ranking.countable)))
         self.scopes = {name: Scope(cells.stratum, cells.classes) for name, cells in metrics.items()}
         self._metrics = list(metrics.values())
@@ -60,12 +60,11 @@ class ReweightedAp:
 
     def values(self, weights: Anything) -> Values:
         weights = np.ascontiguousarray(weights, np.int32)
-        sources = self._ranking.source_weights(weights)
         values = np.empty((len(self._metrics), self._class_count, weights.shape[1]))
         for stratum, plan in enumerate(self._plans):
             objects = plan.objects @ weights
             positives = np.maximum(objects, 1.0)
-            ap = self._ap(plan, sources, positives)
+            ap = self._ap(plan, weights, positives)
             for value, cells, found in zip(values, self._metrics, self._found, strict=True):
                 if cells.stratum == stratum:
                     own_ap = ap[cells.thresholds]
@@ -74,13 +73,13 @@ class ReweightedAp:
                     value[(objects == 0) | ~cells.classes[:, None]] = np.nan
         return Values(defined_means(values, 1), values)
 
-    def _ap(self, plan: Plan, sources: Ints, positives: Floats) -> Floats:
-        """(T, K, B) AP in one stratum, from (V, B) weights and (K, B) objects. A curve without a peak has 0."""
-        seen = _scan(np.add, plan.countable @ sources)
+    def _ap(self, plan: Plan, weights: Ints, positives: Floats) -> Floats:
+        """(T, K, B) AP in one stratum, from (U, B) weights and (K, B) objects. A curve without a peak has 0."""
+        seen = _scan(np.add, plan.countable @ weights)
         ap = np.zeros((self._threshold_count, *positives.shape))
         for bundle in plan.bundles:
-            tp = _true_positives(bundle, sources)
-            precision = _envelope(tp, _judged(bundle, sources, seen))
+            tp = _true_positives(bundle, weights)
+            precision = _envelope(tp, _judged(bundle, weights, seen))
             ap[bundle.threshold, bundle.cls] = self._area_under(precision, tp, positives.take(bundle.cls, 0))
         return ap
 
@@ -111,15 +110,15 @@ class ReweightedAp:
         return ap
 
 
-def _true_positives(bundle: Bundle, sources: Ints) -> Floats:
+def _true_positives(bundle: Bundle, weights: Ints) -> Floats:
     """(L, C, B) the true positives up to each peak."""
-    since_last_peak = (bundle.hits @ sources).reshape(*bundle.peak_stop.shape, -1)
+    since_last_peak = (bundle.hits @ weights).reshape(*bundle.peak_stop.shape, -1)
     return _scan(np.add, since_last_peak).astype(np.float64)
 
 
-def _judged(bundle: Bundle, sources: Ints, seen: Ints) -> Ints:
+def _judged(bundle: Bundle, weights: Ints, seen: Ints) -> Ints:
     """(L, C, B) the true and false positives up to each peak, from the countable detections ``seen`` at each stop."""
-    judged: Ints = (bundle.corrections @ sources).reshape(*bundle.peak_stop.shape, -1)
+    judged: Ints = (bundle.corrections @ weights).reshape(*bundle.peak_stop.shape, -1)
     judged[0] -= seen.take(bundle.class_stop, 0)  # those of earlier classes; the scan carries this to every peak
     _scan(np.add, judged)
     judged += seen.take(bundle.peak_stop, 0)

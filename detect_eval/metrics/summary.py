@@ -97,7 +97,7 @@ class ApSummary(Summary):
     def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
         from detect_eval.metrics.reweighted_ap import ReweightedAp
 
-        return ReweightedAp(self, metric_cells(self.protocol, self.catalogue), unit, most_copies)
+        return ReweightedAp(self, metric_cells(self.protocol, self.catalogue), unit)
 
     @classmethod
     def description(cls, protocol: Protocol) -> str:
