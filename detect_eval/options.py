@@ -62,6 +62,9 @@ class Rules(MatchingRules, total=False):
     drop_empty_detections: bool
     drop_empty_objects: bool
     clean_labels: bool
+    imgsz: int | None
+    mask_ratio: int
+    overlap_mask: bool
     area_ranges: Mapping[str, Sequence[float]]
     strata: Mapping[str, str]
     main_stratum: str
@@ -90,6 +93,21 @@ class _TruthSide(_EitherSide, total=False):
     image_sizes: PathLike | None
     image_labels: PathLike | None
     hierarchy: PathLike | None
+
+
+class EvaluatorOptions(Rules, total=False):
+    """The rules, and how an ``Evaluator`` reads its ``ground_truth``."""
+
+    split: str | None
+    image_dir: PathLike | None
+    image_sizes: PathLike | None
+    image_labels: PathLike | None
+    hierarchy: PathLike | None
+    encoding: str | None
+    gt_format: str | None
+    gt_scale: str | None
+    gt_names: PathLike | None
+    gt_angle: Angle | None
 
 
 class _DetectionSide(_EitherSide, _Pictures, total=False):

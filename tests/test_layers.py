@@ -20,6 +20,7 @@ LAYERS = [
     {"protocols"},
     {"matching"},
     {"metrics", "io"},
+    {"in_memory"},
     {"diagnosis", "scorecard", "scoreless"},
     {"loading", "report"},
     {"results", "classification"},

@@ -21,9 +21,11 @@ from detect_eval.geometry.fill import MAX_COORDINATE, Polygons, fill
 from detect_eval.geometry.frames import Transform
 from detect_eval.geometry.rle import MASK_STRIDE, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
 from detect_eval.parallel import thread_map
+from detect_eval.tensors import plain
 
 Done = TypeVar("Done")
 Where = Callable[[int], str]  # the opening of a message about a row
+Fill = Callable[[Polygons, Ints], Runs]  # on images of these sizes
 Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=MASK_STRIDE)]
 
@@ -97,7 +99,7 @@ def _typed(values: Sequence[Any]) -> list[Any]:
     try:
         if set(map(type, values)) == {bytes}:
             return _DECODER.decode(b"[%b]" % b",".join(values))
-        return msgspec.convert(list(map(plain_mask, values)), _Masks, strict=False)
+        return msgspec.convert(list(map(_without_bytes, plain(values))), _Masks, strict=False)
     except msgspec.ValidationError as error:
         complaint, _, path = str(error).partition(" - at `$[")
         index, field = re.findall(r"^(\d+)\](.*)`", path)[0]
@@ -105,18 +107,17 @@ def _typed(values: Sequence[Any]) -> list[Any]:
 
 
 def plain_mask(value: Any) -> Any:
-    """A mask as JSON would give it. In memory there may be arrays, and pycocotools' counts are bytes."""
+    """A mask as JSON would give it. In memory there may be arrays."""
+    return _without_bytes(plain(value))
+
+
+def _without_bytes(value: Any) -> Any:
+    """A cell may be JSON, and the counts that pycocotools makes are bytes."""
     if isinstance(value, bytes):
         return msgspec.json.decode(value)
-    if isinstance(value, dict):
-        return {
-            key: item.decode("latin-1") if isinstance(item, bytes) else _listed(item) for key, item in value.items()
-        }
-    return _listed(value)
-
-
-def _listed(value: Any) -> Any:
-    return msgspec.to_builtins(value, enc_hook=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item))
+    if isinstance(value, dict) and isinstance(value.get("counts"), bytes):
+        value["counts"] = value["counts"].decode("latin-1")
+    return value
 
 
 def _polygons(masks: list[list[Any]]) -> Polygons:
@@ -143,7 +144,7 @@ def _polygons(masks: list[list[Any]]) -> Polygons:
     return Polygons(np.searchsorted(filled, first_part), offsets(lengths[filled] // 2), numbers.reshape(-1, 2))
 
 
-def to_runs(masks: Parsed, image_size: Floats) -> tuple[Runs, Ints]:
+def to_runs(masks: Parsed, image_size: Floats, fill: Fill = fill) -> tuple[Runs, Ints]:
     """The masks and their (N, 2) width and height, given their images' sizes, which are NaN where unknown."""
     order = np.concatenate((masks.rle_at(), masks.polygon_at))
     refuse(np.bincount(order, minlength=len(image_size)) == 0, ABSENT)

@@ -223,7 +223,7 @@ def _images(records: Records) -> Images:
     assert images is not None  # reading ground truth always lists them
     ids, order = _sorted_ids(images.ids, images.names, "images", records.source)
     names = list(map(images.names.__getitem__, order))
-    return Images(ids, names, images.size.take(order, 0), _Reordered(images.fields, order))
+    return Images(ids, names, images.size.take(order, 0), _Reordered(images.fields, order), images.ids)
 
 
 def _classes(records: Records) -> Classes:
