@@ -239,7 +239,7 @@ class Detections(Shapes):
     stated: Reading = field(default_factory=Reading)  # the part of that which the user gave
     source: str = "detections"
     warnings: tuple[str, ...] = ()
-    catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, so that a mix-up is caught
+    catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, with any sizes from this file
 
     @property
     def has_scores(self) -> bool:

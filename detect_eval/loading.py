@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, fields, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
@@ -26,9 +26,9 @@ from detect_eval.io.reading import read_records, readings_of
 from detect_eval.io.records import ReadOptions
 from detect_eval.io.source import Source
 from detect_eval.io.tabular.table import is_frame
-from detect_eval.options import DetectionOptions, PathLike, TruthOptions
+from detect_eval.options import DetectionOptions, OdgtBox, PathLike, TruthOptions
 from detect_eval.parallel import thread_count
-from detect_eval.protocols import Protocol, preset
+from detect_eval.protocols import Protocol, own_benchmark, preset
 
 
 class _Frame(typing.Protocol):
@@ -43,7 +43,7 @@ class _Frame(typing.Protocol):
 Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
 
 _BYTES_WORTH_A_THREAD = 16 << 20
-_OF_BOTH_SIDES = ("angle", "split", "image_dir", "encoding")
+_OF_BOTH_SIDES = ("angle", "split", "image_dir", "encoding", "odgt_box")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,7 @@ class InputOptions:
     image_labels: PathLike | None = None
     hierarchy: PathLike | None = None
     encoding: str | None = None
+    odgt_box: str | None = None
     shards: bool | None = None  # the files of detections are parts of one run, however much they overlap
 
     def __post_init__(self) -> None:
@@ -88,6 +89,7 @@ class InputOptions:
             ("box format", box_format, BOX_FORMATS),
             ("image key", self.image_key, IMAGE_KEYS),
             ("angle convention", angle, ANGLES),
+            ("odgt box", self.odgt_box, get_args(OdgtBox)),
         ):
             if value is not None and value not in choices:
                 raise UsageError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")
@@ -109,6 +111,7 @@ class InputOptions:
             column=iou_type and geometry_named(iou_type).column,
             encoding=self.encoding,
             split=self.split,
+            odgt_box=self.odgt_box,
             angle=self.stated(side).angle,
             **{name: path and os.fspath(path) for name, path in paths.items()},
         )
@@ -131,13 +134,18 @@ class Purpose:
         if self.protocol_for:
             return self.protocol_for(truth, found)
         usual = preset(truth.benchmark or "coco")
-        return preset(usual.name, self.iou_type or geometry_of(truth, found, usual.iou_type))
+        iou_type = self.iou_type or geometry_of(truth, found, usual.iou_type)
+        return preset(own_benchmark(truth, iou_type) or "coco", iou_type)
 
     def detection_options(self, settings: InputOptions, truth: GroundTruth | None) -> ReadOptions:
         points = None if truth is None else truth.objects.keypoints
+        # Results for a benchmark of poses often have boxes too, and are still scored by their poses.
+        is_for_poses = (
+            points is not None and truth is not None and self.protocol(truth, []).geometry.column == "keypoints"
+        )
         return replace(
             settings.read_options("dt", self.iou_type),
-            prefers_boxes=not self.keeps_every_geometry,
+            prefers_boxes=not (self.keeps_every_geometry or is_for_poses),
             keypoint_count=None if points is None else points.shape[1],
             beside_truth=True,
         )
@@ -191,12 +199,15 @@ def load_inputs(
         truth = ground_truth
     elif thread_count() > 1 and sources[1:] and _is_large_file(sources[1]):
         # Worker processes parse the detections while this one is busy with the ground truth.
+        early = purpose.detection_options(settings, None)
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(copy_context().run, read_ground_truth, ground_truth, settings, purpose)
             try:
-                read_ahead.append(readings_of(sources[1], purpose.detection_options(settings, None)))
+                read_ahead.append(readings_of(sources[1], early))
             finally:
                 truth = pending.result()
+        if purpose.detection_options(settings, truth).needed_column != early.needed_column:
+            read_ahead.clear()
     else:
         truth = read_ground_truth(ground_truth, settings, purpose)
 

@@ -19,7 +19,11 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
-SummaryName = Literal["ap", "f1"]
+SummaryName = Literal["ap", "f1", "miss-rate", "crowd"]
+FppiReading = Literal["within", "reaching"]
+KeypointScale = Literal["area", "box", "estimated-area"]
+ScoreTies = Literal["image", "file", "labels"]
+OdgtBox = Literal["full", "visible", "head"]
 MatchOrder = Literal["score", "overlap"]
 # ignore: a detection on it is neither TP nor FP. count: an ordinary object. drop: as if it were not labelled.
 Treatment = Literal["ignore", "count", "drop"]
@@ -44,16 +48,20 @@ class Rules(MatchingRules, total=False):
     name: str
     iou_thresholds: float | Numbers
     inclusive_pixels: bool
+    clip_to_image: bool
+    overlap_epsilon: float
     rotated_overlap: Literal["polygon", "probiou"]
-    keypoint_scale: Literal["area", "box"]
+    keypoint_scale: KeypointScale
     sigmas: Numbers | None
     match_order: MatchOrder
-    score_ties: Literal["image", "file"]
+    score_ties: ScoreTies
     class_agnostic: bool
     crowd: Treatment
     difficult: Treatment
     ignore_flag: Treatment
     group_of: Literal["once", "ignore", "count", "drop"]
+    ignored_as_regions: bool
+    only_class: str | None
     max_dets: int | Sequence[int] | None
     max_dets_per_image: int | None
     raise_image_cap: bool
@@ -68,16 +76,20 @@ class Rules(MatchingRules, total=False):
     area_ranges: Mapping[str, Sequence[float]]
     strata: Mapping[str, str]
     main_stratum: str
+    height_margin: float | None
     mask_area: Literal["box", "pixels"]
     summary: SummaryName
     interpolation: Interpolation
     precision_epsilon: bool
+    rounded_fppi: bool
+    fppi_reading: FppiReading
 
 
 class _EitherSide(TypedDict, total=False):
     angle: Angle | None
     split: str | None
     encoding: str | None  # the code page of text that is not Unicode
+    odgt_box: OdgtBox | None  # which of CrowdHuman's boxes to read
 
 
 class _Pictures(TypedDict, total=False):

@@ -15,7 +15,16 @@ from detect_eval.data import Detections, GroundTruth
 from detect_eval.errors import UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
-from detect_eval.options import Interpolation, MatchOrder, Rules, SummaryName, Treatment
+from detect_eval.options import (
+    FppiReading,
+    Interpolation,
+    KeypointScale,
+    MatchOrder,
+    Rules,
+    ScoreTies,
+    SummaryName,
+    Treatment,
+)
 from detect_eval.strata import Limit, parse_limits
 
 MAX_THRESHOLDS = 1001
@@ -54,15 +63,17 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     threshold_test: Literal[">=", ">"] = ">="
     # Overlap
     inclusive_pixels: bool = False
+    clip_to_image: bool = False
+    overlap_epsilon: float = 0.0
     box_arithmetic: Literal["xywh", "corners", "float32"] = "xywh"
     rotated_overlap: Literal["polygon", "probiou"] = "polygon"
-    keypoint_scale: Literal["area", "box"] = "area"
+    keypoint_scale: KeypointScale = "area"
     sigmas: tuple[float, ...] | None = None
     # Matching
     match_order: MatchOrder = "score"
     matching: Literal["free", "argmax"] = "free"
     overlap_ties: Literal["last", "first"] = "last"
-    score_ties: Literal["image", "file"] = "image"
+    score_ties: ScoreTies = "image"
     class_agnostic: bool = False
     # Flagged objects
     crowd: Treatment = "ignore"
@@ -70,7 +81,9 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     ignore_flag: Treatment = "count"
     group_of: Literal["once", "ignore", "count", "drop"] = "ignore"
     ignored_objects: Literal["fallback", "compete"] = "fallback"
+    ignored_as_regions: bool = False
     # What takes part
+    only_class: str | None = None
     max_dets: tuple[int, ...] = (1, 10, 100)
     max_dets_per_image: int | None = None
     raise_image_cap: bool = False
@@ -85,11 +98,14 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     area_ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=COCO_AREAS.copy)
     strata: dict[str, str] = {}  # by name, limits such as "height > 25 and occlusion <= 1"; see strata.py
     main_stratum: str = "all"  # the one that the headline metric and the analyses are about
+    height_margin: float | None = None
     mask_area: Literal["box", "pixels"] = "box"
     # Averaging
     summary: SummaryName = "ap"
     interpolation: Interpolation = "101-point"
     precision_epsilon: bool = True
+    rounded_fppi: bool = False
+    fppi_reading: FppiReading = "within"
 
     if TYPE_CHECKING:  # it takes lists and single numbers too, and stores tuples
 
@@ -116,6 +132,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
             raise UsageError("mask_ratio must be from 1 to 32, and imgsz from 32 to 16384.")
         if self.sigmas is not None and not all(0 < sigma < math.inf for sigma in self.sigmas):
             raise UsageError("Every keypoint sigma must be a number above 0.")
+        if not 0 <= self.overlap_epsilon <= 1:
+            raise UsageError(f"overlap_epsilon is {self.overlap_epsilon}. Use 0, or a small number such as 1e-6.")
         self._check_strata()
 
     def _check_strata(self) -> None:
@@ -128,6 +146,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
                 parse_limits(limits)
             except UsageError as error:
                 raise UsageError(f"The stratum {quoted(name)}: {error}") from None
+        if self.height_margin is not None and not 1 <= self.height_margin < math.inf:
+            raise UsageError(f"height_margin is {self.height_margin}. Use a factor from 1, such as 1.25, or none.")
         if self.main_stratum not in (known := ["all", *self.area_ranges, *self.strata]):
             raise UsageError(f"There is no stratum {quoted(self.main_stratum)}. {suggestion(self.main_stratum, known)}")
 
@@ -177,6 +197,17 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
                 if quantity in quantities:
                     flags &= (quantities[quantity] >= low) & (quantities[quantity] <= high)
         return inside
+
+    def within_height_margin(self, height: Floats) -> Bools:
+        """(A, N) whether each detection takes part in each stratum, under a ``height_margin``."""
+        assert self.height_margin is not None
+        unlimited = Limit("height")
+        limits = [
+            next((own for own in limits if own.quantity == "height"), unlimited) for limits in self.stratum_limits
+        ]
+        low, high = np.array([own[1:] for own in limits]).T[..., None]
+        within: Bools = (height >= low / self.height_margin) & (height < high * self.height_margin)
+        return within
 
     @property
     def caps(self) -> tuple[int | None, ...]:
@@ -256,6 +287,8 @@ def _converted(rule: str, value: Any) -> Any:
         value = msgspec.to_builtins(value, enc_hook=lambda array: np.asarray(array).tolist())
         if rule.startswith("max_dets") and value in (None, "none"):  # TOML has no null
             value = [] if rule == "max_dets" else None
+        if rule in ("only_class", "height_margin") and value == "none":
+            value = None
         if rule in ("iou_thresholds", "max_dets") and isinstance(value, int | float):
             value = [value]
         value = msgspec.convert(value, hint)
@@ -308,6 +341,61 @@ _ULTRALYTICS = Protocol(
     interpolation="trapezoid",
     precision_epsilon=False,
 )
+_CITYPERSONS = Protocol(
+    name="citypersons",
+    iou_thresholds=(0.5,),
+    ignore_flag="ignore",
+    ignored_as_regions=True,  # as in Caltech: any number of detections may lie on a person who does not count
+    only_class="pedestrian",  # riders, sitting people and groups are listed, and never scored
+    max_dets=(1000,),
+    area_ranges={},
+    strata={
+        "reasonable": "height >= 50 and visibility >= 0.65",
+        "small": "50 <= height <= 75 and visibility >= 0.65",
+        "heavy": "height >= 50 and 0.2 <= visibility <= 0.65",
+        "all": "height >= 20 and visibility >= 0.2",
+    },
+    main_stratum="reasonable",
+    height_margin=1.25,  # Caltech's "expanded filtering": a box a little too short may still find a person who counts
+    summary="miss-rate",
+    interpolation="all-point",
+    precision_epsilon=False,
+    rounded_fppi=True,
+)
+_CROWDHUMAN = Protocol(
+    name="crowdhuman",
+    iou_thresholds=(0.5,),
+    threshold_test=">",
+    clip_to_image=True,  # full bodies are labelled beyond the edge, where no detector can see them
+    overlap_epsilon=1e-6,  # the reference's guard against 0 / 0
+    box_arithmetic="corners",
+    overlap_ties="first",
+    score_ties="labels",  # the reference walks the images as the ground truth lists them
+    ignore_flag="ignore",
+    ignored_as_regions=True,
+    max_dets=(),
+    area_ranges={},
+    summary="crowd",
+    interpolation="all-point",  # for the curves that are drawn; the summary has its own AP
+    precision_epsilon=False,
+    rounded_fppi=True,
+    fppi_reading="reaching",
+)
+# Shoulders, elbows, wrists, hips, knees and ankles, then head and neck. Divided by 10 as in the reference.
+_CROWDPOSE_SIGMAS = 0.79, 0.79, 0.72, 0.72, 0.62, 0.62, 1.07, 1.07, 0.87, 0.87, 0.89, 0.89, 0.79, 0.79
+_CROWDPOSE = Protocol(
+    name="crowdpose",
+    iou_type="keypoints",
+    keypoint_scale="estimated-area",  # its labels have no masks, and so no areas
+    sigmas=tuple(sigma / 10 for sigma in _CROWDPOSE_SIGMAS),
+    max_dets=(20,),
+    area_ranges={},
+    strata={
+        "easy": "image.crowdIndex < 0.2",
+        "medium": "0.2 <= image.crowdIndex < 0.8",
+        "hard": "image.crowdIndex >= 0.8",
+    },
+)
 
 PRESETS: Mapping[str, Protocol] = {
     preset.name: preset
@@ -338,8 +426,17 @@ PRESETS: Mapping[str, Protocol] = {
             raise_image_cap=False,
             interpolation="trapezoid-sloped",
         ),
+        _CITYPERSONS,
+        _CROWDHUMAN,
+        _CROWDPOSE,
     )
 }
+
+
+def own_benchmark(truth: GroundTruth, iou_type: IouType) -> str | None:
+    """The preset that labels plainly belong to. One with its own skeleton has no claim on their other shapes."""
+    own = preset(truth.benchmark or "coco")
+    return None if own.sigmas and iou_type != own.iou_type else truth.benchmark
 
 
 def preset(name: str, iou_type: IouType | None = None) -> Protocol:

@@ -1,6 +1,6 @@
 """The result of an evaluation, in one process or on a cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,7 +14,7 @@ from detect_eval.errors import UsageError, require_type
 from detect_eval.geometry.entry import Outline, Overlaps
 from detect_eval.matching import IGNORED, TP, Matches, match_tables
 from detect_eval.metrics.counts import Counts, best_f1_threshold, candidate_thresholds, counts_at
-from detect_eval.metrics.curves import Curves, PrCurve, accumulate, pr_curve, tally
+from detect_eval.metrics.curves import Curves, PrCurve, pr_curve
 from detect_eval.metrics.entry import NeedsScores, Summary
 from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
@@ -79,7 +79,7 @@ class Result(_Printed):
     def _ap_of(self, found: Detections, protocol: Protocol, overlaps: Overlaps | None = None) -> float:
         chosen: dict[str, Any] = {"images": self.chosen_images, "classes": self.chosen_classes}
         matches = match_tables(self.truth, found, protocol, overlaps, **chosen)
-        return defined_mean(accumulate(tally(matches), protocol).ap[0])
+        return defined_mean(replace(self.summary, detections=found, protocol=protocol, matches=matches).curves.ap[0])
 
     @cached_property
     def header(self) -> Detections:

@@ -188,7 +188,8 @@ class Scorecard:
         point = self.operating_point
         values = {_for_loggers(name): value for name, value in self.metrics.items()}
         values |= {name: point[name] for name in ("P", "R", "F1") if name not in values}
-        by_class = ("AP", "AP50", "AR") if self.has_scores else ("F1_50", "F1")
+        usual = ("AP", "AP50", "AR") if self.has_scores else ("F1_50", "F1")
+        by_class = tuple(metric for metric in dict.fromkeys((*usual, self.headline)) if metric in self.class_columns)
         for row in self.classes if per_class else ():
             if not row["objects"] and row["name"] == str(row["id"]):  # a label that the model may stop giving
                 continue

@@ -15,7 +15,7 @@ from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
-from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
+from detect_eval.errors import Notice, Option, UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.io.class_maps import find_classes
@@ -25,7 +25,7 @@ from detect_eval.loading import INPUT_OPTIONS, Purpose, geometry_of
 from detect_eval.matching import match_tables
 from detect_eval.metrics import summary_named
 from detect_eval.options import PathLike, ScoreThreshold
-from detect_eval.protocols import Protocol, preset
+from detect_eval.protocols import Protocol, own_benchmark, preset
 from detect_eval.results import Result
 from detect_eval.scoreless import in_other_labels, with_other_labels, without_scores
 
@@ -56,10 +56,9 @@ class Request:
         for given, stated, geometry in zip(self._given, self._stated, self._geometries, strict=True):
             usual = stated if given else preset(truth.benchmark or "coco")
             geometry = geometry or geometry_of(truth, found, usual.iou_type)
-            is_settled = (given or not truth.benchmark) and geometry == stated.iou_type
-            protocols.append(
-                stated if is_settled else resolve_protocol(given or truth.benchmark, geometry, self._rules)
-            )
+            benchmark = own_benchmark(truth, geometry)
+            is_settled = (given or not benchmark) and geometry == stated.iou_type
+            protocols.append(stated if is_settled else resolve_protocol(given or benchmark, geometry, self._rules))
         return protocols
 
 
@@ -149,6 +148,7 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
+    classes, left_out = (classes, []) if classes is not None else _only_class(truth, detections, protocol)
     asked, needs_scores = protocol, summary_named(protocol.summary).needs_scores
     if not (detections.has_scores and needs_scores and protocol.match_order == "score"):
         protocol = protocol.without_scores() if needs_scores else protocol.without_scores(protocol.summary)
@@ -163,7 +163,7 @@ def score_tables(
         truth=truth, detections=detections, protocol=protocol, overlaps=overlaps, matches=matches, chosen_images=images
     )
     metrics = summary.metrics()
-    quality = metrics[summary.headline]
+    quality = metrics["AP" if summary.lower_is_better(summary.headline) else summary.headline]
     return Result(
         metrics=metrics,
         protocol=protocol,
@@ -172,6 +172,7 @@ def score_tables(
             *row_notices(overlaps.warnings, truth, detections),
             *check_shapes_in_boxes(truth, detections, protocol.geometry, quality),
             *run_warnings(truth, protocol, matches),
+            *left_out,
             *score_threshold_warnings(stated_threshold, catalogue),
         ],
         truth=truth,
@@ -184,6 +185,20 @@ def score_tables(
         stated_threshold=stated_threshold,
         asked_protocol=None if protocol is asked else asked,
     )
+
+
+def _only_class(truth: GroundTruth, detections: Detections, protocol: Protocol) -> tuple[Bools | None, list[str]]:
+    """The flags of the protocol's one class, if the ground truth has it, and a warning of what that leaves out."""
+    if protocol.only_class not in truth.classes.names:
+        return None, []
+    chosen = np.array([name == protocol.only_class for name in truth.classes.names])
+    objects = int((~chosen.take(truth.objects.cls)).sum())
+    found = int((~chosen.take(detections.cls[detections.cls >= 0])).sum())
+    cause = (
+        f"{protocol.name} scores only {quoted(protocol.only_class)}, so {counted(objects, 'object')} and "
+        f"{counted(found, 'detection')} of other classes take no part. To score them, use "
+    )
+    return chosen, [Notice(cause, Option("classes"), ".", code="left-out")] if objects or found else []
 
 
 def cleaned(truth: GroundTruth, images: Bools | None, protocol: Protocol) -> tuple[GroundTruth, Bools | None]:

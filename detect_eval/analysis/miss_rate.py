@@ -17,12 +17,14 @@ from detect_eval.arrays import Floats, ratio
 from detect_eval.classification.curves import ScoreCurve
 from detect_eval.data import Label
 from detect_eval.loading import Data
-from detect_eval.options import checks_types
+from detect_eval.metrics.miss_rate import LEVELS, fppi_and_recall, fppi_levels, log_average, miss_rates
+from detect_eval.options import FppiReading, checks_types
+from detect_eval.protocols import Protocol
 from detect_eval.report.document import Document, Heading, Table
 from detect_eval.results import Result
 
 FROC_LEVELS = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # as in LUNA16
-MISS_RATE_LEVELS = tuple(np.logspace(-2, 0, 9).tolist())  # as in the Caltech pedestrian benchmark
+MISS_RATE_LEVELS = LEVELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +34,18 @@ class Froc:
     thresholds: Floats
     fp_per_image: Floats  # images with no objects count too
     recall: Floats
+    levels: tuple[float, ...] = LEVELS  # these two are the protocol's, for the log-average miss rate
+    reading: FppiReading = "within"
 
     @classmethod
-    def of(cls, curve: ScoreCurve, images: int) -> "Froc":
-        return cls(curve.thresholds, ratio(curve.fp, images), curve.recall)
+    def of(cls, curve: ScoreCurve, images: int, protocol: Protocol | None = None) -> "Froc":
+        protocol = protocol or Protocol()
+        levels = tuple(fppi_levels(protocol).tolist())
+        return cls(curve.thresholds, ratio(curve.fp, images), curve.recall, levels, protocol.fppi_reading)
 
     def miss_rate_at(self, fp_per_image: ArrayLike) -> Floats:
         """Read at the last point that has no more false positives than this."""
-        missed: Floats = 1 - self.recall.take(np.searchsorted(self.fp_per_image, np.asarray(fp_per_image), "right") - 1)
-        return missed
+        return miss_rates(self.fp_per_image, self.recall, fp_per_image)
 
     def recall_at(self, fp_per_image: ArrayLike) -> Floats:
         """Read along straight lines between the points, and level after the last."""
@@ -55,8 +60,7 @@ class Froc:
     @property
     def log_average_miss_rate(self) -> float:
         """The geometric mean of the miss rate at nine levels from 0.01 to 1 false positives per image."""
-        missed = self.miss_rate_at(MISS_RATE_LEVELS)
-        return float(missed.prod() ** (1 / len(missed)))
+        return log_average(miss_rates(self.fp_per_image, self.recall, self.levels, self.reading))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -83,7 +87,7 @@ def froc(
     0.627
     """
     result, label = result_and_label(ground_truth, detections, label, options)
-    return Froc.of(score_curve(result, label=label, iou=iou), result.image_count)
+    return Froc.of(score_curve(result, label=label, iou=iou), result.image_count, result.protocol)
 
 
 @checks_types
@@ -101,7 +105,23 @@ def froc_by_class(
     0.837
     """
     result = result_of(ground_truth, detections, options)
-    return {name: Froc.of(curve, result.image_count) for name, curve in score_curves(result, iou=iou).items()}
+    curves = score_curves(result, iou=iou)
+    return {name: Froc.of(curve, result.image_count, result.protocol) for name, curve in curves.items()}
+
+
+def froc_by_stratum(result: Result) -> dict[str, Froc]:
+    """The curves behind the summary's miss rates, with a point for each hit and no scores.
+
+    They are named by stratum and, where several classes have objects, by class.
+    """
+    protocol, names, curves = result.protocol, result.catalogue.distinct_names(), {}
+    levels, has_several = tuple(fppi_levels(protocol).tolist()), result.matches.positives.any(0).sum() > 1
+    for stratum, name in enumerate(protocol.stratum_names):
+        for cls, hits in result.summary.hits(protocol.usual_threshold, stratum).items():
+            fppi, recall = fppi_and_recall(hits)
+            title = f"{names[cls]}, {name}" if has_several else name
+            curves[title] = Froc(np.full(len(fppi), np.nan), fppi, recall, levels, protocol.fppi_reading)
+    return curves
 
 
 def froc_document(overall: Froc, classes: Mapping[str, Froc]) -> Document:

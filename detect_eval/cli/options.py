@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, get_args
 import click
 
 from detect_eval.geometry import MODULES
-from detect_eval.options import BoxFormat
+from detect_eval.options import BoxFormat, OdgtBox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Format = Literal["table", "json", "csv", "markdown"]
@@ -123,7 +123,8 @@ def protocol_option(several: bool = False) -> Callable[[Function], Function]:
         multiple=several,
         callback=_protocol_names if several else None,
         metavar="NAME",
-        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy or FILE.toml. "
+        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy, "
+        + "citypersons, crowdhuman, crowdpose or FILE.toml. "
         + ("Several, with commas, are shown side by side. " if several else "")
         + "By default the ground truth's own benchmark, else coco.",
     )
@@ -192,6 +193,13 @@ truth_reading_options = together(
     option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
     option(READING, "--split", metavar="NAME", help="The split of a data set, or all."),
     option(READING, "--encoding", metavar="NAME", help="Of text that is not Unicode, such as cp1252 or gbk."),
+    option(
+        READING,
+        "--odgt-box",
+        type=click.Choice(get_args(OdgtBox)),
+        metavar="NAME",
+        help="Which of CrowdHuman's boxes: full (the default), visible or head.",
+    ),
     option(READING, "--image-labels", metavar="FILE", help="Open Images' verified image-level labels."),
     option(READING, "--hierarchy", metavar="FILE", help="Open Images' class hierarchy."),
     option(

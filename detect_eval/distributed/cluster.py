@@ -24,6 +24,7 @@ from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.loading import InputOptions, read_ground_truth
+from detect_eval.metrics import summary_named
 from detect_eval.metrics.summary import summarise
 from detect_eval.options import ScoreThreshold
 from detect_eval.parallel import using_threads
@@ -81,6 +82,8 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
+        if summary_named(used.summary).curve_functions() or used.score_ties == "labels" or used.only_class:
+            raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
         catalogue = POOLED if used.class_agnostic else truth.classes
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)
         totals = run.totals(used, stated_threshold)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints
 from detect_eval.data import Detections, GroundTruth, Shapes
-from detect_eval.errors import UsageError, suggestion
+from detect_eval.errors import GIVE_SIZES, InputError, Option, UsageError, quoted, suggestion
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps, require_pixels
 from detect_eval.geometry.pairing import Pairing, around, longer_axis
 from detect_eval.options import BoxFormat
@@ -138,10 +138,10 @@ def overlap_ratio(
 ) -> Anything:
     """Intersection over union or, where the other shape is a ``region``, over the first shape's own area."""
     whole = area + other_area - shared
-    if epsilon:
-        whole += epsilon
     if np.any(region):
         whole = np.where(region, area, whole)
+    if epsilon:
+        whole += epsilon
     return _quotient(shared, whole)
 
 
@@ -238,7 +238,39 @@ def bounded_overlap(a: Sides, b: Sides, region: Bools, lowest: float, shared_are
 def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -> Overlaps:
     if rules.inclusive_pixels:
         require_pixels(truth, f"the {rules.name} protocol counts pixels")
-    return Overlaps(partial(_pair_rows, detections, truth.objects, rules), detections.area)
+    found: Shapes = detections
+    labelled: Shapes = truth.objects
+    if rules.clip_to_image:
+        size = _sizes_for_clipping(truth, detections, rules.name)
+        found, labelled = _clipped(found, size), _clipped(labelled, size)
+    return Overlaps(partial(_pair_rows, found, labelled, rules), detections.area)
+
+
+def _sizes_for_clipping(truth: GroundTruth, detections: Detections, protocol: str) -> Floats:
+    """(I, 2) CrowdHuman's labels have no sizes, but its results do. An image without detections needs none."""
+    require_pixels(truth, f"the {protocol} protocol clips boxes to their image")
+    size = detections.catalogue[0].size if detections.catalogue else truth.images.size
+    size = np.where(np.isnan(truth.images.size), size, truth.images.size)
+    if (unknown := np.isnan(size).any(1).take(detections.image)).any():
+        image = quoted(truth.images.title(int(detections.image[unknown.argmax()])))
+        raise InputError(
+            f"{detections.source}: the {protocol} protocol clips boxes to their image, and neither file gives the "
+            f"width and height of {image}. ",
+            *GIVE_SIZES,
+            " Or choose other rules with ",
+            Option("protocol"),
+            ".",
+            code="no-image-sizes",
+        )
+    return np.where(np.isnan(size), np.inf, size)
+
+
+def _clipped(shapes: Shapes, image_size: Floats) -> Shapes:
+    """As CrowdHuman's reference does it: the near corner stays a pixel short of the far edge."""
+    size, box = image_size.take(shapes.image, 0), shapes.box
+    near = np.clip(box[:, :2], 0, size - 1)
+    far = np.clip(box[:, :2] + box[:, 2:] if shapes.far_corner is None else shapes.far_corner, 0, size)
+    return Shapes(image=shapes.image, cls=shapes.cls, box=np.hstack((near, far - near)), far_corner=far)
 
 
 def _pair_rows(
@@ -250,8 +282,10 @@ def _pair_rows(
         far_corner = None if shapes.far_corner is None else shapes.far_corner.take(rows, 0)
         return sides(shapes.box.take(rows, 0), far_corner, arithmetic=arithmetic, pixel=pixel)
 
-    epsilon = 1e-7 if arithmetic == "float32" else 0
+    epsilon = rules.overlap_epsilon or (1e-7 if arithmetic == "float32" else 0)
     return pairing(sides_of(detections, found), sides_of(objects, labelled), region, lowest, pixel, epsilon)
 
 
-GEOMETRY = Geometry(noun="boxes", column="box", overlaps=_overlaps, rules=("inclusive_pixels",))
+GEOMETRY = Geometry(
+    noun="boxes", column="box", overlaps=_overlaps, rules=("inclusive_pixels", "clip_to_image", "overlap_epsilon")
+)

@@ -27,6 +27,8 @@ class OverlapRules(NamedTuple):
 
     name: str
     inclusive_pixels: bool
+    clip_to_image: bool
+    overlap_epsilon: float
     box_arithmetic: str
     rotated_overlap: Literal["polygon", "probiou"]
     keypoint_scale: str

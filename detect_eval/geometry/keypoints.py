@@ -32,7 +32,7 @@ COCO_SIGMAS = tuple(
     for sigma in (0.26, 0.25, 0.25, 0.35, 0.35, 0.79, 0.79, 0.72, 0.72, 0.62, 0.62, 1.07, 1.07, 0.87, 0.87, 0.89, 0.89)
 )
 _POINTS_PER_BATCH = 1 << 16
-_SHARE_OF_BOX = 0.53  # of a person's box that the person covers, as Ultralytics assumes
+_SHARE_OF_BOX = 0.53  # of a person's box that the person covers, as CrowdPose and Ultralytics assume
 
 
 class Targets(NamedTuple):
@@ -193,11 +193,11 @@ def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -
     )
 
     sigmas = _sigmas(truth, rules, count).take(objects.cls, 0)
+    area = objects.area if rules.keypoint_scale == "area" else objects.box[:, 2] * objects.box[:, 3] * _SHARE_OF_BOX
     if rules.keypoint_scale == "box":
-        scale = objects.box[:, 2] * objects.box[:, 3] * _SHARE_OF_BOX
-        labels, unlabelled = targets(points, scale, sigmas, None, 1e-7), None
+        labels, unlabelled = targets(points, area, sigmas, None, 1e-7), None
     else:
-        labels = targets(points, objects.area, sigmas, objects.box, float(np.spacing(1)))
+        labels = targets(points, area, sigmas, objects.box, float(np.spacing(1)))
         unlabelled = visible.sum(1) == 0 if objects.no_keypoints is None else objects.no_keypoints
     return Overlaps(partial(_pair_rows, poses, labels), detections.area, unlabelled)
 

@@ -90,7 +90,7 @@ def build_detections(records: Records, places: Places, reading: Reading, truth: 
         reading=reading,
         source=records.source,
         warnings=tuple(records.warnings),
-        catalogue=(truth.images, truth.classes),
+        catalogue=(places.images, truth.classes),
     )
 
 

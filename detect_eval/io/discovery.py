@@ -34,7 +34,7 @@ from detect_eval.io.splits import EVERY_SPLIT, Chosen, chosen_names, paths_of_sp
 _SUFFIXES = {
     "rows": (".txt",),
     "xml": (".xml",),
-    "json": (".json", ".jsonl", ".ndjson", ".manifest"),
+    "json": (".json", ".jsonl", ".ndjson", ".manifest", ".odgt"),
     "table": (".csv", ".tsv", ".parquet"),
 }
 _ANY_SUFFIX = tuple(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)

@@ -17,6 +17,13 @@ Role = Literal["ground truth", "detections"]
 
 LONGEST_SIDE = 1 << 31
 SOLE_CLASS = "object"  # the class of every shape in a file that gives none
+# The keys or columns that hold each of the objects' attributes. The first is the one that is written.
+ATTRIBUTE_KEYS: dict[str, tuple[str, ...]] = {
+    "height": ("stated_height",),
+    "visibility": ("visibility", "vis_ratio"),
+    "occlusion": ("occlusion",),
+    "truncation": ("truncation",),
+}
 
 
 class Labels(NamedTuple):
@@ -88,6 +95,7 @@ class ReadOptions:
     image_labels: str | None = None  # Open Images' verified labels
     hierarchy: str | None = None  # Open Images' class tree
     angle: str | None = None  # how rotated boxes give their angle: "radians-cw", "degrees-ccw" and so on
+    odgt_box: str | None = None  # which of CrowdHuman's boxes: "full", "visible" or "head"
     keypoint_count: int | None = None  # of the ground truth's skeleton
     keeps_unlisted_classes: bool = False  # a class that the stated names lack is left for the caller to report
     beside_truth: bool = False  # a ground truth will choose among several readings

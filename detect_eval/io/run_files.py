@@ -11,7 +11,7 @@ from detect_eval.io.files import Files, has_suffix
 from detect_eval.options import PathLike
 
 # Not .txt: a folder of those is one run, with a file for each image.
-_RUN_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".zip")
+_RUN_SUFFIXES = (".json", ".jsonl", ".ndjson", ".odgt", ".csv", ".tsv", ".parquet", ".zip")
 
 
 class RunFolder(NamedTuple):

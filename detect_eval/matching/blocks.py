@@ -156,7 +156,15 @@ def match_tables(
         image_labels=image_labels,
     )
     object_cls = np.zeros_like(truth.objects.cls) if protocol.class_agnostic else truth.objects.cls
-    return rank_blocks(_match_blocks(job), detections, protocol, object_cls, job.roles, job.image_cap)
+    image_order = _order_of_labels(truth) if protocol.score_ties == "labels" else None
+    return rank_blocks(_match_blocks(job), detections, protocol, object_cls, job.roles, job.image_cap, image_order)
+
+
+def _order_of_labels(truth: GroundTruth) -> Ints:
+    """(I,) the row of each image's first object. Images without any come last."""
+    first_row = np.full(len(truth.images), len(truth.objects))
+    np.minimum.at(first_row, truth.objects.image, np.arange(len(truth.objects)))
+    return first_row
 
 
 def image_cap(truth: GroundTruth, protocol: Protocol, images: Bools | None = None) -> int | None:
@@ -247,10 +255,13 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
 
     objects = _object_groups(job, object_rows)
     roles = job.roles.take(objects.rows)
+    if protocol.ignored_as_regions:
+        objects, roles = _also_as_regions(objects, roles)
     edges = edges_within_groups(job.overlaps, found, objects, roles, protocol)
+    in_strata = partial(_edges_in_strata, job, found, roles) if _limits_edges(protocol) else None
     # Open Images counts a group-of box as found only by a score above 0.
     earns_group = detections.score.take(found.rows) > 0 if protocol.group_of == "once" else None
-    edges, taken, hit = settle(edges, roles, protocol, earns_group, partial(_tie_keys, job, found, objects))
+    edges, taken, hit = settle(edges, roles, protocol, earns_group, partial(_tie_keys, job, found, objects), in_strata)
     return Block(
         rows=found.rows,
         class_sizes=_class_sizes(job, found),
@@ -259,6 +270,30 @@ def _match_block(job: _Job, rows: Ints, object_rows: Ints) -> Block:
         pairs=Pairs(edges.detection, objects.rows.take(edges.object), edges.overlap, taken, hit),
         capped=(len(offered) - len(admitted)) + (len(uncapped.rows) - len(found.rows)),
     )
+
+
+def _also_as_regions(objects: Groups, roles: Roles) -> tuple[Groups, Roles]:
+    """Each object twice in a row: as itself, and as the region that it is in the strata where it does not count."""
+    twice = np.repeat(np.arange(len(objects.rows)), 2)
+    counted, region, reusable, active = roles.take(twice)
+    counted[:, 1::2], region[1::2], reusable[1::2] = False, True, True
+    doubled = Groups(objects.rows.take(twice), objects.key, 2 * objects.start, 2 * objects.size)
+    return doubled, Roles(counted, region, reusable, active)
+
+
+def _limits_edges(protocol: Protocol) -> bool:
+    return protocol.ignored_as_regions or protocol.height_margin is not None
+
+
+def _edges_in_strata(job: _Job, found: Groups, roles: Roles, edges: Edges) -> Bools:
+    """(A, E) whether both ends of each edge take part in each stratum."""
+    allowed = np.ones((len(roles.counted), len(edges.overlap)), np.bool_)
+    if job.protocol.ignored_as_regions:
+        original, is_region = np.divmod(edges.object, 2)
+        allowed &= roles.counted.take(2 * original, 1) != is_region
+    if job.protocol.height_margin is not None:
+        allowed &= job.protocol.within_height_margin(job.detections.box[found.rows.take(edges.detection), 3])
+    return allowed
 
 
 def _tie_keys(job: _Job, found: Groups, objects: Groups, edges: Edges) -> list[Anything]:
@@ -349,7 +384,11 @@ def _has_area(job: _Job, rows: Ints) -> Bools:
 def _countable(job: _Job, found: Groups) -> Bools:
     """For each stratum, whether each detection is a false positive if it finds no object."""
     area = job.overlaps.areas_of(job.detections, found.rows)
-    countable = job.protocol.in_strata(job.quantities.of_detections(job.detections, found.rows, area))
+    quantities = job.quantities.of_detections(job.detections, found.rows, area)
+    if job.protocol.height_margin is not None and (height := quantities.pop("height", None)) is not None:
+        countable = job.protocol.in_strata(quantities) & job.protocol.within_height_margin(height)
+    else:
+        countable = job.protocol.in_strata(quantities)
     if job.image_labels is None:
         return countable
     if job.protocol.class_agnostic:  # a pooled group's key does not tell the class

@@ -96,12 +96,14 @@ def settle(
     protocol: Protocol,
     earns_group: Bools | None = None,
     tie_keys: Callable[[Edges], list[Anything]] = lambda edges: [],
+    in_strata: Callable[[Edges], Bools] | None = None,
 ) -> Settled:
     """Match edges whose detection indices rise as scores fall, and whose object indices follow file order.
 
     Args:
         earns_group: Which detections may be the one true positive of a counted region; by default, all.
         tie_keys: Where pairs are taken in order of overlap, the sort keys of those with equal overlaps.
+        in_strata: (A, E) the strata in which each edge may be taken; by default, all.
     """
     by_overlap = protocol.match_order == "overlap"
     edges = edges.take(_by_overlap(edges, tie_keys) if by_overlap else _by_score(edges, protocol))
@@ -117,10 +119,13 @@ def settle(
     word_of_passed = np.packbits(bits, axis=1, bitorder="little").view("<u2").T
     stratum, word = np.divmod(np.arange(len(roles.counted) * word_count), word_count)
 
+    allowed = None if in_strata is None else in_strata(edges)
     taken, hit = np.empty((2, len(stratum), len(d)), np.uint16)
     for start in range(0, len(stratum), _WORDS_PER_PASS):
         these = slice(start, start + _WORDS_PER_PASS)
         lanes = _packed(word_of_passed[word[these]]).take(passed)
+        if allowed is not None:
+            lanes &= _packed(allowed[stratum[these]] * np.uint16(0xFFFF))
         counted = _packed(roles.counted[stratum[these]] * np.uint16(0xFFFF))
         won, true = _match_lanes(d, g, lanes, counted, roles, protocol, earns_group)
         for words, packed in ((taken[these], won), (hit[these], true)):

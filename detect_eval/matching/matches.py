@@ -116,6 +116,7 @@ def rank_blocks(
     object_cls: Ints,
     roles: Roles,
     image_cap: int | None,
+    image_order: Ints | None = None,
 ) -> Matches:
     """Join blocks that are given in order of image.
 
@@ -125,6 +126,7 @@ def rank_blocks(
             append its detections from every block, stably sorted by falling score
 
     If one block has cat 0.8, cat 0.6, dog 0.9 and the next has cat 0.7, the cats rank 0.8, 0.7, 0.6, before the dog.
+    ``image_order`` is an (I,) key by which tied scores are ranked, if not by the image's index.
     """
     class_start = offsets(np.sum([block.class_sizes for block in blocks], axis=0))
     block_starts = [offsets(block.class_sizes) for block in blocks]
@@ -137,7 +139,7 @@ def rank_blocks(
             parts.append(_part(block, classes, starts[classes.start], starts[classes.stop], joined))
             joined += len(parts[-1].rows)
         own_rows = np.concatenate([part.rows for part in parts])
-        order = _by_class(_by_score(own_rows, detections, protocol), parts)
+        order = _by_class(_by_score(own_rows, detections, protocol, image_order), parts)
 
         here = slice(class_start[classes.start], class_start[classes.stop])
         rows[here] = own_rows.take(order)
@@ -152,13 +154,13 @@ def rank_blocks(
     return Matches(rows, class_start, rank, countable, pairs, object_cls, roles, capped, image_cap)
 
 
-def _by_score(rows: Ints, detections: Detections, protocol: Protocol) -> Ints:
-    """The order of falling score. Ties stay as they are, which is by image, unless the protocol asks for file order."""
+def _by_score(rows: Ints, detections: Detections, protocol: Protocol, image_order: Ints | None) -> Ints:
+    """The order of falling score. Ties stay as they are, which is by image, unless the protocol has another way."""
     score = detections.score.take(rows)
-    if protocol.score_ties != "file":
+    if protocol.score_ties == "image":
         return falling_order(score)
-    in_file_order = stable_order(rows)
-    return in_file_order.take(falling_order(score.take(in_file_order)))
+    of_ties = stable_order(rows if image_order is None else image_order.take(detections.image.take(rows)))
+    return of_ties.take(falling_order(score.take(of_ties)))
 
 
 def _by_class(order: Ints, parts: Sequence[Block]) -> Ints:

@@ -5,16 +5,18 @@ Shapes: S metrics, K classes, U units (images or groups of them), B weightings.
 
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth
 from detect_eval.errors import UsageError
 from detect_eval.geometry.entry import Overlaps
-from detect_eval.matching import Matches
+from detect_eval.matching import FP, TP, Matches
 from detect_eval.metrics.curves import Curves, accumulate, tally
 from detect_eval.protocols import Protocol
 
@@ -25,6 +27,14 @@ class Scope(NamedTuple):
     stratum: int
     classes: Bools  # (K,)
     is_class_mean: bool = True  # as against pooled over the classes
+
+
+class Hits(NamedTuple):
+    """One class's ranking, as far as a curve depends on it."""
+
+    false_before: Ints  # for each true positive, from the best score down, the false positives that rank above it
+    objects: int
+    images: int
 
 
 class Values(NamedTuple):
@@ -63,6 +73,7 @@ class Summary(ABC):
 
     headline: ClassVar[str]  # the metric that verdicts, rankings and bare limits are about; classes have it too
     needs_scores: ClassVar[bool] = True
+    reads_miss_rates: ClassVar[bool] = False  # its plots then show them
 
     truth: GroundTruth
     detections: Detections
@@ -85,6 +96,27 @@ class Summary(ABC):
         if not self.needs_scores:
             raise NeedsScores
         return accumulate(tally(self.matches), self.protocol)
+
+    @property
+    def image_count(self) -> int:
+        return len(self.truth.images) if self.chosen_images is None else int(self.chosen_images.sum())
+
+    def hits(self, threshold: int, stratum: int = 0) -> dict[int, Hits]:
+        """Of each class that has objects there, by its index."""
+        matches, by_class = self.matches, {}
+        outcome, objects = matches.outcome(threshold, stratum), matches.positives[stratum]
+        for cls in np.flatnonzero(objects).tolist():
+            own = outcome[slice(*matches.class_start[cls : cls + 2])]
+            by_class[cls] = Hits(np.cumsum(own == FP)[own == TP], int(objects[cls]), self.image_count)
+        return by_class
+
+    @classmethod
+    def curve_functions(cls) -> dict[str, Callable[[Hits, Protocol], float]]:
+        """By name, its metrics that follow from one class's ranking in another way than the protocol's AP does.
+
+        If the headline is among them, ``explain`` gives the cost of each error in it.
+        """
+        return {}
 
     @abstractmethod
     def metrics(self) -> dict[str, float]:

@@ -17,6 +17,7 @@ from detect_eval.analysis.arguments import (
     scorecard_of,
 )
 from detect_eval.analysis.confusion import confusion_matrix
+from detect_eval.analysis.miss_rate import froc_by_stratum
 from detect_eval.analysis.score_curves import score_curve, score_curves
 from detect_eval.arrays import Floats
 from detect_eval.classification.confusion import MAX_MATRIX_CLASSES
@@ -25,7 +26,7 @@ from detect_eval.errors import require_type
 from detect_eval.options import PathLike, checks_types
 from detect_eval.plots.classification import draw_lines
 from detect_eval.plots.confusion import plot_confusion
-from detect_eval.plots.operating import plot_f_curves, plot_score_curve
+from detect_eval.plots.operating import plot_f_curves, plot_miss_rate, plot_score_curve
 from detect_eval.plots.style import GREY, PALETTE, axes, finish, legend, literal, save
 from detect_eval.report.document import overlap_text, shown
 from detect_eval.results import Result
@@ -204,6 +205,8 @@ def write_plots(result: Scorecard | Inputs, folder: PathLike, **options: Unpack[
         shared = math.nan if np.ndim(result.score_threshold) else float(result.score_threshold)
         drawn["score-curve"] = plot_score_curve(score_curve(result), cut=shared)
         drawn["f-curves"] = plot_f_curves(score_curves(result))
+    if isinstance(result, Result) and result.layout.reads_miss_rates:
+        drawn["miss-rate"] = plot_miss_rate(froc_by_stratum(result))
     if isinstance(result, Result) and len(result.classes) < MAX_MATRIX_CLASSES:
         drawn["confusion"] = plot_confusion(confusion_matrix(result))
     return [save(ax, Path(folder, f"{stem}.png")) for stem, ax in drawn.items()]

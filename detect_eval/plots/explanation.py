@@ -30,7 +30,7 @@ from detect_eval.report.document import overlap_text, percent, shown
 
 def _gain(explanation: Explanation) -> str:
     overlap = overlap_text(explanation.result.protocol.measure, explanation.iou_threshold)
-    return f"{explanation.errors.metric} gained at {overlap} by fixing each alone"
+    return f"{explanation.errors.metric} {explanation.errors.verb} at {overlap} by fixing each alone"
 
 
 def plot_errors(explanation: Explanation, label: Label | None = None, ax: Axes | None = None) -> Axes:

@@ -113,7 +113,7 @@ def save_plots(found: Thresholds, folder: PathLike, others: Sequence[Result] = (
     """Write every plot of a choice of thresholds. ``others`` are further detectors for the image-level ROC."""
     result, iou, beta = found.result, found.iou_threshold, found.goal.beta
     curves = score_curves(result, iou=iou)
-    rates = {name: Froc.of(curve, result.image_count) for name, curve in curves.items()}
+    rates = {name: Froc.of(curve, result.image_count, result.protocol) for name, curve in curves.items()}
     detectors = {Path(each.detections.source).name: each for each in (result, *others)}
     if len(detectors) <= len(others):
         detectors = {

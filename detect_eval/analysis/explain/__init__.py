@@ -182,12 +182,12 @@ def _overall_blocks(explanation: Explanation) -> Document:
     document: Document = [
         Heading(f"What each error costs, from an {errors.metric} of {shown(errors.base)} at {_at(explanation)}"),
         error_table(errors.to_dict(), errors.metric),
-        f"A cost is the {errors.metric} gained by fixing that error alone, so costs do not add up."
+        f"A cost is the {errors.metric} {errors.verb} by fixing that error alone, so costs do not add up."
         + " Counts are at any score." * explanation.result.has_scores,
     ]
     scored = [index for index, row in explanation.class_rows.items() if row["objects"]]
     if len(scored) > 1 and top:
-        weakest = sorted(scored, key=lambda index: errors.class_base[index])[: 2 * top]
+        weakest = sorted(scored, key=lambda index: errors.class_base[index] * errors.direction)[: 2 * top]
         share = f" (the weakest {len(weakest)} of {len(scored):,})" if len(weakest) < len(scored) else ""
         rows = [
             [

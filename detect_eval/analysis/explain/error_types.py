@@ -31,6 +31,7 @@ from detect_eval.matching.blocks import ROWS_PER_BLOCK, Groups, edges_within_gro
 from detect_eval.matching.candidates import Edges
 from detect_eval.metrics.counts import Counts
 from detect_eval.metrics.curves import Tally, accumulate
+from detect_eval.metrics.entry import Hits
 from detect_eval.parallel import thread_map
 from detect_eval.results import Result
 
@@ -54,14 +55,26 @@ class Errors:
     overlap: Floats  # (R,) with that object
     object_kind: NDArray[np.int8]  # (G,) CLASS, LOCATION or MISSED for each object that is not found, else NO_ERROR
     nearest: Ints  # (G,) for CLASS and LOCATION, the place in the ranking of the detection that came close
-    base: float  # the AP at this IoU or, without scores, the F1
-    cost: dict[str, float]  # what that gains by fixing only that type, for TYPES and TOTALS
+    base: float  # ``metric`` at this IoU
+    cost: dict[str, float]  # how much better it gets by fixing only that type, for TYPES and TOTALS
     class_base: Floats  # (K,)
     class_cost: dict[str, Floats]  # (K,) for each
 
     @property
     def metric(self) -> str:
+        if self.result.headline in self.result.layout.curve_functions():
+            return self.result.headline
         return "AP" if self.result.has_scores else "F1"
+
+    @property
+    def direction(self) -> int:
+        """-1 where a fix lowers the metric. Costs are never negative either way."""
+        return self.result.direction(self.metric)
+
+    @property
+    def verb(self) -> str:
+        """For "the AP gained by a fix"."""
+        return "gained" if self.direction > 0 else "saved"
 
     @cached_property
     def _counts(self) -> dict[str, Ints]:
@@ -133,7 +146,10 @@ def error_types(result: Result, iou: float | None = None, background: float | No
     kind[outcome != FP] = NO_ERROR
 
     fixes = _Fixes(result, np.flatnonzero(outcome == TP), kind, object_kind, nearest)
-    costs = _ap_costs(fixes, iou_index) if result.has_scores else _f1_costs(fixes)
+    if result.headline in result.layout.curve_functions():
+        costs = _headline_costs(fixes, iou_index)
+    else:
+        costs = _ap_costs(fixes, result.curves.ap[0, iou_index]) if result.has_scores else _f1_costs(fixes)
     return Errors(result, iou, background, kind, target, overlap, object_kind, nearest, *costs)
 
 
@@ -146,8 +162,20 @@ class _Costs(NamedTuple):
     class_cost: dict[str, Floats]
 
 
-def _ap_costs(fixes: "_Fixes", iou_index: int) -> _Costs:
-    matches, class_ap = fixes.result.matches, fixes.result.curves.ap[0, iou_index]
+def _headline_costs(fixes: "_Fixes", iou_index: int) -> _Costs:
+    """For a summary that reads the ranking in its own way, such as a miss rate."""
+    values = fixes.result.by_threshold()[1][iou_index]
+    costs = _ap_costs(fixes, _as_merit(values, fixes.result))
+    return costs._replace(base=defined_mean(values), class_base=values)
+
+
+def _as_merit(values: Floats, result: Result) -> Floats:
+    """The headline metric on a scale on which, as for AP, 1 is best."""
+    return 1 - values if result.direction() < 0 else values
+
+
+def _ap_costs(fixes: "_Fixes", class_ap: Floats) -> _Costs:
+    matches = fixes.result.matches
     positives, costs = matches.positives[0], _Costs(defined_mean(class_ap), {}, class_ap, {})
     detected = np.bincount(matches.cls.compress(fixes.kind != NO_ERROR), minlength=len(positives))
     for name, fixed in zip(TYPES + TOTALS, fixes.fixed_ap(), strict=True):
@@ -273,9 +301,21 @@ class _Fixes(NamedTuple):
         first_hit = offsets(np.bincount(cls, minlength=len(positives)))
         judged_at_start = first_hit + np.searchsorted(false, matches.class_start)
         before = np.searchsorted(false, place) + np.arange(len(place)) - judged_at_start.take(cls)
+        if self.result.headline in self.result.layout.curve_functions():
+            return _as_merit(self._headline(first_hit, before, positives), self.result)
         counts = Tally.of_hits(first_hit, before, np.diff(judged_at_start), positives)
         ap: Floats = accumulate(counts, replace(self.result.protocol, iou_thresholds=(0.5,), max_dets=())).ap[0, 0]
         return ap
+
+    def _headline(self, first_hit: Ints, judged_before: Ints, positives: Ints) -> Floats:
+        """(K,) from the true and false positives of its class that rank above each hit."""
+        result, values = self.result, np.full(len(positives), np.nan)
+        function = result.layout.curve_functions()[result.headline]
+        for cls in np.flatnonzero(positives).tolist():
+            judged = judged_before[first_hit[cls] : first_hit[cls + 1]]
+            hits = Hits(judged - np.arange(len(judged)), int(positives[cls]), result.image_count)
+            values[cls] = function(hits, result.protocol)
+        return values
 
     def _place_for(self, cls: Ints, score: Floats) -> Ints:
         """Where these scores would stand in these classes' rankings, before any equal ones."""

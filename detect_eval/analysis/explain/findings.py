@@ -88,18 +88,18 @@ def _costs(evidence: Evidence) -> Iterator[str]:
         yield f"{at} is {shown(errors.base)}, and no single type of error costs as much as {_NOTABLE_COST}."
         return
     most, next_most = errors.cost[first], errors.cost[second]
+    sign, move = ("+", "lift") if errors.direction > 0 else ("-", "lower")
     noise = math.hypot(_cost_noise(evidence, first), _cost_noise(evidence, second))
     if next_most >= _NOTABLE_COST and most - next_most < _critical_z(evidence) * noise:
         yield (
-            f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back an "
-            f"{at} of {shown(errors.base)}. These images do not show which costs more."
+            f"{_CAUSES[first]} ({sign}{shown(most)}) and {_CAUSES[second].lower()} ({sign}{shown(next_most)}) "
+            f"hold back an {at} of {shown(errors.base)}. These images do not show which costs more."
         )
         return
-    finding = (
-        f"{_CAUSES[first]} cost the most: fixing them would lift {at} from {span(errors.base, errors.base + most)}."
-    )
+    change = f"{at} from {span(errors.base, errors.base + most * errors.direction)}"
+    finding = f"{_CAUSES[first]} cost the most: fixing them would {move} {change}."
     if next_most >= _NOTABLE_COST:
-        finding += f" Next come {_CAUSES[second].lower()} (+{shown(next_most)})."
+        finding += f" Next come {_CAUSES[second].lower()} ({sign}{shown(next_most)})."
     yield finding
 
 

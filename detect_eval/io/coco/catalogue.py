@@ -26,6 +26,8 @@ class _Image(msgspec.Struct, gc=False):
     id: Id
     file_name: Any = None
     coco_url: Any = None  # all that LVIS v1 has for a name
+    im_name: Any = None  # and CityPersons
+    crowdIndex: Any = None
     width: Any = None
     height: Any = None
     pos_category_ids: Any = None
@@ -81,19 +83,24 @@ def _add_images(records: Records, sections: Mapping[str, Any]) -> None:
     images = _section(sections, "images", list[_Image] | None, records.source)
     if not images:
         return
-    names = [str(image.file_name or image.coco_url or "") for image in images]
+    names = [str(image.file_name or image.coco_url or image.im_name or "") for image in images]
     records.images = Images([image.id for image in images], names, _sizes(images), _fields(sections["images"]))
     records.present = _image_labels(images, "pos_category_ids", records.source)
     records.absent = _image_labels(images, "neg_category_ids", records.source)
     records.not_exhaustive = _image_labels(images, "not_exhaustive_category_ids", records.source)
     if records.absent is not None and records.not_exhaustive is not None:
         records.benchmark = "lvis"
+    has_14_points = records.keypoints is not None and records.keypoints.shape[1] == 14
+    if has_14_points and all(image.crowdIndex is not None for image in images):
+        records.benchmark = "crowdpose"
 
 
 def _add_classes(records: Records, sections: Mapping[str, Any]) -> None:
     if classes := _section(sections, "categories", list[_Category] | None, records.source):
         names = [str(category.id if category.name in (None, "") else category.name) for category in classes]
         records.classes = Classes([category.id for category in classes], names, _fields(sections["categories"]))
+        if "pedestrian" in names and records.height is not None and records.visibility is not None:
+            records.benchmark = "citypersons"
 
 
 def _add_own_section(records: Records, sections: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ Record = Any  # an instance of a ``record_type``, whose fields depend on the fil
 
 _FLAGS = ("iscrowd", "difficult", "group_of", "ignore")
 # What strata may limit. Height counts only beside CityPersons' vis_ratio: other tools put the image's height there.
-_ATTRIBUTES = ("visibility", "occlusion", "truncation", "vis_ratio")
+_ATTRIBUTES = ("visibility", "occlusion", "truncation", "vis_ratio", "stated_height")
 _MOST_DEGREES = 720  # beyond this, an attribute called rotation is not CVAT's
 _NUMBER_LISTS = ("keypoints", "rbox", "obb", "poly")
 # For a layout's column of shapes: the lists of numbers that fill it, and the large fields that it does without.

@@ -11,12 +11,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, object_array
-from detect_eval.data import ATTRIBUTES, Images, Label
+from detect_eval.data import Images, Label
 from detect_eval.errors import InputError
 from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRows, Piece
-from detect_eval.io.records import Labels, ReadOptions, Records, require_angle
+from detect_eval.io.records import ATTRIBUTE_KEYS, Labels, ReadOptions, Records, require_angle
 
 _FLOAT_BYTES = 9  # in MessagePack: a type byte and a big-endian float64
+_ATTRIBUTE_KEYS = ATTRIBUTE_KEYS | {"height": (*ATTRIBUTE_KEYS["height"], "height")}
 _ROTATED_BOX = "[centre x, centre y, width, height, angle]"
 
 
@@ -105,10 +106,8 @@ def _add_object_fields(records: Records, pieces: list[Piece]) -> None:
     records.difficult = _if_any(_take_flags(pieces, "difficult"))
     records.group_of = _if_any(_take_flags(pieces, "group_of"))
     records.ignore = _if_any(_take_flags(pieces, "ignore"))
-    for field in ATTRIBUTES:
-        setattr(records, field, _attribute(pieces, field))
-    if (visible_share := _attribute(pieces, "vis_ratio")) is not None:
-        records.visibility = visible_share
+    for field, keys in _ATTRIBUTE_KEYS.items():
+        setattr(records, field, _attribute(pieces, keys))
     if records.keypoints is not None:
         records.no_keypoints = _without_keypoints(records.keypoints, pieces)
 
@@ -230,10 +229,12 @@ def _take_masks(pieces: list[Piece]) -> Anything | None:
     return object_array(masks)
 
 
-def _attribute(pieces: list[Piece], field: str) -> Floats | None:
-    if not any(field in piece.attributes for piece in pieces):
+def _attribute(pieces: list[Piece], keys: tuple[str, ...]) -> Floats | None:
+    """Under the first of the keys that any record has."""
+    key = next((key for key in keys if any(key in piece.attributes for piece in pieces)), None)
+    if key is None:
         return None
-    return np.concatenate([piece.attributes.get(field) or np.full(piece.size, np.nan) for piece in pieces])
+    return np.concatenate([piece.attributes.get(key) or np.full(piece.size, np.nan) for piece in pieces])
 
 
 def _rotations(pieces: list[Piece]) -> Floats | None:

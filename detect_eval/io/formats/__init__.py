@@ -7,6 +7,7 @@ from detect_eval.io.formats import (
     kaggle,
     labelme,
     labelstudio,
+    odgt,
     openimages,
     per_image,
     positional,
@@ -35,6 +36,7 @@ FORMATS = {
         labelstudio.LABELSTUDIO,
         kaggle.KAGGLE,
         openimages.OPENIMAGES,
+        odgt.ODGT,
         *per_image.FORMATS,
         box_table.TABLE,
     )

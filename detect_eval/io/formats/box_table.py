@@ -18,7 +18,16 @@ from detect_eval.io.formats.box_columns import Columns, add_shapes
 from detect_eval.io.formats.coco import COCO
 from detect_eval.io.formats.format import Fit, Format, Input
 from detect_eval.io.names import as_number, frame_name, picture_ids
-from detect_eval.io.records import SOLE_CLASS, Conventions, Labels, ReadOptions, Records, image_catalogue, no_boxes
+from detect_eval.io.records import (
+    ATTRIBUTE_KEYS,
+    SOLE_CLASS,
+    Conventions,
+    Labels,
+    ReadOptions,
+    Records,
+    image_catalogue,
+    no_boxes,
+)
 from detect_eval.io.source import Source
 from detect_eval.io.splits import split_in
 from detect_eval.io.tabular.table import Table, name_key
@@ -195,6 +204,11 @@ def _add_object_columns(records: Records, columns: Columns) -> None:
         records.no_keypoints = columns.table.numbers(column) == 0
     if column := columns.take("area"):
         records.area = columns.table.numbers(column)
+    for attribute, keys in ATTRIBUTE_KEYS.items():
+        if column := columns.find(*keys):
+            with suppress(InputError):  # words such as "heavy" are no measure, and the column is then not used
+                setattr(records, attribute, columns.table.numbers(column))
+                columns.take(column)
 
 
 def _names_of(columns: Columns, keys: Labels, column: str) -> list[str]:

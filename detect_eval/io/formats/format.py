@@ -28,7 +28,7 @@ Kind = Literal["json", "xml", "rows", "table"]
 
 _HEAD_BYTES = 1 << 14
 _LONGEST_FIRST_RECORD = 1 << 24
-_JSON_LINES = (".jsonl", ".ndjson", ".manifest")
+_JSON_LINES = (".jsonl", ".ndjson", ".manifest", ".odgt")
 _KEY = re.compile(r'"([A-Za-z_][\w -]{0,30})"\s*:')
 _XML_ROOT = re.compile(rb"<([A-Za-z_][\w.-]*)")
 _UNREAD_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"7z\xbc\xaf", b"Rar!", b"BZh9", b"\xfd7zXZ")

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import IO, cast
 
+from detect_eval.data import ATTRIBUTES
 from detect_eval.errors import UsageError, listed
 from detect_eval.io import kept_ids
 from detect_eval.io.class_maps import class_names
@@ -52,6 +53,8 @@ def write_export(export: Export, name: str, path: str) -> list[str]:
     written = writer.write(export)
     files = dict(written.files)
     if not writer.holds_everything:
+        if stated := [attribute for attribute in ATTRIBUTES if getattr(export.records, attribute) is not None]:
+            export.lose(f"The objects' {' and '.join(stated)}, for strata, are kept only by coco and parquet.")
         ids = kept_ids.ENDING if writer.usual_name else f"{writer.label_folder}/{kept_ids.FILE_NAME}"
         files[ids] = [encode(_kept_ids(export, name, written))]
     if writer.usual_name:

@@ -8,7 +8,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, object_array
 from detect_eval.io.coco.catalogue import FORMAT_VERSION, OWN_SECTION
-from detect_eval.io.records import ImageLabels, Labels, Records
+from detect_eval.io.records import ATTRIBUTE_KEYS, ImageLabels, Labels, Records
 from detect_eval.io.writers.entry import Export, Writer, Written
 
 _BLOCK_ROWS = 8192
@@ -53,6 +53,7 @@ def other_columns(records: Records) -> dict[str, Anything]:
         columns["iscrowd"] = np.zeros(count, np.int8) if records.crowd is None else records.crowd.astype(np.int8)
         for name in ("difficult", "group_of", "ignore"):
             columns[name] = None if (flags := getattr(records, name)) is None else flags.astype(np.int8)
+        columns |= {keys[0]: getattr(records, attribute) for attribute, keys in ATTRIBUTE_KEYS.items()}
     if records.segmentation is not None:
         columns["segmentation"] = object_array(list(map(_as_json, records.segmentation)))
     if records.corners is not None:

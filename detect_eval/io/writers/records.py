@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
-from detect_eval.data import Account, Detections, GroundTruth, Images, Label, Reading, Shapes
+from detect_eval.data import ATTRIBUTES, Account, Detections, GroundTruth, Images, Label, Reading, Shapes
 from detect_eval.io.builder import require_scores
 from detect_eval.io.names import as_number, by_id
 from detect_eval.io.records import ImageLabels, Labels, Records, image_catalogue, no_boxes
@@ -27,7 +27,7 @@ def of_ground_truth(truth: GroundTruth) -> Records:
     if objects.area_from_box is not None and objects.segmentation is not None:
         # Written down, the box's area would pass for the mask's.
         records.area[objects.area_from_box & np.array([bool(mask) for mask in objects.segmentation], np.bool_)] = np.nan
-    for name in ("ids", "crowd", "difficult", "group_of", "ignore", "no_keypoints"):
+    for name in ("ids", "crowd", "difficult", "group_of", "ignore", "no_keypoints", *ATTRIBUTES):
         setattr(records, name, getattr(objects, name))
     for name in ("present", "absent", "not_exhaustive"):
         if (pairs := getattr(truth, name)) is not None:
