@@ -93,6 +93,7 @@ class Images:
     names: Sequence[str]  # file names; empty where unknown
     size: Floats  # (I, 2) width and height; NaN where unknown
     fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # any other field of the image records
+    listed_ids: Sequence[Label] | None = None  # in the order of the input
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -268,7 +269,7 @@ class Detections(Shapes):
     stated: Reading = field(default_factory=Reading)  # the part of that which the user gave
     source: str = "detections"
     warnings: tuple[str, ...] = ()
-    catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, so that a mix-up is caught
+    catalogue: tuple[Images, Classes] | None = None  # what the indices refer to, with any sizes from this file
 
     @property
     def has_scores(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, fields, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
@@ -20,15 +20,16 @@ from detect_eval.geometry.cuboid_formats import OURS
 from detect_eval.geometry.entry import Geometry
 from detect_eval.geometry.frames import checked_scale
 from detect_eval.geometry.rotated import ANGLES
+from detect_eval.in_memory.records import held_readings, is_held
 from detect_eval.io.builder import to_ground_truth
 from detect_eval.io.names import IMAGE_KEYS, by_id
 from detect_eval.io.reading import read_records, readings_of
 from detect_eval.io.records import ReadOptions
 from detect_eval.io.source import Source
 from detect_eval.io.tabular.table import is_frame
-from detect_eval.options import DetectionOptions, PathLike, TruthOptions
+from detect_eval.options import DetectionOptions, OdgtBox, PathLike, TruthOptions
 from detect_eval.parallel import thread_count
-from detect_eval.protocols import Protocol, preset
+from detect_eval.protocols import Protocol, own_benchmark, preset
 
 
 class _Frame(typing.Protocol):
@@ -38,13 +39,12 @@ class _Frame(typing.Protocol):
     def shape(self) -> tuple[int, int]: ...
 
 
-# A path, or paths of shards; COCO data or other records in memory; a data frame; or a table that is loaded.
-Data = (
-    PathLike | Sequence[PathLike] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | _Frame | GroundTruth | Detections
-)
+# A path; a data frame; a table that is loaded; or a collection: paths of shards, COCO data or other records, an item
+# for each image, or a library's data set.
+Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
 
 _BYTES_WORTH_A_THREAD = 16 << 20
-_OF_BOTH_SIDES = ("angle", "cuboid_format", "split", "image_dir", "encoding")
+_OF_BOTH_SIDES = ("angle", "cuboid_format", "split", "image_dir", "encoding", "odgt_box")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +73,7 @@ class InputOptions:
     image_labels: PathLike | None = None
     hierarchy: PathLike | None = None
     encoding: str | None = None
+    odgt_box: str | None = None
     shards: bool | None = None  # the files of detections are parts of one run, however much they overlap
 
     def __post_init__(self) -> None:
@@ -92,6 +93,7 @@ class InputOptions:
             ("box format", box_format, BOX_FORMATS),
             ("image key", self.image_key, IMAGE_KEYS),
             ("angle convention", angle, ANGLES),
+            ("odgt box", self.odgt_box, get_args(OdgtBox)),
         ):
             if value is not None and value not in choices:
                 raise UsageError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")
@@ -115,6 +117,7 @@ class InputOptions:
             column=iou_type and geometry_named(iou_type).column,
             encoding=self.encoding,
             split=self.split,
+            odgt_box=self.odgt_box,
             angle=self.stated(side).angle,
             **{name: path and os.fspath(path) for name, path in paths.items()},
         )
@@ -137,13 +140,18 @@ class Purpose:
         if self.protocol_for:
             return self.protocol_for(truth, found)
         usual = preset(truth.benchmark or "coco")
-        return preset(usual.name, self.iou_type or geometry_of(truth, found, usual.iou_type))
+        iou_type = self.iou_type or geometry_of(truth, found, usual.iou_type)
+        return preset(own_benchmark(truth, iou_type) or "coco", iou_type)
 
     def detection_options(self, settings: InputOptions, truth: GroundTruth | None) -> ReadOptions:
         points = None if truth is None else truth.objects.keypoints
+        # Results for a benchmark of poses often have boxes too, and are still scored by their poses.
+        is_for_poses = (
+            points is not None and truth is not None and self.protocol(truth, []).geometry.column == "keypoints"
+        )
         return replace(
             settings.read_options("dt", self.iou_type),
-            prefers_boxes=not self.keeps_every_geometry,
+            prefers_boxes=not (self.keeps_every_geometry or is_for_poses),
             keypoint_count=None if points is None else points.shape[1],
             beside_truth=True,
         )
@@ -197,12 +205,15 @@ def load_inputs(
         truth = ground_truth
     elif thread_count() > 1 and sources[1:] and _is_large_file(sources[1]):
         # Worker processes parse the detections while this one is busy with the ground truth.
+        early = purpose.detection_options(settings, None)
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(copy_context().run, read_ground_truth, ground_truth, settings, purpose)
             try:
-                read_ahead.append(readings_of(sources[1], purpose.detection_options(settings, None)))
+                read_ahead.append(readings_of(sources[1], early))
             finally:
                 truth = pending.result()
+        if purpose.detection_options(settings, truth).needed_column != early.needed_column:
+            read_ahead.clear()
     else:
         truth = read_ground_truth(ground_truth, settings, purpose)
 
@@ -233,7 +244,7 @@ def _both_hold(truth: GroundTruth, found: Detections, geometry: Geometry) -> boo
 
 
 def require_readable(role: str, source: object) -> None:
-    if not is_frame(source):
+    if not is_frame(source) and not is_held(source):
         kinds = str, os.PathLike, Source, Mapping, list, tuple
         require_type(role, source, kinds, "a path, COCO data, a list of records or a data frame")
 
@@ -266,7 +277,8 @@ def _is_large_file(source: Any) -> bool:
 def read_ground_truth(source: Any, settings: InputOptions, purpose: Purpose) -> GroundTruth:
     require_readable("The ground truth", source)
     stated = settings.stated("gt")
-    records = read_records(source, settings.read_options("gt", purpose.iou_type))
+    options = settings.read_options("gt", purpose.iou_type)
+    records = held_readings(source, options)[0] if is_held(source) else read_records(source, options)
     if purpose.cleans_labels and records.unloadable:  # what is wrong with those images must not stop the rest
         is_loaded = by_id(records.image.values, records.unloadable) < 0
         records = records.take(np.flatnonzero(is_loaded.take(records.image.codes)))
@@ -280,6 +292,8 @@ def _read_run(
     """``read_ahead`` may hold the readings of the first source, and is emptied."""
     require_readable("The detections", sources[0])
     options = purpose.detection_options(settings, truth)
+    if is_held(sources[0]):
+        read_ahead = [held_readings(sources[0], options, truth)]
     shards = [read_ahead.pop() if read_ahead else readings_of(source, options) for source in sources]
     return joined_run(shards, truth, settings.stated("dt"), purpose.protocol, bool(settings.shards))
 

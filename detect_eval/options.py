@@ -19,7 +19,11 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
-SummaryName = Literal["ap", "f1", "kitti", "nuscenes"]
+SummaryName = Literal["ap", "f1", "miss-rate", "crowd", "kitti", "nuscenes"]
+FppiReading = Literal["within", "reaching"]
+KeypointScale = Literal["area", "box", "estimated-area"]
+ScoreTies = Literal["image", "file", "labels", "reversed"]
+OdgtBox = Literal["full", "visible", "head"]
 MatchOrder = Literal["score", "overlap"]
 # ignore: a detection on it is neither TP nor FP. count: an ordinary object. drop: as if it were not labelled.
 Treatment = Literal["ignore", "count", "drop"]
@@ -45,16 +49,20 @@ class Rules(MatchingRules, total=False):
     iou_thresholds: float | Numbers
     iou_by_class: Mapping[str, float | Numbers]
     inclusive_pixels: bool
+    clip_to_image: bool
+    overlap_epsilon: float
     rotated_overlap: Literal["polygon", "probiou"]
-    keypoint_scale: Literal["area", "box"]
+    keypoint_scale: KeypointScale
     sigmas: Numbers | None
     match_order: MatchOrder
-    score_ties: Literal["image", "file", "reversed"]
+    score_ties: ScoreTies
     class_agnostic: bool
     crowd: Treatment
     difficult: Treatment
     ignore_flag: Treatment
     group_of: Literal["once", "ignore", "count", "drop"]
+    ignored_as_regions: bool
+    only_class: str | None
     neighbour_classes: Mapping[str, str]
     scored_classes: Sequence[str]
     max_dets: int | Sequence[int] | None
@@ -70,13 +78,19 @@ class Rules(MatchingRules, total=False):
     drop_unsensed_objects: bool
     drop_in_racks: Sequence[str]
     clean_labels: bool
+    imgsz: int | None
+    mask_ratio: int
+    overlap_mask: bool
     area_ranges: Mapping[str, Sequence[float]]
     strata: Mapping[str, str]
     main_stratum: str
+    height_margin: float | None
     mask_area: Literal["box", "pixels"]
     summary: SummaryName
     interpolation: Interpolation
     precision_epsilon: bool
+    rounded_fppi: bool
+    fppi_reading: FppiReading
 
 
 class _EitherSide(TypedDict, total=False):
@@ -84,6 +98,7 @@ class _EitherSide(TypedDict, total=False):
     cuboid_format: str | None  # of 3-D boxes, such as "y-down,bottom,hwl"
     split: str | None
     encoding: str | None  # the code page of text that is not Unicode
+    odgt_box: OdgtBox | None  # which of CrowdHuman's boxes to read
 
 
 class _Pictures(TypedDict, total=False):
@@ -100,6 +115,21 @@ class _TruthSide(_EitherSide, total=False):
     image_sizes: PathLike | None
     image_labels: PathLike | None
     hierarchy: PathLike | None
+
+
+class EvaluatorOptions(Rules, total=False):
+    """The rules, and how an ``Evaluator`` reads its ``ground_truth``."""
+
+    split: str | None
+    image_dir: PathLike | None
+    image_sizes: PathLike | None
+    image_labels: PathLike | None
+    hierarchy: PathLike | None
+    encoding: str | None
+    gt_format: str | None
+    gt_scale: str | None
+    gt_names: PathLike | None
+    gt_angle: Angle | None
 
 
 class _DetectionSide(_EitherSide, _Pictures, total=False):

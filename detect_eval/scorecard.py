@@ -3,6 +3,8 @@
 Shapes: T thresholds, R recall levels, K classes, A strata, M caps.
 """
 
+import math
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from numbers import Real
@@ -175,18 +177,38 @@ class Scorecard:
         }
 
     @checks_types
-    def flat(self, prefix: str = "", per_class: bool = True) -> dict[str, float]:
-        """Names and floats for a logger, such as "AP" and "AP/person". What is undefined is left out."""
+    def flat(self, prefix: str = "", per_class: bool = True, separator: str = "/") -> dict[str, float]:
+        """Names and floats for a logger: the metrics, P, R and F1, and such as "AP/car", "AP50/car" and "AR/car".
+
+        The names are the same in every epoch, with NaN for what is undefined, and hold only characters that MLflow,
+        TensorBoard and W&B accept. A class that has no name and no objects is left out. MLflow's store of plain files
+        cannot hold both "AP" and "AP/car"; give it ``separator="."``. Without scores, a class has F1_50 and F1.
+        """
         require_type("per_class", per_class, int | np.bool_, "True or False")
-        values = dict(self.metrics)
+        point = self.operating_point
+        values = {_for_loggers(name): value for name, value in self.metrics.items()}
+        values |= {name: point[name] for name in ("P", "R", "F1") if name not in values}
+        usual = ("AP", "AP50", "AR") if self.has_scores else ("F1_50", "F1")
+        by_class = tuple(metric for metric in dict.fromkeys((*usual, self.headline)) if metric in self.class_columns)
         for row in self.classes if per_class else ():
-            name = row["name"] if f"AP/{row['name']}" not in values else f"{row['name']} ({row['id']})"
-            values |= {f"{metric}/{name}": row[metric] for metric in ("AP", "AP50") if metric in row}
-        return {prefix + name: value for name, value in values.items() if not np.isnan(value)}
+            if not row["objects"] and row["name"] == str(row["id"]):  # a label that the model may stop giving
+                continue
+            name = _for_loggers(row["name"])
+            while any(metric + separator + name in values for metric in by_class):
+                name += "_" + _for_loggers(str(row["id"]))
+            values |= {metric + separator + name: row[metric] for metric in by_class}
+        # With one object for every NaN, the dicts of equal results are equal.
+        return {prefix + name: math.nan if math.isnan(value) else float(value) for name, value in values.items()}
 
     def _of_chosen_classes(self, values: Anything) -> Anything:
         whole = self.chosen_classes is None or self.protocol.class_agnostic
         return values if whole else values[..., self.chosen_classes]
+
+
+def _for_loggers(name: str) -> str:
+    """Such as "beef_food" for "beef_(food)". MLflow is the strictest: it takes a name for a path of 250 bytes."""
+    words = re.sub(r"_*[^\w .-]+_*", "_", name.encode(errors="replace")[:100].decode(errors="ignore"))
+    return words.strip(" ._") or "_"
 
 
 def class_sizes(truth: GroundTruth, matches: Matches) -> dict[str, Ints]:

@@ -20,6 +20,7 @@ LAYERS = [
     {"protocols"},
     {"matching"},
     {"metrics", "io"},
+    {"in_memory"},
     {"diagnosis", "scorecard", "admission", "scoreless"},
     {"loading", "report"},
     {"results", "classification"},

@@ -21,7 +21,7 @@ from detect_eval.diagnosis.runs import Decision, ProtocolFor, decide, described,
 from detect_eval.distributed import tallies, tasks
 from detect_eval.distributed.connection import connected
 from detect_eval.distributed.tasks import Instructions, Job, Plan
-from detect_eval.errors import InputError, Option, UsageError
+from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.io.splits import in_scenes_of
@@ -83,9 +83,9 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
-        if used.summary != "ap" or (not in_scenes_of(truth, run.image_sizes > 0).all() and images is None):
-            cause = f"On a cluster, only AP over stated images is computed, and {used.name} on this data needs more. "
-            raise UsageError(cause, "Leave out ", Option("client"), ".")
+        chooses_scenes = images is None and not in_scenes_of(truth, run.image_sizes > 0).all()
+        if used.summary != "ap" or used.score_ties in ("labels", "reversed") or used.only_class or chooses_scenes:
+            raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
         chosen_classes = scored_classes(truth, chosen_classes, used)
         catalogue = POOLED if used.class_agnostic else truth.classes
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)

@@ -125,8 +125,11 @@ def _as_shape(given: str | bytes | Mapping[str, Any] | shapely.Geometry) -> shap
         return shapely.from_wkb(given) if isinstance(given, str | bytes) else given
 
 
-class _Repaired(list[list[float]]):
-    """The parts of a polygon with holes whose rings crossed. Its triangles no longer show that."""
+class Repaired(list[list[float]]):
+    """The parts of a polygon with holes whose rings crossed. Its triangles no longer show that.
+
+    Pickled evaluators name this class.
+    """
 
 
 def _parts_of_shape(shape: shapely.Geometry) -> list[list[float]]:
@@ -140,7 +143,7 @@ def _parts_of_shape(shape: shapely.Geometry) -> list[list[float]]:
             was_repaired |= not polygon.is_valid
             pieces += list(shapely.get_parts(shapely.constrained_delaunay_triangles(shapely.make_valid(polygon))))
     parts = [shapely.get_coordinates(piece)[:-1].ravel().tolist() for piece in pieces]
-    return _Repaired(parts) if was_repaired else parts
+    return Repaired(parts) if was_repaired else parts
 
 
 def _polygons_in(shapes: Anything) -> tuple[Anything, Ints]:
@@ -189,7 +192,7 @@ def _shapes_of(side: Side) -> tuple[Anything, Bools]:
         with faults_placed(side.where):
             batches = in_batches(_of_cells, table.segmentation, every)
             shapes, repaired, is_rle = map(np.concatenate, zip(*batches, strict=True))
-            repaired |= np.array([type(cell) is _Repaired for cell in table.segmentation], np.bool_)
+            repaired |= np.array([type(cell) is Repaired for cell in table.segmentation], np.bool_)
             _require_only_crowds(side, is_rle)
             if len(rows := np.flatnonzero(is_rle)):
                 with among(rows):
@@ -281,9 +284,9 @@ def _outline(shapes: Shapes, row: int, classes: Classes) -> Outline:
     return Outline([shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(region))])
 
 
-def _from_batch(polygons: Any) -> list[Any]:
+def _from_batch(images: Iterable[Any]) -> list[Any]:
     try:
-        cells = [list(parts) or [[0.0, 0.0]] for parts in as_parts(polygons)]
+        cells = [parts or [[0.0, 0.0]] for polygons in images for parts in as_parts(polygons)]
         parse(cells)
     except BadMask as fault:
         raise ValueError(fault.args[1]) from None

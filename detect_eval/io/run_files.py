@@ -1,9 +1,9 @@
 """Several runs on disk: those in a folder, and short names that tell them apart."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from detect_eval.errors import InputError, listed
@@ -11,7 +11,7 @@ from detect_eval.io.files import Files, has_suffix
 from detect_eval.options import PathLike
 
 # Not .txt: a folder of those is one run, with a file for each image.
-_RUN_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".zip")
+_RUN_SUFFIXES = (".json", ".jsonl", ".ndjson", ".odgt", ".csv", ".tsv", ".parquet", ".zip")
 
 
 class RunFolder(NamedTuple):
@@ -42,7 +42,7 @@ def short_names(sources: Sequence[str]) -> list[str]:
     >>> short_names(["detections", "detections"])
     ['detections 1', 'detections 2']
     """
-    paths = [tuple(re.findall(r"[^/\\]+", source)) or (source,) for source in sources]
+    paths = [PurePath(source).relative_to(PurePath(source).anchor).parts or (source,) for source in sources]
     depth = 1
     while len({path[-depth:] for path in paths}) < len(set(paths)):
         depth += 1

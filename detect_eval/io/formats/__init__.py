@@ -8,6 +8,7 @@ from detect_eval.io.formats import (
     labelme,
     labelstudio,
     nuscenes,
+    odgt,
     openimages,
     per_image,
     positional,
@@ -37,6 +38,7 @@ FORMATS = {
         labelstudio.LABELSTUDIO,
         kaggle.KAGGLE,
         openimages.OPENIMAGES,
+        odgt.ODGT,
         *per_image.FORMATS,
         box_table.TABLE,
     )
