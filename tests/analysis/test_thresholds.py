@@ -85,7 +85,7 @@ def test_running_sums_equal_sums_over_images():
     objects = np.bincount(ranked.object_image, minlength=30)
 
     for share, trials in ((ranked.precision(kept), found), (ranked.recall(kept), objects)):
-        assert np.hstack(share).tolist() == [tp.sum(), trials.sum(), tp @ tp, tp @ trials, trials @ trials]
+        assert np.hstack(share[:5]).tolist() == [tp.sum(), trials.sum(), tp @ tp, tp @ trials, trials @ trials]
     assert ranked.false_positives(kept).ff == (found - tp) @ (found - tp)
 
 

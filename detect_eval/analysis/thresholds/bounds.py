@@ -45,6 +45,7 @@ class Share(NamedTuple):
     ss: Anything  # of s²; with the two after it, this gives the scatter of s - share * n
     sn: Anything  # of s * n
     nn: Anything  # of n²
+    with_objects: Anything = 0  # how many of the images hold an object
 
     def failures(self) -> "Share":
         return Share(self.n - self.s, self.n, self.nn - 2 * self.sn + self.ss, self.nn - self.sn, self.nn)
@@ -74,7 +75,7 @@ class Share(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             groups, typical = self.n**2 / self.nn, self.nn / self.n
             # A few flawless videos show no scatter, and prove little.
-            spoilt = typical * np.clip(1 - groups / _ENOUGH_GROUPS, 0, 1)
+            spoilt = typical * np.clip(1 - self.with_objects / _ENOUGH_GROUPS, 0, 1)
             total = self.n + spoilt
             share = self.s / total
             scatter = np.maximum(self.ss - 2 * share * self.sn + share**2 * (self.nn + spoilt**2), 0)

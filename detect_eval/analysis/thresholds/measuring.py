@@ -76,7 +76,7 @@ def _sums(judged: Judged, kept: Bools, unit: Ints, class_count: int, rate: Calla
     )
 
     def share(hits: Ints, trials: Ints) -> Share:
-        terms = hits, trials, hits * hits, hits * trials, trials * trials
+        terms = hits, trials, hits * hits, hits * trials, trials * trials, objects > 0
         return Share(*(np.bincount(cls, term, class_count).astype(np.int64) for term in terms))
 
     precision, most_false = share(tp, detections), np.zeros(class_count, np.int64)

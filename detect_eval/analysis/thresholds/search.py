@@ -109,12 +109,16 @@ class Ranked(NamedTuple):
         before = self.tp_before + self.fp_before
         products = self.tp_before + self.is_tp * (before + 1)
         tp, squares = _sums(self.is_tp, kept), _sums(self.is_tp * (2 * self.tp_before + 1), kept)
-        return Share(tp, kept, squares, _sums(products, kept), _sums(2 * before + 1, kept))
+        return Share(
+            tp, kept, squares, _sums(products, kept), _sums(2 * before + 1, kept), len(run_starts(self.object_image))
+        )
 
     def recall(self, kept: Ints) -> Share:
         tp, squares = _sums(self.is_tp, kept), _sums(self.is_tp * (2 * self.tp_before + 1), kept)
         objects = runs(self.object_image)[1]
-        return Share(tp, objects.sum(), squares, _sums(self.is_tp * self.objects_beside, kept), objects @ objects)
+        return Share(
+            tp, objects.sum(), squares, _sums(self.is_tp * self.objects_beside, kept), objects @ objects, len(objects)
+        )
 
     def false_positives(self, kept: Ints, are_groups: bool = False) -> Rate:
         highest = np.maximum.accumulate(np.append([0], self.fp_before + ~self.is_tp))

@@ -26,7 +26,7 @@ MAX_CELLS = 1 << 31
 _PAIRS_OF_HALVES = 24
 # The AP of n images runs high by about c / sqrt(n). Halving the images adds (sqrt(2) - 1) times that, which shows.
 _BIAS_PER_GAP = 1 / (math.sqrt(2) - 1)
-_LEAST_BIAS = 0.25  # large classes have less bias than that law says, but on real detectors never under this share
+_LEAST_BIAS, _MOST_BIAS = 0.5, 1.3  # times that estimate: large classes have less, and tiny ones more
 # Of the variance of a mean over 0, 1, 2, 3 or more units, the share that resampling them shows. With S draws from
 # n units, S being Poisson with mean n, and P the chance that S > 0, it is (n - 1) E[1/S; S > 0] + P (1 - P).
 _VARIANCE_SHOWN = np.array([1, 0.233, 0.616, 0.870, 1])
@@ -126,7 +126,7 @@ class Spread(NamedTuple):
 
     def without_bias(self) -> tuple[Floats, Floats]:
         """The lowest and the highest that each value may be once its bias is taken off."""
-        ends = self.value - self.bias, self.value - _LEAST_BIAS * self.bias
+        ends = self.value - _MOST_BIAS * self.bias, self.value - _LEAST_BIAS * self.bias
         return np.minimum(*ends), np.maximum(*ends)
 
 
