@@ -254,6 +254,18 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         """What the thresholds apply to."""
         return self.geometry.measure
 
+    def threshold_suffix(self, threshold: float) -> str:
+        """The "50" of AP50. There is none where that would not be true."""
+        return "" if self.iou_by_class or self.geometry.is_distance else f"{100 * threshold:.4g}"
+
+    def threshold_text(self, threshold: float) -> str:
+        """One of the thresholds in words, such as "OKS 0.75", "IoU 0.5 (Car 0.7)" or "distance 2 m"."""
+        text, at = f"{self.measure} {threshold:.4g}{self.geometry.unit}", self.threshold_index(threshold)
+        if at is None or not self.iou_by_class:
+            return text
+        own = [f"{name} {values[at]:.4g}" for name, values in self.iou_by_class.items()]
+        return f"{text} ({', '.join(own) if len(own) <= 3 else f'{len(own)} classes have their own'})"
+
     def threshold_index(self, iou: float) -> int | None:
         """Where a threshold stands among the T thresholds, allowing for the rounding of their grid."""
         require_type("iou", iou, Real, "a number")
@@ -262,7 +274,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     def named_thresholds(self) -> dict[str, int | None]:
         """The endings of AP50 and AP75, each with its threshold's index if it is evaluated."""
-        if self.iou_by_class or self.geometry.is_distance:  # those names would not be true
+        if not self.threshold_suffix(0.5):
             return {"50": None, "75": None}
         return {"50": self.threshold_index(0.5), "75": self.threshold_index(0.75)}
 

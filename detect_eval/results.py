@@ -20,6 +20,9 @@ from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 from detect_eval.scorecard import Scorecard, class_sizes
 
+if TYPE_CHECKING:
+    from detect_eval.report.ground_plan import GroundPlan
+
 
 class _Printed(Scorecard):
     """Shows as its report, at a prompt and in a notebook."""
@@ -182,6 +185,19 @@ class Result(_Printed):
         """A row of the objects or the detections as it is drawn, in the geometry that was scored."""
         require_type("shapes", shapes, Shapes, "the result's truth.objects or detections")
         return self.protocol.geometry.drawn(shapes, row, self.truth.classes)
+
+    @cached_property
+    def ground_plan(self) -> "GroundPlan":
+        """For 3-D boxes, pictures of the ground that hold every object and detection that takes part."""
+        from detect_eval.report.ground_plan import GroundPlan
+
+        objects = self.truth.objects.take(np.flatnonzero(self.matches.roles.active))
+        return GroundPlan(self.truth, [objects, self.detections.take(self.matches.rows)])
+
+    def on_plan(self, plan: "GroundPlan") -> "Result":
+        """For drawing only: the same matches, with every shape in the pixels of a plan's pictures."""
+        truth = replace(self.truth, images=plan.truth.images, objects=plan.placed(self.truth.objects))
+        return replace(self, truth=truth, detections=plan.placed(self.detections))
 
     def _object_ids(self) -> Anything:
         objects = self.truth.objects

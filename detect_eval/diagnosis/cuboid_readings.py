@@ -16,7 +16,7 @@ from detect_eval.geometry.cuboids import LENGTH, SIZES, WIDTH, Y, Z, iou_pairing
 from detect_eval.protocols import Protocol
 
 _ENOUGH_OBJECTS = 10
-_MOST_CHANGES = 3
+_MOST_CHANGES = 8  # a later one may undo an earlier
 _CLEARLY_BETTER = 1.05
 
 

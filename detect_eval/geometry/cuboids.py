@@ -236,6 +236,7 @@ CENTRES = replace(
     VOLUMES,
     overlaps=partial(_overlaps, _distance_pairing, "distance"),
     measure="distance",
+    unit=" m",
     is_distance=True,
     coco_rules={"area_ranges": {}, "iou_thresholds": (0.5, 1, 2, 4)},  # nuScenes' metres
 )

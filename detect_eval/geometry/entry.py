@@ -142,6 +142,7 @@ class Geometry:
     overlaps: Callable[[GroundTruth, Detections, OverlapRules], Overlaps]
     rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that concern no other geometry
     measure: str = "IoU"  # what the thresholds apply to
+    unit: str = ""  # that follows a threshold in text
     is_distance: bool = False  # thresholds are then upper limits, and its pairing gives the distance negated
     # One row as it is drawn. Its box is drawn where this gives no lines.
     outline: Callable[[Shapes, int, Classes], Outline] = lambda shapes, row, classes: Outline([])

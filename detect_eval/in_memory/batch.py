@@ -15,15 +15,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Anything, Ints, object_array, offsets, spans
-from detect_eval.data import Label
+from detect_eval.data import ATTRIBUTES, Label
 from detect_eval.errors import InputError, UsageError, listed, quoted
 from detect_eval.geometry.entry import LARGEST_COORDINATE, Geometry
 from detect_eval.geometry.rotated import corners_of
 from detect_eval.io.names import as_number
+from detect_eval.io.records import Labels, state_codes
 from detect_eval.tensors import as_array, is_tensor, joined, plain
 
 # What a row holds where its image's dict lacks an optional key.
-ABSENT = {"boxes": np.nan, "area": np.nan, "num_keypoints": np.nan}
+ABSENT = dict.fromkeys(("boxes", "area", "num_keypoints", "alpha", "velocity", "state", *ATTRIBUTES), np.nan)
 FLAGS = {"iscrowd": "crowd", "difficult": "difficult", "group_of": "group_of", "ignore": "ignore"}
 IMAGE_LABELS = {
     "pos_category_ids": "present",
@@ -147,15 +148,21 @@ class _Side:
         required = [self.geometry.batch_key, *["scores"] * scored]
         optional = ["boxes"] if required[0] != "boxes" else []
         optional += [] if scored else ["area", "num_keypoints", "open_layout", *FLAGS]
+        optional += [] if scored else [name for name in ATTRIBUTES if name != "height"]  # that one may be the image's
+        optional += ["alpha", "attribute_name"] if self.geometry.column == "cuboid" else []
         keys = required + [key for key in optional if key in given]
         for key in keys:
             self._require_lengths(key, key in required)
         rows = self.labels()
         for key in keys if rows.columns else ():
-            if key != self.geometry.batch_key or self.geometry.column == "box":
+            if key == "attribute_name":
+                rows.columns["state"] = self._states()
+            elif key != self.geometry.batch_key or self.geometry.column == "box":
                 rows.columns[key] = self._numbers(key)
             elif self.geometry.from_batch:
                 rows.columns[key] = self._cells(key, self.geometry.from_batch)
+            elif self.geometry.column == "cuboid":
+                rows.columns.update(self._cuboids(key))
             else:
                 is_points = self.geometry.column == "keypoints"
                 rows.columns[self.geometry.column] = self._points() if is_points else self._corners(angle)
@@ -254,6 +261,19 @@ class _Side:
                 "Evaluator angle='radians-cw' for MMRotate and Ultralytics, or angle='degrees-ccw' for Detectron2."
             )
         return corners_of(boxes, angle)
+
+    def _cuboids(self, key: str) -> dict[str, Anything]:
+        """Two more numbers are a velocity, which may be unknown."""
+        numbers = self._column(key, None)
+        if numbers.shape[1:] not in ((7,), (9,)):
+            raise self._unreadable(key, f"its rows have the shape {numbers.shape[1:]}")
+        cuboids = self._finite(numbers[:, :7], key)
+        self._require(cuboids[:, 3:6] >= 0, key, "is a negative size", "Give a position, three sizes and a heading.")
+        return {"cuboid": cuboids} | ({"velocity": numbers[:, 7:]} if numbers.shape[1] > 7 else {})
+
+    def _states(self) -> Anything:
+        words = (word for own in compress(self.values["attribute_name"], self.counts) for word in plain(own))
+        return state_codes(Labels.of(word or "" for word in words))
 
     def _cells(self, key: str, from_batch: Callable[[Sequence[Any]], list[Any]]) -> Anything:
         try:

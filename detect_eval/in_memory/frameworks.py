@@ -18,7 +18,7 @@ from detect_eval.tensors import as_array, is_tensor, plain
 
 Image = Mapping[str, Any]
 
-SHAPE_KEYS = ("boxes", "masks", "keypoints", "polygons")
+SHAPE_KEYS = ("boxes", "masks", "keypoints", "polygons", "boxes_3d")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CLASS_KEYS = (*names.CLASS_IDS, *names.CLASSES, *names.CLASS_NAMES)
 _OTHER_IMAGE_NAMES = {*names.IMAGE_IDS, *names.IMAGE_NAMES, *names.FRAMES, "id", "name"} - {"image_id", "file_name"}

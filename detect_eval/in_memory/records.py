@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Anything, Floats, Ints, offsets, spans
-from detect_eval.data import Account, Classes, GroundTruth, Label
+from detect_eval.data import ATTRIBUTES, CUBOID_DETAILS, Account, Classes, GroundTruth, Label
 from detect_eval.errors import InputError, Option, counted, listed, quoted
 from detect_eval.geometry import MODULES, geometry_named
 from detect_eval.geometry.entry import Geometry
@@ -75,6 +75,8 @@ def records_of(batches: Sequence[Batch], side: Side, order: Ints, ids: list[Labe
         keypoints=rows.get("keypoints", np.float64),
         corners=rows.get("corners", np.float64),
     )
+    for name in ("cuboid", *CUBOID_DETAILS, *ATTRIBUTES):
+        setattr(records, name, rows.get(name, np.float64))
     if side == "predictions":
         return records
     for key, field in FLAGS.items():

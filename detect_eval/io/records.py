@@ -20,6 +20,7 @@ LONGEST_SIDE = 1 << 31
 SOLE_CLASS = "object"  # the class of every shape in a file that gives none
 # The keys or columns that hold each of the objects' attributes. The first is the one that is written.
 ATTRIBUTE_KEYS: dict[str, tuple[str, ...]] = {
+    "sensor_points": ("sensor_points",),
     "height": ("stated_height",),
     "visibility": ("visibility", "vis_ratio"),
     "occlusion": ("occlusion",),

@@ -70,7 +70,7 @@ def changes_by_overlap(edges: Edges, group: Ints, row: Ints) -> Changes:
         won = _won(edges.take(used), ~np.uint64(0) << first_lane)
         used, won = used.compress(won != 0), won.compress(won != 0)
         bits = np.unpackbits(won.astype("<u8").view(np.uint8), bitorder="little").reshape(-1, _LANES)
-        steps = np.diff(bits.view(np.int8))
+        steps: Ints = np.diff(bits.astype(np.int8))
         at, lane = np.nonzero(steps)
         edge = used.take(at)
         cause = linked.take(first.take(edge) + admitted + lane)

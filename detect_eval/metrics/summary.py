@@ -25,7 +25,7 @@ def size_suffixes(protocol: Protocol) -> dict[str, int]:
 
 def at_threshold(metric: str, suffix: str) -> str:
     """The name of a metric at one threshold: "AP50", but "F1_50"."""
-    return metric + "_" * metric[-1].isdigit() + suffix
+    return metric + "_" * (metric[-1].isdigit() and bool(suffix)) + suffix
 
 
 def recall_name(protocol: Protocol) -> str:

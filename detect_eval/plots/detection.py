@@ -28,7 +28,7 @@ from detect_eval.plots.classification import draw_lines
 from detect_eval.plots.confusion import plot_confusion
 from detect_eval.plots.operating import plot_f_curves, plot_miss_rate, plot_score_curve
 from detect_eval.plots.style import GREY, PALETTE, axes, finish, legend, literal, save
-from detect_eval.report.document import overlap_text, shown
+from detect_eval.report.document import shown
 from detect_eval.results import Result
 from detect_eval.scorecard import Scorecard
 
@@ -59,9 +59,16 @@ def plot_pr_curves(
     result = scorecard_of(result)
     names, threshold, curves = _scored(result, classes), result.threshold_index(iou), result.curves
     ax, iou = axes(ax, _SIZE), result.protocol.iou_thresholds[threshold]
-    _draw_classes(ax, curves.levels, curves.precision[0, threshold], curves.ap[0, threshold], names, f"AP{100 * iou:g}")
+    _draw_classes(
+        ax,
+        curves.levels,
+        curves.precision[0, threshold],
+        curves.ap[0, threshold],
+        names,
+        f"AP{result.protocol.threshold_suffix(iou)}",
+    )
     ax.set(xlim=(0, 1.005), ylim=(0, 1.02))
-    return finish(ax, f"Precision and recall at {overlap_text(result.protocol.measure, iou)}", "Recall", "Precision")
+    return finish(ax, f"Precision and recall at {result.protocol.threshold_text(iou)}", "Recall", "Precision")
 
 
 def plot_pr_by_iou(result: Scorecard | Inputs, ax: Axes | None = None, *, classes: Labels = None) -> Axes:
@@ -79,7 +86,7 @@ def plot_pr_by_iou(result: Scorecard | Inputs, ax: Axes | None = None, *, classe
     for threshold, colour in zip(drawn, colormaps["viridis"](np.linspace(0, 0.9, len(drawn))), strict=True):
         handles += ax.plot(curves.levels, curves.precision[0, threshold][:, rows].mean(1), color=colour, linewidth=1.8)
         ap = float(curves.ap[0, threshold, rows].mean())
-        labels.append(f"{overlap_text(result.protocol.measure, thresholds[threshold])} (AP {shown(ap)})")
+        labels.append(f"{result.protocol.threshold_text(thresholds[threshold])} (AP {shown(ap)})")
     legend(ax, handles, labels, **_BESIDE)
     _say_if_empty(ax, names)
     ax.set(xlim=(0, 1.005), ylim=(0, 1.02))

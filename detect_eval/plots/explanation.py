@@ -25,11 +25,11 @@ from detect_eval.plots.style import (
     literal,
     save,
 )
-from detect_eval.report.document import overlap_text, percent, shown
+from detect_eval.report.document import percent, shown
 
 
 def _gain(explanation: Explanation) -> str:
-    overlap = overlap_text(explanation.result.protocol.measure, explanation.iou_threshold)
+    overlap = explanation.result.protocol.threshold_text(explanation.iou_threshold)
     return f"{explanation.errors.metric} {explanation.errors.verb} at {overlap} by fixing each alone"
 
 

@@ -45,6 +45,7 @@ def plot_overlay(
 ) -> Axes:
     """One image's objects (solid blue) and detections (dashed orange), in the geometry that was scored.
 
+    3-D boxes are seen from above, with a line to their front.
     Misses and false positives are drawn bold. A label that has no room beside its shape is left out.
 
     Args:
@@ -57,7 +58,12 @@ def plot_overlay(
     'street_001.png'
     """
     result = result_of(result)
-    truth, index = result.truth, _image_index(result.truth.images, image)
+    index = _image_index(result.truth.images, image)
+    if result.protocol.geometry.from_above:
+        if picture is not None:
+            raise UsageError("3-D boxes are drawn from above, on no picture. To draw 2-D boxes, score iou_type='bbox'.")
+        picture, result = result.ground_plan.open(index), result.on_plan(result.ground_plan)
+    truth = result.truth
     pixels = _pixels(picture, truth.images, index)
     objects, detections = _shapes(result, index, class_thresholds(result, score_threshold))
     if pixels is not None:
@@ -121,7 +127,7 @@ def _shapes(result: Result, image: int, thresholds: Floats) -> tuple[list[Drawn]
         counted = bool(matches.roles.counted[0, row])
         text = literal(names[objects.cls[row]], 20) + ("" if counted else " (ignored)")
         labelled.append((result.outline(objects, row), text, counted and row not in taken))
-    return labelled, [
+    detected = [
         (
             result.outline(found, row),
             literal(names[found.cls[row]], 20) + f" {found.score[row]:.2f}" * found.has_scores,
@@ -129,6 +135,8 @@ def _shapes(result: Result, image: int, thresholds: Floats) -> tuple[list[Drawn]
         )
         for row, wrong in zip(matches.rows[kept], false, strict=True)
     ]
+    # A region of the picture has no place on the ground.
+    return [own for own in labelled if own[0].lines], [own for own in detected if own[0].lines]
 
 
 def _draw(ax: Axes, shapes: Sequence[Drawn], colour: str, dashes: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from detect_eval.errors import UsageError, counted, suggestion, with_flags
 from detect_eval.metrics import summary_named
 from detect_eval.protocols import Protocol
-from detect_eval.report.document import Bullets, Document, Heading, Table, as_html, as_text, overlap_text
+from detect_eval.report.document import Bullets, Document, Heading, Table, as_html, as_text
 from detect_eval.scorecard import Scorecard
 
 _LONGEST_PATH = 60
@@ -63,13 +63,13 @@ def full_table(result: Scorecard, sort: str | None = None) -> Table:
 def describe_protocol(protocol: Protocol) -> str:
     thresholds = [f"{threshold:.4g}" for threshold in protocol.iou_thresholds]
     levels = ", ".join(thresholds) if len(thresholds) <= 3 else f"{thresholds[0]} to {thresholds[-1]}"
-    if own := [f"{name} {'/'.join(f'{at:.4g}' for at in values)}" for name, values in protocol.iou_by_class.items()]:
-        levels += f" ({', '.join(own)})" if len(own) <= 3 else f" ({len(own)} classes have their own)"
+    measured = f"{protocol.measure} {levels}{protocol.geometry.unit}{' (by class)' * bool(protocol.iou_by_class)}"
+    if len(thresholds) == 1:
+        measured = protocol.threshold_text(protocol.iou_thresholds[0])
     pooled = ", classes pooled" if protocol.class_agnostic else ""
     summary = summary_named(protocol.summary).description(protocol)
-    kind = ", ".join(dict.fromkeys((protocol.iou_type, protocol.measure)))
-    rules = f"{kind} {levels}, {summary}{pooled}"
-    return f"Protocol {protocol.name}: {rules}"
+    rules = f"{protocol.iou_type}, {measured}, {summary}{pooled}"
+    return f"Protocol {protocol.name}: {rules.removeprefix(f'{protocol.measure}, ')}"  # "distance" only once
 
 
 def input_lines(*results: Scorecard, titles: Sequence[str] = ()) -> Bullets:
@@ -95,7 +95,7 @@ def describe_score_threshold(result: Scorecard) -> str:
 
 
 def describe_operating_point(result: Scorecard) -> str:
-    overlap = overlap_text(result.protocol.measure, result.operating_point["iou_threshold"])
+    overlap = result.protocol.threshold_text(result.operating_point["iou_threshold"])
     why = " (the threshold with the best F1)" if result.stated_threshold is None else ""
     return f"P, R and F1 are at {overlap} and {describe_score_threshold(result)}{why}."
 

@@ -22,6 +22,7 @@ from detect_eval.errors import (
 )
 from detect_eval.geometry import IouType
 from detect_eval.geometry.boxes import BOX_FORMATS
+from detect_eval.geometry.cuboid_formats import OURS
 from detect_eval.geometry.entry import require_pixels
 from detect_eval.geometry.keypoints import COCO_SIGMAS
 from detect_eval.geometry.rotated import ANGLES
@@ -62,6 +63,9 @@ class Evaluator:
         dt_box_format: The predictions' layout, where it is not ``box_format``.
         gt_box_format: The targets' layout, where it is not ``box_format``.
         angle: How (N, 5) rotated boxes give their angle, such as "radians-cw" or "degrees-ccw".
+        cuboid_format: How (N, 7) 3-D boxes state their numbers, such as "bottom" for MMDetection3D's. By default
+            x, y and z of the centre with z up, length, width, height, and a heading in radians, as in OpenPCDet.
+            ``dt_cuboid_format`` and ``gt_cuboid_format`` are for one side. Only the latter is for a ``ground_truth``.
         order_without_ids: Equal scores are ranked by image id. Images without one are numbered by "arrival", as in
             TorchMetrics, or by their "content", which makes the order of arrival irrelevant for them too.
         options: Changes to the protocol, such as ``max_dets=[1, 10, 300]``, and how to read the ``ground_truth``,
@@ -86,6 +90,9 @@ class Evaluator:
         dt_box_format: BoxFormat | None = None,
         gt_box_format: BoxFormat | None = None,
         angle: Angle | None = None,
+        cuboid_format: str | None = None,
+        dt_cuboid_format: str | None = None,
+        gt_cuboid_format: str | None = None,
         order_without_ids: Literal["arrival", "content"] = "arrival",
         **options: Unpack[EvaluatorOptions],
     ) -> None:
@@ -101,9 +108,11 @@ class Evaluator:
         reading: dict[str, Any] = {name: value for name, value in options.items() if name in _OF_THE_GROUND_TRUTH}
         rules = {name: value for name, value in options.items() if name not in reading}
 
+        for words in (cuboid_format, dt_cuboid_format, gt_cuboid_format):
+            OURS.changed(words)  # raises for a word that is unknown
         truth = None
         if ground_truth is not None:
-            reading |= {"gt_box_format": gt_box_format, "angle": angle}
+            reading |= {"gt_box_format": gt_box_format, "angle": angle, "gt_cuboid_format": gt_cuboid_format}
             truth = _loaded(ground_truth, resolve_protocol(protocol, iou_type, rules), protocol or iou_type, reading)
             protocol, gt_box_format = protocol or truth.benchmark, "xyxy"
         elif reading or class_map is not None:
@@ -119,6 +128,8 @@ class Evaluator:
             order_without_ids=order_without_ids,
             ground_truth=None if truth is None else truths.fingerprint(truth),
             class_map=InputOptions(class_map=given_map).stated("dt").class_map,
+            dt_cuboid_format=dt_cuboid_format or cuboid_format,
+            gt_cuboid_format=gt_cuboid_format or cuboid_format,
         )
         self._is_layout_stated = bool(gt_box_format or box_format)
         self._finder = None if truth is None else truths.ImageFinder(truth)
@@ -151,10 +162,10 @@ class Evaluator:
         """Check and copy a batch: one dict for each image on both sides. If this raises, nothing of it is kept.
 
         Predictions have ``boxes``, ``scores`` and ``labels``; targets have ``boxes`` and ``labels``, and may have
-        ``iscrowd`` and ``area``. ``masks``, ``keypoints`` or ``polygons`` are needed for those IoU types. Of an
-        ``image_id`` that comes again, the first counts. Ultralytics' results, supervision's detections, transformers'
-        pipeline output and targets, and rows of Hugging Face data sets may stand for the dicts. A dict from image id
-        to any of these may stand for the list.
+        ``iscrowd`` and ``area``. ``masks``, ``keypoints``, ``polygons`` or ``boxes_3d`` are needed for those IoU types.
+        Of an ``image_id`` that comes again, the first counts. Ultralytics' results, supervision's detections,
+        transformers' pipeline output and targets, and rows of Hugging Face data sets may stand for the dicts. A dict
+        from image id to any of these may stand for the list.
         """
         if targets is None and self._finder is None:
             raise UsageError("update() needs the targets too, unless the Evaluator is made with a ground_truth.")

@@ -19,7 +19,7 @@ from detect_eval.io.builder import Places, build_detections, build_ground_truth
 from detect_eval.io.class_maps import ClassMap, find_classes, join_classes
 from detect_eval.io.names import as_number, look_up
 from detect_eval.io.records import Labels, Records
-from detect_eval.io.shape_columns import looks_like_corners, looks_like_fractions
+from detect_eval.io.shape_columns import first_reading, looks_like_corners, looks_like_fractions
 from detect_eval.protocols import Protocol
 
 _BOXES_TO_JUDGE_A_LAYOUT = 20
@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     order_without_ids: str
     ground_truth: str | None = None  # its fingerprint
     class_map: ClassMap | None = None
+    dt_cuboid_format: str | None = None
+    gt_cuboid_format: str | None = None
 
 
 class Tables(NamedTuple):
@@ -66,8 +68,11 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
 
     object_cls = look_up(labelled.category.values, classes.ids).take(labelled.category.codes)
     places = Places(images, classes, labelled.image.codes, object_cls)
-    truth = build_ground_truth(_widened(labelled), places, Reading(settings.gt_box_format, "pixels"))
-    truth = replace(truth, stated=Reading(scale=None if geometry.column == "box" else "pixels"))
+    stated = Reading(settings.gt_box_format, "pixels", cuboid_format=settings.gt_cuboid_format)
+    truth = build_ground_truth(_widened(labelled), places, first_reading(labelled, stated))
+    truth = replace(
+        truth, stated=stated._replace(box_format=None, scale=None if geometry.column == "box" else "pixels")
+    )
     truth = replace(truth, warnings=(*truth.warnings, *truth_warnings(truth)))
     unlike = [] if by_name else _unlike_labels(labelled, found)
     sides = [(labelled, settings.gt_box_format), (found, settings.dt_box_format)]
@@ -97,10 +102,10 @@ def _checked(
 ) -> Tables:
     """The tables with their warnings. Labels that are ``unlike`` explain all else, and ``odd`` numbers the least."""
     # With every point of the reading stated, evidence for another one gives a warning and never a refusal.
-    reading = Reading(settings.dt_box_format, "pixels", class_map, "id")
+    reading = Reading(settings.dt_box_format, "pixels", class_map, "id", cuboid_format=settings.dt_cuboid_format)
     cls = join_classes(found, truth, class_map).take(found.category.codes)
     places = Places(truth.images, truth.classes, found.image.codes, cls)
-    detections = build_detections(_widened(found), places, reading, truth)
+    detections = build_detections(_widened(found), places, first_reading(found, reading), truth)
 
     doubts = [] if unlike else _other_readings(found, truth, reading, settings)
     # Early in training every model is no better than chance, which is no cause for a Python warning.
@@ -172,7 +177,7 @@ def _other_readings(found: Records, truth: GroundTruth, reading: Reading, settin
 
 
 def _for_arrays(doubt: Notice, settings: Settings) -> str:
-    own_options = ("box_format", "class_map") if settings.ground_truth else ("box_format",)
+    own_options = ("box_format", "cuboid_format", *["class_map"] * bool(settings.ground_truth))
     if all(option.name.endswith(own_options) for option in doubt.remedy):
         return doubt
     return Notice(doubt, " Those are options for files: make the same change before update().")

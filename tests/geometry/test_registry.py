@@ -55,8 +55,7 @@ def test_a_near_detection_of_another_class_is_a_confusion(centres):
     )
     result = evaluate(truth, found, iou_type=centres, iou_thresholds=[8])
     assert confusion_matrix(result, score_threshold=0).matrix.tolist()[0] == [0, 1, 0]
-    with pytest.raises(UsageError, match="defined by overlaps"):
-        repr(explain(result))
+    assert explain(result).errors.count["class"] == 1
 
 
 def test_an_overlap_has_no_threshold_above_one():

@@ -31,7 +31,6 @@ from detect_eval.report.document import (
     Heading,
     Printable,
     Table,
-    overlap_text,
     percent,
     record_table,
     shown,
@@ -170,7 +169,7 @@ def error_table(errors: dict[str, dict[str, Any]], metric: str) -> Table:
 
 
 def _at(explanation: Explanation) -> str:
-    return overlap_text(explanation.result.protocol.measure, explanation.iou_threshold)
+    return explanation.result.protocol.threshold_text(explanation.iou_threshold)
 
 
 def _false_title(explanation: Explanation) -> str:
@@ -199,7 +198,7 @@ def _overall_blocks(explanation: Explanation) -> Document:
         header = [
             "class",
             "objects",
-            at_threshold(errors.metric, f"{100 * errors.iou_threshold:.4g}"),
+            at_threshold(errors.metric, explanation.result.protocol.threshold_suffix(errors.iou_threshold)),
             *SHORT_NAMES.values(),
         ]
         document += [Heading(f"Costs by class{share}"), Table(header, rows)]

@@ -21,7 +21,7 @@ from detect_eval.analysis.uncertainty.slices import NO_VALUE
 from detect_eval.arrays import Bools, defined_means
 from detect_eval.errors import counted, quoted
 from detect_eval.metrics.summary import at_threshold, size_suffixes
-from detect_eval.report.document import overlap_text, shown, span
+from detect_eval.report.document import shown, span
 
 MEANINGS = {
     "class": "right place, wrong class",
@@ -82,7 +82,7 @@ def _focus(evidence: Evidence) -> Iterator[str]:
 
 def _costs(evidence: Evidence) -> Iterator[str]:
     errors = evidence.errors
-    at = f"{errors.metric} at {overlap_text(evidence.result.protocol.measure, errors.iou_threshold)}"
+    at = f"{errors.metric} at {evidence.result.protocol.threshold_text(errors.iou_threshold)}"
     first, second, *_ = sorted(TYPES, key=lambda name: -errors.cost[name])
     if errors.cost[first] < _NOTABLE_COST:
         yield f"{at} is {shown(errors.base)}, and no single type of error costs as much as {_NOTABLE_COST}."
@@ -223,7 +223,7 @@ def _tightness(evidence: Evidence) -> Iterator[str]:
         return
     gap = _gaps(evidence, [names])
     if _are_clear(evidence, gap._replace(value=gap.value - _NOTABLE_GAP)).item():  # every detector has some gap
-        low, high = (overlap_text(result.protocol.measure, iou) for iou in (0.5, 0.75))
+        low, high = (result.protocol.threshold_text(iou) for iou in (0.5, 0.75))
         yield f"Detections fit loosely: {metric} falls from {shown(loose)} at {low} to {shown(tight)} at {high}."
 
 

@@ -20,7 +20,6 @@ from detect_eval.report.document import (
     Printable,
     Table,
     f_name,
-    overlap_text,
     percent,
     record_table,
     shown,
@@ -119,7 +118,7 @@ def thresholds_document(found: Thresholds) -> Document:
     points = [point for point in found.classes if point.objects or point.fp]
     scope = "A score threshold for each class" if found.per_class else "One score threshold for all classes"
     images = counted(result.image_count, "image") + (f" in {found.units}" if found.units.group_by else "")
-    opening = f"{scope}: {_goal_text(goal)}. {overlap_text(result.protocol.measure, found.iou_threshold)}, {images}."
+    opening = f"{scope}: {_goal_text(goal)}. {result.protocol.threshold_text(found.iou_threshold)}, {images}."
     first, second = _here_blocks(found, points), _fresh_blocks(found, points)
     if not (goal.targets and goal.bound) and second:
         first, second = second, first

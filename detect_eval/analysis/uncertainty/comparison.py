@@ -41,7 +41,6 @@ from detect_eval.report.document import (
     Heading,
     Printable,
     Table,
-    overlap_text,
     p_value_phrase,
     p_value_text,
     percent,
@@ -308,7 +307,7 @@ def _difference_blocks(comparison: Comparison, most_classes: int) -> Document:
 def found_rule(comparison: Comparison) -> str:
     """When an object counts as found, such as "IoU 0.5 and any score"."""
     scores = " and any score" if comparison.a.stated_threshold is None else " and the stated score threshold"
-    return overlap_text(comparison.a.protocol.measure, comparison.iou_threshold) + scores * comparison.a.has_scores
+    return comparison.a.protocol.threshold_text(comparison.iou_threshold) + scores * comparison.a.has_scores
 
 
 def _object_blocks(comparison: Comparison, top: int) -> Document:

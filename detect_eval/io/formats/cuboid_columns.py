@@ -33,6 +33,10 @@ def add_cuboids(records: Records, columns: Columns, options: ReadOptions) -> boo
         records.velocity = columns.numbers(columns.take_all(velocity))
     if state := columns.take("attribute_name"):
         records.state = state_codes(columns.labels(state))
+    elif state := columns.take("state_hash"):  # as ``convert`` writes it
+        records.state = columns.table.numbers(state)
+    if alpha := columns.take("alpha"):
+        records.alpha = columns.table.numbers(alpha)
     if not options.scored and (points := columns.take(*names.SENSOR_POINTS)):
         records.sensor_points = columns.table.numbers(points)
     return True

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -12,14 +13,25 @@ from detect_eval.arrays import Bools, Floats, Ints, offsets
 from detect_eval.errors import InputError, quoted, record_fault
 from detect_eval.io.documents import json_value
 from detect_eval.io.formats.format import Fit, Format, Input, sure_if
-from detect_eval.io.formats.nuscenes_tables import ANNOTATIONS, CUBOID_FORMAT, cuboids_of, numbers_of, read_tables
+from detect_eval.io.formats.nuscenes_tables import (
+    ANNOTATIONS,
+    CUBOID_FORMAT,
+    cuboids_of,
+    numbers_of,
+    read_tables,
+    schema_fault,
+)
 from detect_eval.io.records import Conventions, Labels, ReadOptions, Records, no_boxes, state_codes
 from detect_eval.io.source import Source
 from detect_eval.tensors import plain
 
 _BOXES_PER_PIECE = 4096  # so that few boxes are Python objects at any time
-_PLACE = re.compile(r" - at `\$\[(\d+)\]\.?([^`]*)`")
-_BARE_NAN = re.compile(rb"NaN(?=\s*[,\]}])")
+_FIELDS = (
+    "A box has a translation (3 numbers), size (3), rotation (4), velocity (2), detection_name, detection_score, "
+    'and one of the attribute_names of nuScenes or "".'
+)
+_NO_NUMBER = re.compile(rb"NaN(?=\s*[,\]}])")
+_BAD_JSON = msgspec.DecodeError, RecursionError, UnicodeDecodeError
 _Attribute = Literal[
     "",
     "vehicle.moving",
@@ -118,11 +130,10 @@ def _lists_of_boxes(given: Input) -> Mapping[str, Any]:
         document = given.value
     else:
         text = given.source.read()
-        for attempt in (lambda: text, lambda: _BARE_NAN.sub(b"null", text)):  # Python's JSON has NaN
-            try:
-                return msgspec.json.decode(attempt(), type=_Results).results
-            except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-                continue
+        with suppress(*_BAD_JSON):
+            return msgspec.json.decode(text, type=_Results).results
+        with suppress(*_BAD_JSON):  # Python's JSON has NaN
+            return msgspec.json.decode(_NO_NUMBER.sub(b"null", text), type=_Results).results
         document = json_value(Source(given.name, len(text), text))  # which says what is wrong with it
     if not (isinstance(document, Mapping) and isinstance(document.get("results"), Mapping)):
         raise InputError(f'{given.name}: has no "results" object with a list of boxes for each sample token.')
@@ -148,14 +159,7 @@ def _boxes_of(given: Any, token: str, name: str) -> list[_Box]:
     try:
         boxes = _BOXES.decode(given) if isinstance(given, msgspec.Raw) else msgspec.convert(plain(given), list[_Box])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        cause = str(error).replace("got `null`", "got NaN or null")
-        if place := _PLACE.search(cause):
-            where += f", box {int(place[1]) + 1}" + (f", {place[2]}" if place[2] else "")
-            cause = cause[: place.start()]
-        fix = "A box has translation (3 numbers), size (3), rotation (4), velocity (2), detection_name, "
-        raise record_fault(
-            where, cause, 1, fix, 'detection_score and one of nuScenes\' attribute_names or "".'
-        ) from None
+        raise schema_fault(error, where, "box", _FIELDS) from None
     if not {box.sample_token for box in boxes} <= {token, None}:
         stray = next(place for place, box in enumerate(boxes) if box.sample_token not in (token, None))
         cause = f"its sample_token is {quoted(boxes[stray].sample_token)}"

@@ -4,6 +4,7 @@ Shapes: I samples, N annotations.
 """
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -31,6 +32,7 @@ CLASS_OF_CATEGORY = {
     "movable_object.trafficcone": "traffic_cone",
     "movable_object.barrier": "barrier",
 }
+_PLACE = re.compile(r" - at `\$\[(\d+)\]\.?([^`]*)`")
 _RACK = "static_object.bicycle_rack"
 _SENSOR = "LIDAR_TOP"  # whose pose the ranges are measured from
 _LONGEST_GAP = 1.5  # seconds to each neighbour; over more, a track tells nothing of the velocity
@@ -97,6 +99,15 @@ def table_folders(files: Files, folder: str) -> list[str]:
     return [path for path in versions if files.is_file(os.path.join(path, ANNOTATIONS))]
 
 
+def schema_fault(error: Exception, where: str, noun: str, fix: str) -> InputError:
+    """From msgspec's complaint about an item of a list."""
+    cause = str(error).replace("got `null`", "got NaN or null")
+    if place := _PLACE.search(cause):
+        where += f", {noun} {int(place[1]) + 1}" + (f", {place[2]}" if place[2] else "")
+        cause = cause[: place.start()]
+    return record_fault(where, cause, 1, fix)
+
+
 def numbers_of(rows: Sequence[Any], field: str, width: int) -> Floats:
     """(N, width) from a field that is a tuple of so many floats in every row."""
     numbers = chain.from_iterable(map(attrgetter(field), rows))
@@ -127,8 +138,7 @@ class _Table(Generic[Row]):
             try:
                 self.rows = msgspec.convert(json_value(source), kind)
             except msgspec.ValidationError as error:
-                fix = "Records count from 0 there. Use the data set's own tables."
-                raise InputError(f"{self.path}: {error}. {fix}", code="bad-record") from None
+                raise schema_fault(error, self.path, "record", "Use the data set's own tables.") from None
 
     def column(self, field: str) -> list[Any]:
         return list(map(attrgetter(field), self.rows))

@@ -9,8 +9,11 @@ import os
 import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from typing import IO, cast
+
+import numpy as np
 
 from detect_eval.data import ATTRIBUTES
 from detect_eval.errors import UsageError, listed
@@ -50,6 +53,8 @@ def checked_path(name: str, path: str) -> str:
 def write_export(export: Export, name: str, path: str) -> list[str]:
     """Write to a path from ``checked_path``. Returns the paths that were written."""
     writer = writer_named(name)
+    if export.records.cuboid is not None and not writer.holds_cuboids:
+        _leave_out_cuboids(export, name)
     written = writer.write(export)
     files = dict(written.files)
     if not writer.holds_everything:
@@ -66,6 +71,14 @@ def write_export(export: Export, name: str, path: str) -> list[str]:
     else:
         write_folder(files, path)
     return [path]
+
+
+def _leave_out_cuboids(export: Export, name: str) -> None:
+    records = export.records
+    if np.isnan(records.box).any():
+        raise UsageError(f"{records.source}: holds 3-D boxes, and {name} cannot. Write parquet or csv.")
+    export.lose("The 3-D boxes are kept only by parquet and csv.")
+    export.records = replace(records, benchmark=None)  # whose headline they were
 
 
 def write_records(records: Records, path: str) -> None:

@@ -66,6 +66,14 @@ def other_columns(records: Records) -> dict[str, Anything]:
     return {name: column for name, column in columns.items() if column is not None}
 
 
+def cuboid_columns(records: Records) -> dict[str, Anything]:
+    """For a table: the 3-D boxes in our own format, with what is said of them."""
+    columns = {"box3d": records.cuboid, "alpha": records.alpha, "state_hash": records.state}
+    if records.velocity is not None:
+        columns |= {"vx": records.velocity[:, 0], "vy": records.velocity[:, 1]}
+    return {name: column for name, column in columns.items() if column is not None and records.cuboid is not None}
+
+
 def _annotation_ids(records: Records) -> Anything:
     """The ids as given if other tools can use them, which takes distinct numbers from 1; else new ones."""
     given = [] if records.ids is None else records.ids.tolist()

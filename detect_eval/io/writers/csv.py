@@ -10,7 +10,7 @@ import numpy as np
 from detect_eval.arrays import Anything, object_array
 from detect_eval.errors import never_a_formula
 from detect_eval.io.writers import names
-from detect_eval.io.writers.coco import encode, other_columns
+from detect_eval.io.writers.coco import cuboid_columns, encode, other_columns
 from detect_eval.io.writers.entry import Export, Writer, Written, number
 
 _BLOCK_ROWS = 8192
@@ -33,7 +33,7 @@ def _write(export: Export) -> Written:
         box = dict(zip(("xmin", "ymin", "xmax", "ymax"), export.corners.T, strict=True))
     columns = {name: column.take(records.image.codes) for name, column in of_image.items()}
     columns |= {name: column.take(records.category.codes) for name, column in of_class.items()}
-    columns |= box | other_columns(records)
+    columns |= box | other_columns(records) | cuboid_columns(records)
     bare = np.flatnonzero(np.bincount(records.image.codes, minlength=len(images)) == 0)
 
     def content() -> Iterator[bytes]:
@@ -74,4 +74,4 @@ def _lines(rows: Sequence[Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-WRITER = Writer(_write, usual_name="annotations.csv", endings=(".csv", ".csv.gz"), holds_areas=True)
+WRITER = Writer(_write, usual_name="annotations.csv", endings=(".csv", ".csv.gz"), holds_areas=True, holds_cuboids=True)

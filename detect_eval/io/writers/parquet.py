@@ -7,7 +7,7 @@ import numpy as np
 from detect_eval.arrays import Anything
 from detect_eval.io.coco.catalogue import OWN_SECTION
 from detect_eval.io.records import Labels
-from detect_eval.io.writers.coco import encode, other_columns, sections_of
+from detect_eval.io.writers.coco import cuboid_columns, encode, other_columns, sections_of
 from detect_eval.io.writers.entry import Export, Writer, Written
 
 
@@ -34,7 +34,7 @@ def _write(export: Export) -> Written:
     far = records.far_corner
     if far is not None and (far - records.box[:, :2] == records.box[:, 2:]).all():
         box = {"xmin": box["x"], "ymin": box["y"], "xmax": far[:, 0], "ymax": far[:, 1]}
-    columns = {name: array(column) for name, column in (box | other_columns(records)).items()}
+    columns = {name: array(column) for name, column in (box | other_columns(records) | cuboid_columns(records)).items()}
     table = arrow.table({"image_id": ids(records.image), "category_id": ids(records.category), **columns})
     settings: dict[str, Any] = {"use_dictionary": ["image_id", "category_id"], "store_schema": False}
     settings["compression"] = "none"  # coordinates hardly compress, and undoing it is most of the time to load
@@ -44,4 +44,6 @@ def _write(export: Export) -> Written:
     return Written({"": [file.getvalue()]})
 
 
-WRITER = Writer(_write, usual_name="annotations.parquet", endings=(".parquet",), holds_everything=True)
+WRITER = Writer(
+    _write, usual_name="annotations.parquet", endings=(".parquet",), holds_everything=True, holds_cuboids=True
+)

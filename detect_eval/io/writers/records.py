@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
-from detect_eval.data import ATTRIBUTES, Account, Detections, GroundTruth, Images, Label, Reading, Shapes
+from detect_eval.data import (
+    ATTRIBUTES,
+    CUBOID_DETAILS,
+    Account,
+    Detections,
+    GroundTruth,
+    Images,
+    Label,
+    Reading,
+    Shapes,
+)
 from detect_eval.io.builder import require_scores
 from detect_eval.io.names import as_number, by_id
 from detect_eval.io.records import ImageLabels, Labels, Records, image_catalogue, no_boxes
@@ -20,6 +30,8 @@ def of_ground_truth(truth: GroundTruth) -> Records:
         raise several_splits(truth.source, set(truth.account.split_of_image.values()))
     objects = truth.objects
     records = _of_shapes(objects, list(truth.images.ids), list(truth.classes.ids), truth.source, truth.normalised)
+    if truth.account.shapes == {"cuboid"}:  # their bounds on the ground would pass for boxes in a picture
+        records.box = no_boxes(len(records))
     records.images, records.classes, records.benchmark = truth.images, truth.classes, truth.benchmark
     records.origin, records.area = truth.account.format, objects.area.copy()
     if truth.unloadable is not None:
@@ -75,7 +87,9 @@ def _own_images(records: Records) -> Images:
 
 def _of_shapes(shapes: Shapes, images: list[Label], classes: list[Label], source: str, normalised: bool) -> Records:
     cls: Ints = np.where(shapes.cls < 0, len(classes) - 1, shapes.cls)
-    geometry: dict[str, Any] = {name: getattr(shapes, name) for name in ("segmentation", "keypoints", "corners")}
+    geometry: dict[str, Any] = {
+        name: getattr(shapes, name) for name in ("segmentation", "keypoints", "corners", "cuboid", *CUBOID_DETAILS)
+    }
     records = Records(
         source=source,
         image=Labels(images, shapes.image),

@@ -23,7 +23,6 @@ from detect_eval.io.pictures import PictureFolder
 from detect_eval.io.run_files import short_names
 from detect_eval.metrics.counts import Counts, candidate_thresholds
 from detect_eval.metrics.summary import recall_name
-from detect_eval.report.document import overlap_text
 from detect_eval.report.evaluation import (
     describe_missing_ap,
     describe_operating_point,
@@ -169,7 +168,7 @@ def _curves(result: Result, comparison: Comparison | None, classes: list[int]) -
         drawn.append(("", result, tight))
     return [
         {
-            "label": f"{name}{overlap_text(result.protocol.measure, thresholds[at])}",
+            "label": f"{name}{result.protocol.threshold_text(thresholds[at])}",
             "lines": pr_lines(model, at, classes),
         }
         for name, model, at in drawn
