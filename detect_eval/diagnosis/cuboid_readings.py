@@ -1,6 +1,6 @@
 """Mix-ups between the conventions of 3-D boxes: the vertical axis, the anchor, the order of the sizes, the turn."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -109,7 +109,7 @@ def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bo
 
 
 def _trials(tables: Tables, sample: Sample) -> tuple[_Trial, _Trial]:
-    """The formats as read, and the best that a few single changes lead to."""
+    """The formats as read, and the best that a few changes to one side lead to."""
     truth, found = tables
     assert truth.objects.cuboid is not None and found.cuboid is not None
     formats = OURS.changed(truth.reading.cuboid_format), OURS.changed(found.reading.cuboid_format)
@@ -122,16 +122,23 @@ def _trials(tables: Tables, sample: Sample) -> tuple[_Trial, _Trial]:
         )
         return _Trial(of_truth, of_found, sample.best(pairing.measure(sample.pair_detection, sample.pair_object)))
 
-    as_read = best = tried(*formats)
-    for _ in range(_MOST_CHANGES if len(objects) else 0):
-        step = max((tried(best.of_truth, own) for own in _near(best.of_found)), key=lambda trial: trial.quality)
-        if not truth.benchmark:  # a benchmark's own labels are as its format says
-            rival = max((tried(own, best.of_found) for own in _near(best.of_truth)), key=lambda trial: trial.quality)
-            step = rival if rival.quality > _CLEARLY_BETTER * step.quality else step
-        if not step.quality > _CLEARLY_BETTER * best.quality:
+    as_read = tried(*formats)
+    if not len(objects):
+        return as_read, as_read
+    best = _climbed(as_read, lambda trial: (tried(trial.of_truth, own) for own in _near(trial.of_found)))
+    if truth.benchmark:  # its own labels are as its format says
+        return as_read, best
+    rival = _climbed(as_read, lambda trial: (tried(own, trial.of_found) for own in _near(trial.of_truth)))
+    return as_read, rival if rival.quality > _CLEARLY_BETTER * best.quality else best
+
+
+def _climbed(trial: _Trial, neighbours: Callable[[_Trial], Iterator[_Trial]]) -> _Trial:
+    for _ in range(_MOST_CHANGES):
+        step = max(neighbours(trial), key=lambda own: own.quality)
+        if not step.quality > _CLEARLY_BETTER * trial.quality:
             break
-        best = step
-    return as_read, best
+        trial = step
+    return trial
 
 
 def _near(present: CuboidFormat) -> Iterator[CuboidFormat]:
