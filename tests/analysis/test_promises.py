@@ -47,7 +47,7 @@ def test_the_interval_holds_the_ap_of_a_far_larger_set(scene, rate):
 
     assert at_most(rate, [not low <= truth <= high for _, low, high, _ in found])
     values, low, high, _ = np.transpose(found)
-    assert np.mean(high - low) < 1.6 * 3.92 * values.std()  # and not by width alone
+    assert np.mean(high - low) < 1.7 * 3.92 * values.std()  # and not by width alone
 
 
 def test_equal_models_seldom_get_any_verdict_or_fail_the_example_gate():

@@ -45,7 +45,7 @@ class Share(NamedTuple):
     ss: Anything  # of s²; with the two after it, this gives the scatter of s - share * n
     sn: Anything  # of s * n
     nn: Anything  # of n²
-    with_objects: Anything = 0  # how many of the images hold an object
+    with_objects: Anything | int = 0  # how many of the images hold an object
 
     def failures(self) -> "Share":
         return Share(self.n - self.s, self.n, self.nn - 2 * self.sn + self.ss, self.nn - self.sn, self.nn)
