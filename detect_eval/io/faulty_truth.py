@@ -90,7 +90,7 @@ def _empty_broken_boxes(records: Records) -> Faults:
     if not is_broken.any():
         return {}
     has_other_shape = np.zeros(len(records), np.bool_)
-    for shapes in (records.corners, records.rbox):
+    for shapes in (records.corners, records.rbox, records.cuboid):
         if shapes is not None:
             has_other_shape |= np.isfinite(shapes).reshape(len(records), -1).all(1)
     if records.keypoints is not None:

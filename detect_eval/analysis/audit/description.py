@@ -35,7 +35,7 @@ class Description:
             truth,
             objects=by_size.sum(1),
             images=np.bincount(distinct(np.sort(image * count + classes)) % count, minlength=count),
-            by_size=None if truth.normalised else by_size,
+            by_size=None if truth.normalised or truth.account.shapes == {"cuboid"} else by_size,
             per_image=np.bincount(image, minlength=len(truth.images)),
             regions=int((~is_single).sum()),
         )

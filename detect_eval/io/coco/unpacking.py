@@ -163,7 +163,7 @@ def _view_of_floats(packed: bytes, size: int) -> Floats:
     return np.ndarray(size, ">f8", packed, offset=first_type_byte + 1, strides=_FLOAT_BYTES)
 
 
-def _view_of_rows(column: PackedRows, size: int) -> Floats:
+def view_of_rows(column: PackedRows, size: int) -> Floats:
     """The (size, width) floats of a MessagePack list of lists. Each row has a header that states its length."""
     header_bytes = 1 if column.width < 16 else 3 if column.width < 1 << 16 else 5  # fixarray, array 16, array 32
     row_bytes = header_bytes + column.width * _FLOAT_BYTES
@@ -182,7 +182,7 @@ def _take_rows(pieces: list[Piece], field: _ListField) -> Floats | None:
         if column is None or column.width == 0:
             absent.append(rows)
             continue
-        numbers = _view_of_rows(column, piece.size)
+        numbers = view_of_rows(column, piece.size)
         if not field.allows_width(column.width) or (table is not None and column.width != table.shape[1]):
             raise _wrong_width(field, numbers, rows.start)
         if table is None:

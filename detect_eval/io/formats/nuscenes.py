@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -16,6 +17,9 @@ from detect_eval.io.formats.format import Fit, Format, Input, sure_if
 from detect_eval.io.formats.nuscenes_tables import (
     ANNOTATIONS,
     CUBOID_FORMAT,
+    Four,
+    Three,
+    Two,
     cuboids_of,
     numbers_of,
     read_tables,
@@ -30,7 +34,7 @@ _FIELDS = (
     "A box has a translation (3 numbers), size (3), rotation (4), velocity (2), detection_name, detection_score, "
     'and one of the attribute_names of nuScenes or "".'
 )
-_NO_NUMBER = re.compile(rb"NaN(?=\s*[,\]}])")
+_NO_NUMBER = re.compile(rb"(NaN|-?Infinity)(?=\s*[,\]}])")
 _BAD_JSON = msgspec.DecodeError, RecursionError, UnicodeDecodeError
 _Attribute = Literal[
     "",
@@ -46,12 +50,12 @@ _Attribute = Literal[
 
 
 class _Box(msgspec.Struct, gc=False):
-    translation: tuple[float, float, float]
-    size: tuple[float, float, float]
-    rotation: tuple[float, float, float, float]
-    velocity: tuple[float | None, float | None]  # a model that has none may write NaN
+    translation: Three
+    size: Three
+    rotation: Four
+    velocity: Two  # a model that has none may write NaN
     detection_name: str
-    detection_score: float | None
+    detection_score: float
     attribute_name: _Attribute
     sample_token: str | None = None
 
@@ -71,7 +75,7 @@ class _Piece(NamedTuple):
     category: Labels
 
 
-_BOXES = msgspec.json.Decoder(list[_Box])
+_BOXES = msgspec.json.Decoder(list[_Box], strict=False)
 
 
 def _recognises(given: Input, options: ReadOptions) -> Fit:
@@ -132,8 +136,8 @@ def _lists_of_boxes(given: Input) -> Mapping[str, Any]:
         text = given.source.read()
         with suppress(*_BAD_JSON):
             return msgspec.json.decode(text, type=_Results).results
-        with suppress(*_BAD_JSON):  # Python's JSON has NaN
-            return msgspec.json.decode(_NO_NUMBER.sub(b"null", text), type=_Results).results
+        with suppress(*_BAD_JSON):  # Python's JSON has bare NaN, which the decoder of boxes takes in quotes
+            return msgspec.json.decode(_NO_NUMBER.sub(rb'"\1"', text), type=_Results).results
         document = json_value(Source(given.name, len(text), text))  # which says what is wrong with it
     if not (isinstance(document, Mapping) and isinstance(document.get("results"), Mapping)):
         raise InputError(f'{given.name}: has no "results" object with a list of boxes for each sample token.')
@@ -160,7 +164,7 @@ def _boxes_of(given: Any, token: str, name: str) -> list[_Box]:
         boxes = _BOXES.decode(given) if isinstance(given, msgspec.Raw) else msgspec.convert(plain(given), list[_Box])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise schema_fault(error, where, "box", _FIELDS) from None
-    if not {box.sample_token for box in boxes} <= {token, None}:
+    if not set(map(attrgetter("sample_token"), boxes)) <= {token, None}:
         stray = next(place for place, box in enumerate(boxes) if box.sample_token not in (token, None))
         cause = f"its sample_token is {quoted(boxes[stray].sample_token)}"
         raise record_fault(f"{where}, box {stray + 1}", cause, 1, "List each box under its own sample.")

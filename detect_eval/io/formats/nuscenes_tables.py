@@ -6,16 +6,18 @@ Shapes: I samples, N annotations.
 import os
 import re
 from collections.abc import Callable, Sequence
-from itertools import chain
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import RACKS_FIELD, SCENE_FIELD, SENSOR_FIELD, Classes, Images
 from detect_eval.errors import InputError, counted, quoted, record_fault
+from detect_eval.io.coco.packing import PackedRows
+from detect_eval.io.coco.unpacking import view_of_rows
 from detect_eval.io.documents import json_value
 from detect_eval.io.files import Files
 from detect_eval.io.records import Labels, Records, no_boxes, state_codes
@@ -38,6 +40,21 @@ _SENSOR = "LIDAR_TOP"  # whose pose the ranges are measured from
 _LONGEST_GAP = 1.5  # seconds to each neighbour; over more, a track tells nothing of the velocity
 
 
+class Two(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    """A list of just so many numbers. Millions of tuples would keep the garbage collector busy."""
+
+    first: float
+    second: float
+
+
+class Three(Two, gc=False):
+    third: float
+
+
+class Four(Three, gc=False):
+    fourth: float
+
+
 class _Row(msgspec.Struct, gc=False):
     token: str
 
@@ -55,7 +72,7 @@ class _Calibration(_Row, gc=False):
 
 
 class _Pose(_Row, gc=False):
-    translation: tuple[float, float, float]
+    translation: Three
 
 
 class _Sample(_Row, gc=False):
@@ -78,9 +95,9 @@ class _Annotation(_Row, gc=False):
     sample_token: str
     instance_token: str
     attribute_tokens: tuple[str, ...]
-    translation: tuple[float, float, float]
-    size: tuple[float, float, float]
-    rotation: tuple[float, float, float, float]
+    translation: Three
+    size: Three
+    rotation: Four
     prev: str
     next: str
     num_lidar_pts: int
@@ -101,7 +118,7 @@ def table_folders(files: Files, folder: str) -> list[str]:
 
 def schema_fault(error: Exception, where: str, noun: str, fix: str) -> InputError:
     """From msgspec's complaint about an item of a list."""
-    cause = str(error).replace("got `null`", "got NaN or null")
+    cause = str(error)
     if place := _PLACE.search(cause):
         where += f", {noun} {int(place[1]) + 1}" + (f", {place[2]}" if place[2] else "")
         cause = cause[: place.start()]
@@ -109,9 +126,11 @@ def schema_fault(error: Exception, where: str, noun: str, fix: str) -> InputErro
 
 
 def numbers_of(rows: Sequence[Any], field: str, width: int) -> Floats:
-    """(N, width) from a field that is a tuple of so many floats in every row."""
-    numbers = chain.from_iterable(map(attrgetter(field), rows))
-    return np.fromiter(numbers, np.float64, len(rows) * width).reshape(-1, width)
+    """(N, width) from a field that is a list of so many floats in every row."""
+    if not rows:
+        return np.zeros((0, width))
+    packed = PackedRows(width, msgspec.msgpack.encode(list(map(attrgetter(field), rows))))
+    return view_of_rows(packed, len(rows)).astype(np.float64)
 
 
 def cuboids_of(rows: Sequence[Any], refuse: Callable[[Bools, str, str], None]) -> Floats:
@@ -212,7 +231,7 @@ def _sensor_positions(samples: _Table[_Sample], table: Callable[[str, Any], _Tab
         if row.is_key_frame and row.calibrated_sensor_token in calibrations
     }
     needed = set(pose_of_sample.values())
-    poses = {row.token: row.translation[:2] for row in table("ego_pose", _Pose).rows if row.token in needed}
+    poses = {row.token: astuple(row.translation)[:2] for row in table("ego_pose", _Pose).rows if row.token in needed}
     positions = [poses.get(pose_of_sample.get(row.token, ""), (np.nan, np.nan)) for row in samples.rows]
     cause = f"the sample has no key frame of {_SENSOR} in sample_data.json with a position in ego_pose.json"
     is_unplaced = ~np.isfinite(np.reshape(positions, (-1, 2))).all(1)
@@ -223,8 +242,10 @@ def _sensor_positions(samples: _Table[_Sample], table: Callable[[str, Any], _Tab
 def _racks(labels: _Table[_Annotation], sample: Ints, is_rack: Bools, sample_count: int) -> list[Any]:
     racks: list[Any] = [None] * sample_count
     for row in np.flatnonzero(is_rack).tolist():
-        rack, (width, length, height) = labels.rows[row], labels.rows[row].size
-        racks[sample[row]] = [*(racks[sample[row]] or ()), [*rack.translation, length, width, height, *rack.rotation]]
+        rack = labels.rows[row]
+        width, length, height = astuple(rack.size)
+        numbers = [*astuple(rack.translation), length, width, height, *astuple(rack.rotation)]
+        racks[sample[row]] = [*(racks[sample[row]] or ()), numbers]
     return racks
 
 
