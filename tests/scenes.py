@@ -10,8 +10,12 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detect_eval.protocols import PRESETS
+
 # Stating the reading turns off the search for format mistakes, which random boxes could trip.
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}
+# Those that any labels can be scored under. The others need attributes or image sizes, and have tests of their own.
+GENERAL_PRESETS = [name for name, preset in PRESETS.items() if not (preset.strata or preset.clip_to_image)]
 
 
 def truth_of(*annotations, images=1, classes=("cat",)):

@@ -14,6 +14,7 @@ from detect_eval.results import Result
 from detect_eval.scoring import score_tables
 
 _FLAGS = {"crowd": "crowd", "difficult": "difficult", "group_of": "group_of", "ignore_flag": "ignore"}
+_STRATA = ("area_ranges", "strata", "main_stratum")  # these share names, so they change in one step
 _VISIBLE_CHANGE = 5e-5
 
 
@@ -44,10 +45,9 @@ def rule_effects(start: Result, end: Result) -> dict[str, float]:
         elif rule in _FLAGS and getattr(start.truth.objects, _FLAGS[rule]) is None:
             after = before  # no object carries the flag
         else:
-            protocol = replace(protocol, **{rule: value})
-            overall = replace(
-                protocol, area_ranges={name: own for name, own in protocol.area_ranges.items() if name == "all"}
-            )  # sizes play no part in AP
+            steps = {name: getattr(end.protocol, name) for name in _STRATA} if rule in _STRATA else {rule: value}
+            protocol = replace(protocol, **steps)
+            overall = protocol.changed(area_ranges={}, strata={})  # only the main stratum bears on the headline
             after = score_tables(
                 start.truth, start.detections, overall, start.chosen_classes, start.chosen_images
             ).metrics[metric]

@@ -8,7 +8,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, run_starts
 from detect_eval.data import Detections, GroundTruth, Label
-from detect_eval.diagnosis.label_faults import fault_warnings
+from detect_eval.diagnosis.label_faults import fault_warnings, regions
 from detect_eval.errors import Notice, Option, counted, listed
 from detect_eval.io.names import by_id
 
@@ -108,7 +108,7 @@ def detection_warnings(source: str, survey: Survey, truth: GroundTruth, unknown:
 
 
 def _of_few_images(survey: Survey, truth: GroundTruth) -> Notice | None:
-    labelled = np.bincount(truth.objects.image, minlength=len(truth.images)) > 0
+    labelled = np.bincount(truth.objects.image[~regions(truth.objects)], minlength=len(truth.images)) > 0
     bare, covered = np.flatnonzero(labelled & ~survey.covered), int(survey.covered.sum())
     # A detector that writes many boxes an image writes some for every image.
     tolerated = 0.02 if survey.total >= 20 * covered else 0.15

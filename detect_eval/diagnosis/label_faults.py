@@ -14,6 +14,7 @@ from detect_eval.errors import Notice, counted
 from detect_eval.geometry import boxes, rotated
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.pairing import longer_axis
+from detect_eval.protocols import preset
 
 LABEL_FAULTS = "label-faults"
 SAME_OBJECT_IOU = 0.9
@@ -62,8 +63,10 @@ def _by_boxes_alone(truth: GroundTruth) -> BoxFaults:
     same_class = objects.cls[pairs.first] == objects.cls[pairs.second]
     # Where each class is labelled by itself, as in LVIS and Open Images, one object rightly has several.
     has_one_class = truth.absent is None and truth.benchmark != "openimages"
+    # A benchmark that clips its labels has them drawn beyond the edge on purpose.
+    must_be_inside = is_single & (not preset(truth.benchmark or "coco").clip_to_image)
     return BoxFaults(
-        outside=np.flatnonzero(_are_outside(truth) & is_single),
+        outside=np.flatnonzero(_are_outside(truth) & must_be_inside),
         empty=np.flatnonzero(is_empty & ~_are_found_by_keypoints(objects)),
         duplicates=pairs.where(same_class),
         conflicts=pairs.where(~same_class & has_one_class),

@@ -12,7 +12,7 @@ from detect_eval.io.output import json_text
 from detect_eval.protocols import PRESETS
 from tests.analysis.scenes import coco_data
 from tests.analysis.shapes import with_geometry
-from tests.scenes import AS_GIVEN, detection, pycocotools_run, realistic, truth_of
+from tests.scenes import AS_GIVEN, GENERAL_PRESETS, detection, pycocotools_run, realistic, truth_of
 
 OBJECTS = [(0, "cat", 0), (0, "cat", 1), (1, "cat", 0), (1, "dog", 1), (2, "dog", 0), (2, "cat", 3)]
 FOUND = [
@@ -76,7 +76,7 @@ def test_it_prints_its_findings_first(found):
 @pytest.mark.parametrize(
     ("protocol", "iou_type"),
     [
-        *((name, preset.iou_type) for name, preset in PRESETS.items()),
+        *((name, PRESETS[name].iou_type) for name in GENERAL_PRESETS),
         *(("coco", kind) for kind in ("segm", "keypoints", "obb")),
     ],
 )

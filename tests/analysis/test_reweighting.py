@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 import detect_eval
 from detect_eval.analysis.uncertainty.replicating import ReweightedRates
-from detect_eval.protocols import PRESETS
 from tests.analysis.shapes import with_geometry
-from tests.scenes import AS_GIVEN, awkward, detection, pycocotools_run, realistic, truth_of
+from tests.scenes import AS_GIVEN, GENERAL_PRESETS, awkward, detection, pycocotools_run, realistic, truth_of
 
 
 def repeated(truth, found, copies):
@@ -47,7 +46,7 @@ def assert_weights_equal_repeats(truth, found, weights, **options):
         assert rates[:, at] == pytest.approx([real.operating_point[name] for name in ("P", "R", "F1")], nan_ok=True)
 
 
-@pytest.mark.parametrize("protocol", sorted(set(PRESETS) - {"dota"}))
+@pytest.mark.parametrize("protocol", sorted(set(GENERAL_PRESETS) - {"dota"}))
 @settings(max_examples=12)
 @given(scene=awkward(flags=("iscrowd", "difficult", "ignore")), data=st.data())
 def test_weights_equal_really_repeated_images_with_flags(protocol, scene, data):

@@ -14,9 +14,9 @@ from detect_eval import InputError, Result, UsageError, compare, evaluate, expla
 from detect_eval.analysis.confusion import confusion_matrix
 from detect_eval.distributed import evaluate_on_cluster, tallies
 from detect_eval.plots.detection import write_plots
-from detect_eval.protocols import PRESETS
 from tests.compat.scenes import scene
-from tests.scenes import AS_GIVEN, awkward, saved
+from tests.protocols.crowd_definitions import poses
+from tests.scenes import AS_GIVEN, GENERAL_PRESETS, awkward, saved
 
 distributed = pytest.importorskip("distributed")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
@@ -52,12 +52,19 @@ def assert_as_local(client, *inputs, **options):
     return ours
 
 
-@pytest.mark.parametrize("protocol", PRESETS)
+@pytest.mark.parametrize("protocol", GENERAL_PRESETS)
 def test_every_protocol(client, protocol, tmp_path):
     truth, found = scene("obb" if protocol == "dota" else "bbox")
     for image in truth["images"]:
         image |= {"neg_category_ids": [image["id"] % 3 + 1], "not_exhaustive_category_ids": [2][: image["id"] % 2]}
     assert assert_as_local(client, truth, cut(tmp_path, found), protocol=protocol).metrics["AP"] > 0.05
+
+
+def test_strata_of_images_add_up_and_a_miss_rate_is_refused(client, tmp_path):
+    truth, found = poses(0)
+    assert assert_as_local(client, truth, cut(tmp_path, found)).metrics["AP_hard"] > 0
+    with pytest.raises(UsageError, match="needs every match in one process"):
+        evaluate(truth, cut(tmp_path, found), client=client, summary="miss-rate")
 
 
 @pytest.mark.parametrize("iou_type", ["segm", "keypoints"])

@@ -8,11 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detect_eval import UsageError, evaluate, froc
+from detect_eval import UsageError, evaluate, evaluate_each, froc
+from detect_eval.analysis.miss_rate import froc_by_stratum
+from detect_eval.analysis.protocol_gap import rule_effects
 from detect_eval.matching.candidates import Edges
 from detect_eval.metrics.jaccard import best_matching
+from detect_eval.plots import write_plots
 from tests.protocols import crowd_definitions as plain
-from tests.scenes import AS_GIVEN, detection, pycocotools_run, saved, truth_of
+from tests.scenes import AS_GIVEN, detection, pycocotools_run, realistic, saved, truth_of
 
 SIGMAS = np.array([0.79, 0.79, 0.72, 0.72, 0.62, 0.62, 1.07, 1.07, 0.87, 0.87, 0.89, 0.89, 0.79, 0.79]) / 10
 BOXES_AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "dt_scale": "pixels"}
@@ -177,3 +180,46 @@ def test_weights_on_crowdhuman_equal_really_repeated_images(scene, random):
 def test_rules_out_of_range_are_refused(rules):
     with pytest.raises(UsageError, match=next(iter(rules))):
         evaluate(pedestrians([0, 0, 30, 60]), [], **rules)
+
+
+@pytest.mark.parametrize("benchmark", ["citypersons", "crowdhuman", "crowdpose"])
+def test_every_command_works_and_the_report_fits_80_columns(benchmark, tmp_path, cli):
+    truth, found = plain.poses(0) if benchmark == "crowdpose" else realistic(images=12, classes=1)
+    for number, person in enumerate(truth["annotations"]):
+        person |= {"height": person["bbox"][3], "vis_ratio": 1 if number % 3 else 0.5}
+    files = *saved(tmp_path, gt=truth, dt=found), "--protocol", benchmark
+    (poorer,) = saved(tmp_path, poorer=found[::2])
+    report = cli("evaluate", *files, "--intervals", "--resamples", 20).stdout
+    assert max(len(line) for line in report.splitlines() if str(tmp_path)[-20:] not in line) <= 80
+    assert cli("explain", *files, "--by", "id", "--resamples", 0).exit_code == 0
+    assert cli("compare", *files, poorer, "--max-drop", 0.01, "--html", tmp_path / "page.html").exit_code == 3
+
+
+def test_the_plots_of_a_miss_rate_show_each_stratum_with_the_number_of_the_report(tmp_path):
+    result = evaluate(*realistic(images=12, classes=1), summary="miss-rate", iou_thresholds=0.5)
+    curves = froc_by_stratum(result)
+    assert [curves[name].log_average_miss_rate for name in ("all", "large")] == [
+        result.metrics[name] for name in ("MR", "MRl")
+    ]
+    assert tmp_path / "miss-rate.png" in write_plots(result, tmp_path)
+
+
+def test_a_choice_of_images_is_scored_as_a_data_set_of_its_own():
+    truth, found = realistic(images=12, classes=2)
+    part = truth | {
+        "images": truth["images"][:7],
+        "annotations": [own for own in truth["annotations"] if own["image_id"] <= 7],
+    }
+    alone = evaluate(part, [row for row in found if row["image_id"] <= 7], "crowdhuman")
+    assert evaluate(truth, found, "crowdhuman", images=range(1, 8)).metrics == pytest.approx(alone.metrics)
+
+
+def test_images_that_hold_only_regions_need_no_detections():
+    regions = [{"bbox": [0, 0, 30, 60], "ignore": 1, "image_id": image} for image in range(2, 9)]
+    assert evaluate(pedestrians([0, 0, 30, 60], *regions, images=8), [detection([0, 0, 30, 60])]).warnings == []
+
+
+def test_strata_that_share_names_with_sizes_can_stand_side_by_side():
+    truth, found = plain.poses(0)
+    results = evaluate_each(truth, [found], ["crowdpose", "coco"], sigmas=SIGMAS)
+    assert sum(rule_effects(*results).values()) == pytest.approx(results[1].metrics["AP"] - results[0].metrics["AP"])

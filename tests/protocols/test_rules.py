@@ -10,7 +10,7 @@ from detect_eval.analysis.protocol_gap import differing_rules
 from detect_eval.errors import InputError, UsageError
 from detect_eval.matching import match
 from detect_eval.protocols import PRESETS, Protocol, preset
-from tests.scenes import AS_GIVEN, detection, truth_of
+from tests.scenes import AS_GIVEN, GENERAL_PRESETS, detection, truth_of
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = ROOT / "configs"
@@ -50,7 +50,7 @@ def test_voc_counts_the_far_pixel_and_a_config_can_make_its_test_strict():
     assert [ap50(truth, half, name) for name in ("voc07", "coco", CONFIGS / "voc-strict.toml")] == [1, 0, 0]
 
 
-@pytest.mark.parametrize("protocol", PRESETS)
+@pytest.mark.parametrize("protocol", GENERAL_PRESETS)
 @pytest.mark.parametrize(
     ("flag", "rule", "honoured"),
     [

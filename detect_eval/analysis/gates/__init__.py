@@ -231,7 +231,7 @@ def _require_sense(rule: Rule, metric: str, result: Scorecard) -> None:
         cause = f"a {better} {metric} is better, so this would fail only the better models. Use "
         raise UsageError(cause, Option(bound), ".")
     if rule.limit > 1 and result.layout.is_fraction(metric):
-        raise UsageError(rule.out_of_range())
+        raise UsageError(rule.out_of_range(metric))
 
 
 def _subjects(rule: Rule, result: Scorecard, noise: _Noise | None) -> list[Subject]:

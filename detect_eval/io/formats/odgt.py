@@ -24,6 +24,7 @@ Box = tuple[float, float, float, float]  # x, y, width, height
 _KEYS = {"full": "fbox", "visible": "vbox", "head": "hbox"}
 _NOUNS = {"full": "full bodies", "visible": "visible parts", "head": "heads"}
 _PERSON, _REGION = "person", "mask"
+_PERSON_ID = 1  # as in CrowdDet and in COCO
 _NO_BOX = (math.nan,) * 4
 
 
@@ -73,7 +74,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     records = Records(
         source=given.name,
         image=Labels(ids, line_of),
-        category=Labels.alike(SOLE_CLASS if options.scored else _PERSON, len(shapes)),
+        category=Labels.alike(SOLE_CLASS if options.scored else _PERSON_ID, len(shapes)),
         box=_boxes(shapes, _KEYS[kind]),
         images=image_catalogue(ids, size=np.array([(image.width, image.height) for image in images], np.float64)),
         locate=lambda row: f"{places[line_of[row]]}, box {row - starts[line_of[row]] + 1}",
@@ -160,7 +161,7 @@ def _add_object_fields(records: Records, shapes: list[_Shape], kind: str) -> Non
     regions = np.array(list(map(is_region, shapes)), np.bool_)
     records.crowd = regions if regions.any() else None
     records.account = replace(records.account, region_rows=int(regions.sum()))
-    records.classes, records.benchmark = Classes([_PERSON], [_PERSON]), "crowdhuman"
+    records.classes, records.benchmark = Classes([_PERSON_ID], [_PERSON]), "crowdhuman"
     visible, full = (_boxes(shapes, key)[:, 2:].prod(1) for key in ("vbox", "fbox"))
     if not np.isnan(share := np.minimum(ratio(visible, full), 1)).all():
         records.visibility = share
