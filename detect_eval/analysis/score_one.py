@@ -17,7 +17,7 @@ from detect_eval.report.document import Document, Heading, Printable, Table, spa
 from detect_eval.results import Result
 from detect_eval.scoring import score_tables
 
-_SHOWN = ("AP", "AP50", "AP75")
+_SHOWN = ("AP", "AP50", "AP75", "MR")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +30,7 @@ class ScoreOne(Printable):
         rows = [
             [name, self.metrics[name], span(float(self.shuffled[name].min()), float(self.shuffled[name].max()))]
             for name in _SHOWN
-            if not np.isnan(self.metrics[name])
+            if not np.isnan(self.metrics.get(name, np.nan))
         ]
         return [
             Heading("AP with every score set to 1"),

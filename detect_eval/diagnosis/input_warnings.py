@@ -93,7 +93,7 @@ def area_warnings(truth: GroundTruth) -> list[str]:
 def detection_warnings(source: str, survey: Survey, truth: GroundTruth, unknown: Sequence[Label] = ()) -> list[str]:
     """``unknown`` is what the file calls the classes that the ground truth lacks."""
     if not survey.total:
-        return [Notice(f"{source}: holds no detections, so every class that has objects scores 0.", code="empty")]
+        return [Notice(f"{source}: holds no detections, so every object is missed.", code="empty")]
     warnings = [_of_few_images(survey, truth), _of_unlabelled_pictures(survey, truth), _of_odd_scores(survey)]
     if survey.negative:
         cause = f"{counted(survey.negative, 'detection')} with a negative width or height can match nothing."

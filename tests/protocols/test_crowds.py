@@ -189,7 +189,7 @@ def test_every_command_works_and_the_report_fits_80_columns(benchmark, tmp_path,
         person |= {"height": person["bbox"][3], "vis_ratio": 1 if number % 3 else 0.5}
     files = *saved(tmp_path, gt=truth, dt=found), "--protocol", benchmark
     (poorer,) = saved(tmp_path, poorer=found[::2])
-    report = cli("evaluate", *files, "--intervals", "--resamples", 20).stdout
+    report = cli("evaluate", *files, "--intervals", "--resamples", 20, "--score-one").stdout
     assert max(len(line) for line in report.splitlines() if str(tmp_path)[-20:] not in line) <= 80
     assert cli("explain", *files, "--by", "id", "--resamples", 0).exit_code == 0
     assert cli("compare", *files, poorer, "--max-drop", 0.01, "--html", tmp_path / "page.html").exit_code == 3
