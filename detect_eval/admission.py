@@ -10,28 +10,43 @@ import numpy as np
 
 from detect_eval.arrays import Bools
 from detect_eval.data import SCENE_FIELD, Detections, GroundTruth
-from detect_eval.errors import InputError, Option, UsageError, counted, listed, quoted
+from detect_eval.errors import InputError, Notice, Option, UsageError, counted, listed, quoted
 from detect_eval.io.names import find_images
 from detect_eval.io.splits import in_scenes_of
 from detect_eval.protocols import Protocol
 
 
 def scored_classes(truth: GroundTruth, chosen: Bools | None, protocol: Protocol) -> Bools | None:
-    """(K,) the chosen classes or, without a choice, those of the rule ``scored_classes``. None means all."""
-    if not protocol.scored_classes:
-        return chosen
-    scored = truth.classes.among(protocol.scored_classes)
-    scored[-1] |= truth.classes.has_other_labels
-    wanted = np.ones(len(scored), np.bool_) if chosen is None else chosen
-    if not scored.any() or (chosen is not None and (chosen & ~scored).any()):
-        others = [truth.classes.names[at] for at in np.flatnonzero(wanted & ~scored).tolist()]
-        raise UsageError(
-            f"The {protocol.name} protocol scores only {listed(protocol.scored_classes)}, and not {listed(others)}. "
-            "To score every class, set scored_classes = [] in a config file, or use ",
-            Option("protocol", "coco"),
-            ".",
-        )
-    return scored & wanted
+    """(K,) the chosen classes or else, if the ground truth has any, those of the rule. None means all."""
+    if chosen is None:
+        scored = truth.classes.among(protocol.scored_classes) if protocol.scored_classes else None
+        if scored is None or not scored.any():
+            return None
+        scored[-1] |= truth.classes.has_other_labels
+        return scored
+    for neighbour, name in protocol.neighbour_classes.items():
+        if (chosen & truth.classes.among([neighbour])).any() and truth.classes.among([name]).any():
+            raise UsageError(
+                f"The {protocol.name} protocol takes each {quoted(neighbour)} as an ignored {quoted(name)}. "
+                "To score that class, set neighbour_classes = {} in a config file."
+            )
+    return chosen
+
+
+def unscored_warnings(truth: GroundTruth, found: Detections, protocol: Protocol) -> list[str]:
+    """What the rule ``scored_classes`` leaves out. A benchmark's own labels of other classes are no surprise."""
+    if (scored := scored_classes(truth, None, protocol)) is None:
+        return []
+    is_labelled = np.full(len(truth.objects), True) if truth.objects.crowd is None else ~truth.objects.crowd
+    objects = int((~scored.take(truth.objects.cls) & is_labelled).sum())
+    detections = int((~scored.take(found.cls[found.cls >= 0])).sum())
+    if not (detections or (objects and truth.account.format != protocol.name)):
+        return []
+    cause = (
+        f"{protocol.name} scores only {listed(protocol.scored_classes)}, so {counted(objects, 'object')} and "
+        f"{counted(detections, 'detection')} of other classes take no part. To score them, use "
+    )
+    return [Notice(cause, Option("classes"), ".", code="left-out")]
 
 
 def with_neighbours(truth: GroundTruth, protocol: Protocol) -> GroundTruth:

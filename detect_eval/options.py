@@ -62,7 +62,6 @@ class Rules(MatchingRules, total=False):
     ignore_flag: Treatment
     group_of: Literal["once", "ignore", "count", "drop"]
     ignored_as_regions: bool
-    only_class: str | None
     neighbour_classes: Mapping[str, str]
     scored_classes: Sequence[str]
     max_dets: int | Sequence[int] | None

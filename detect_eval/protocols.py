@@ -85,7 +85,6 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     ignored_as_regions: bool = False
     neighbour_classes: dict[str, str] = {}  # the objects of each key are ignored objects of its value
     # What takes part
-    only_class: str | None = None
     scored_classes: tuple[str, ...] = ()  # none means all
     max_dets: tuple[int, ...] = (1, 10, 100)
     max_dets_per_image: int | None = None
@@ -338,9 +337,11 @@ def _converted(rule: str, value: Any) -> Any:
         value = msgspec.to_builtins(value, enc_hook=lambda array: np.asarray(array).tolist())
         if rule.startswith("max_dets") and value in (None, "none"):  # TOML has no null
             value = [] if rule == "max_dets" else None
-        if rule in ("only_class", "height_margin") and value == "none":
+        if rule == "height_margin" and value == "none":
             value = None
         if rule in ("iou_thresholds", "max_dets") and isinstance(value, int | float):
+            value = [value]
+        if rule in ("scored_classes", "drop_in_racks") and isinstance(value, str):
             value = [value]
         if rule == "iou_by_class" and isinstance(value, dict):
             value = {str(name): [own] if isinstance(own, int | float) else own for name, own in value.items()}
@@ -399,7 +400,7 @@ _CITYPERSONS = Protocol(
     iou_thresholds=(0.5,),
     ignore_flag="ignore",
     ignored_as_regions=True,  # as in Caltech: any number of detections may lie on a person who does not count
-    only_class="pedestrian",  # riders, sitting people and groups are listed, and never scored
+    scored_classes=("pedestrian",),  # riders, sitting people and groups are listed, and never scored
     max_dets=(1000,),
     area_ranges={},
     strata={

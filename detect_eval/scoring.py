@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.admission import require_admissible, scored_classes, with_neighbours
+from detect_eval.admission import require_admissible, scored_classes, unscored_warnings, with_neighbours
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
-from detect_eval.errors import Notice, Option, UsageError, code_of, counted, listed, quoted, require_type, suggestion
+from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.io.class_maps import find_classes
@@ -149,7 +149,7 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
-    classes, left_out = (classes, []) if classes is not None else _only_class(truth, detections, protocol)
+    left_out = unscored_warnings(truth, detections, protocol) if classes is None else []
     classes = scored_classes(truth, classes, protocol)
     require_admissible(truth, detections, protocol, images)
     asked, needs_scores = protocol, summary_named(protocol.summary).needs_scores
@@ -195,20 +195,6 @@ def score_tables(
         stated_threshold=stated_threshold,
         asked_protocol=None if protocol is asked else asked,
     )
-
-
-def _only_class(truth: GroundTruth, detections: Detections, protocol: Protocol) -> tuple[Bools | None, list[str]]:
-    """The flags of the protocol's one class, if the ground truth has it, and a warning of what that leaves out."""
-    if protocol.only_class not in truth.classes.names:
-        return None, []
-    chosen = np.array([name == protocol.only_class for name in truth.classes.names])
-    objects = int((~chosen.take(truth.objects.cls)).sum())
-    found = int((~chosen.take(detections.cls[detections.cls >= 0])).sum())
-    cause = (
-        f"{protocol.name} scores only {quoted(protocol.only_class)}, so {counted(objects, 'object')} and "
-        f"{counted(found, 'detection')} of other classes take no part. To score them, use "
-    )
-    return chosen, [Notice(cause, Option("classes"), ".", code="left-out")] if objects or found else []
 
 
 def cleaned(truth: GroundTruth, images: Bools | None, protocol: Protocol) -> tuple[GroundTruth, Bools | None]:

@@ -84,7 +84,7 @@ def evaluate_on_cluster(
 
         (used,) = request.protocols(truth, [header])
         chooses_scenes = images is None and not in_scenes_of(truth, run.image_sizes > 0).all()
-        if used.summary != "ap" or used.score_ties in ("labels", "reversed") or used.only_class or chooses_scenes:
+        if used.summary != "ap" or used.score_ties in ("labels", "reversed") or chooses_scenes:
             raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
         chosen_classes = scored_classes(truth, chosen_classes, used)
         catalogue = POOLED if used.class_agnostic else truth.classes

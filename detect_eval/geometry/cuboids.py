@@ -224,6 +224,7 @@ def _outline(shapes: Shapes, row: int, classes: Classes) -> Outline:
 VOLUMES = Geometry(
     noun="3-D boxes",
     column="cuboid",
+    view="3d",
     overlaps=partial(_overlaps, partial(iou_pairing, with_height=True), "3d"),
     outline=_outline,
     from_above=True,
@@ -231,10 +232,11 @@ VOLUMES = Geometry(
     batch_form="(N, 7) 3-D boxes: x, y, z, length, width, height and heading",
     coco_rules={"area_ranges": {}},  # COCO's sizes are in pixels
 )
-BIRDS_EYE = replace(VOLUMES, overlaps=partial(_overlaps, partial(iou_pairing, with_height=False), "bev"))
+BIRDS_EYE = replace(VOLUMES, view="bev", overlaps=partial(_overlaps, partial(iou_pairing, with_height=False), "bev"))
 CENTRES = replace(
     VOLUMES,
     overlaps=partial(_overlaps, _distance_pairing, "distance"),
+    view="",
     measure="distance",
     unit=" m",
     is_distance=True,

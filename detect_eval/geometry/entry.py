@@ -141,6 +141,7 @@ class Geometry:
     # Checks both tables, and raises ``InputError`` unless they have sound shapes of this kind.
     overlaps: Callable[[GroundTruth, Detections, OverlapRules], Overlaps]
     rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that concern no other geometry
+    view: str = ""  # its name in the metrics of a summary that reports several geometries, as in AP_bev
     measure: str = "IoU"  # what the thresholds apply to
     unit: str = ""  # that follows a threshold in text
     is_distance: bool = False  # thresholds are then upper limits, and its pairing gives the distance negated

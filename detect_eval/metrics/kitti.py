@@ -28,7 +28,7 @@ from detect_eval.metrics.kitti_curves import (
 from detect_eval.metrics.weighting import EachWeighting, Scores
 from detect_eval.protocols import Protocol
 
-_AP_OF_VIEW: dict[IouType, str] = {"bbox": "AP_2d", "bev": "AP_bev", "3d": "AP_3d"}
+_GEOMETRIES: tuple[IouType, ...] = ("bbox", "bev", "3d")
 _AOS = "AOS"  # the average orientation similarity, of the matches in the picture
 _TITLES = {"AP_2d": "2-D", "AP_bev": "bird's-eye", "AP_3d": "3-D", _AOS: _AOS}
 
@@ -53,20 +53,21 @@ class KittiSummary(Summary):
 
     @cached_property
     def _main_family(self) -> str:
-        if self.protocol.iou_type not in _AP_OF_VIEW:
-            cause = f"KITTI's AP is of {', '.join(_AP_OF_VIEW)} overlaps, and not of {self.protocol.iou_type}. Use "
+        if (family := f"AP_{self.protocol.geometry.view}") not in _TITLES:
+            cause = f"KITTI's AP is of {', '.join(_GEOMETRIES)} overlaps, and not of {self.protocol.iou_type}. Use "
             raise UsageError(cause, Option("protocol", "coco"), ".")
-        return _AP_OF_VIEW[self.protocol.iou_type]
+        return family
 
     @cached_property
     def _steps(self) -> dict[str, list[list[Steps]]]:
         """Of each view that both sides have shapes for, by level and IoU threshold."""
         truth, found, steps = self.truth, self.detections, {}
-        for view, family in _AP_OF_VIEW.items():
-            geometry = geometry_named(view)
+        for iou_type in _GEOMETRIES:
+            geometry = geometry_named(iou_type)
+            family = f"AP_{geometry.view}"
             is_held = geometry.column in truth.account.shapes and (geometry.column in found.account.shapes or not found)
             if is_held or family == self._main_family:
-                overlaps = self.protocol.changed(view).overlaps(truth, found)
+                overlaps = self.protocol.changed(iou_type).overlaps(truth, found)
                 steps[family] = self._ranking.steps(overlaps, self._has_alphas and not geometry.from_above)
         return steps
 

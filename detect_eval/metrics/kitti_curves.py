@@ -141,9 +141,9 @@ def hits_of_slots(hit_counts: Ints, positives: Ints) -> tuple[Ints, Bools]:
 
     A hit fills one slot at most, so 40 objects or fewer cannot fill them all.
 
-    >>> hit, is_filled = hits_of_slots(np.array([8]), np.array([100]))
+    >>> hit, is_filled = hits_of_slots(np.array([8]), np.array([120]))
     >>> hit[is_filled].tolist()
-    [0, 1, 4, 7]
+    [0, 2, 5, 7]
     """
     count, slot = np.maximum(positives, 1)[:, None], np.arange(SLOTS)
 

@@ -129,9 +129,12 @@ def test_results_without_2d_boxes_are_told_why_they_score_nothing(tmp_path):
     assert result.metrics["AP"] == 0 and "short-detections" in map(code_of, result.warnings)
 
 
-def test_a_class_that_is_not_scored_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="scores only"):
-        evaluate(*write_kitti(tmp_path, [([Row(), Row("Van")], [])]), classes=["Van"])
+def test_other_classes_are_scored_if_they_are_chosen_and_no_neighbours(tmp_path):
+    inputs = write_kitti(tmp_path, [([Row(), Row("Van"), Row("Tram")], [Row("Tram", score=1)])])
+    assert any("1 object and 1 detection of other classes" in warning for warning in evaluate(*inputs).warnings)
+    assert evaluate(*inputs, classes=["Tram"]).metrics["AP11_3d_easy"] == 1 / 11
+    with pytest.raises(UsageError, match="as an ignored 'Car'"):
+        evaluate(*inputs, classes=["Van"])
 
 
 def test_weights_equal_repeated_frames(tmp_path):
