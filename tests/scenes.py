@@ -14,7 +14,7 @@ from detect_eval.protocols import PRESETS
 
 # Stating the reading turns off the search for format mistakes, which random boxes could trip.
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}
-# Those that any labels can be scored under. The others need attributes, image sizes or 3-D boxes, and have tests of their own.
+# Those that any labels can be scored under. The others need more than boxes, and have tests of their own.
 GENERAL_PRESETS = [
     name for name, preset in PRESETS.items() if not (preset.strata or preset.clip_to_image or preset.class_ranges)
 ]

@@ -287,5 +287,9 @@ def _pair_rows(
 
 
 GEOMETRY = Geometry(
-    noun="boxes", column="box", overlaps=_overlaps, rules=("inclusive_pixels", "clip_to_image", "overlap_epsilon")
+    noun="boxes",
+    column="box",
+    view="2d",
+    overlaps=_overlaps,
+    rules=("inclusive_pixels", "clip_to_image", "overlap_epsilon"),
 )
