@@ -111,8 +111,13 @@ class Spread(NamedTuple):
         return Spread._make(column[rows] for column in self)
 
     def minus_independent(self, other: "Spread") -> "Spread":
-        """Differences from values that were measured on other images, with Welch's degrees of freedom."""
-        variances = self.standard_error**2, other.standard_error**2
+        """Differences from values that were measured on other images, with Welch's degrees of freedom.
+
+        A small set that happens to be easy also looks steady. Were the two sets alike, each unit would vary as much
+        in both, so both get the larger variance for each unit.
+        """
+        per_unit = np.maximum(self.standard_error**2 * self.units, other.standard_error**2 * other.units)
+        variances = ratio(per_unit, self.units), ratio(per_unit, other.units)
         freedom = ratio(sum(variances) ** 2, variances[0] ** 2 / self.freedom + variances[1] ** 2 / other.freedom)
         error, sizes = np.sqrt(sum(variances)), (self.units + other.units, self.images + other.images)
         return Spread(self.value - other.value, error, self.bias - other.bias, *sizes, freedom)
