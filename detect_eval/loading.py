@@ -43,6 +43,7 @@ class _Frame(typing.Protocol):
 Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
 
 _BYTES_WORTH_A_THREAD = 16 << 20
+_BESIDE_BOXES: tuple[IouType, ...] = ("keypoints", "segm")
 _OF_BOTH_SIDES = ("angle", "split", "image_dir", "encoding")
 
 
@@ -216,6 +217,19 @@ def geometry_of(truth: GroundTruth, models: Sequence[Detections], usual: IouType
         if all(_both_hold(truth, found, geometry) for found in filled) and geometry.suits(truth):
             return name
     return USUAL
+
+
+def geometry_beside_boxes(truth: GroundTruth, models: Sequence[Detections]) -> IouType | None:
+    """That of the keypoints or masks that every model states beside its boxes, if the ground truth has them too."""
+    stated = [found.account.shapes for found in models if found.account.detections or len(found)]
+    if not stated or not all("box" in shapes for shapes in stated):
+        return None
+    shared = truth.account.shapes.intersection(*stated)
+    for name in _BESIDE_BOXES:
+        geometry = geometry_named(name)
+        if geometry.column in shared and geometry.suits(truth):
+            return name
+    return None
 
 
 def _both_hold(truth: GroundTruth, found: Detections, geometry: Geometry) -> bool:

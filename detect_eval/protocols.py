@@ -48,6 +48,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     name: str = "coco"
     iou_type: IouType = "bbox"
+    prefer_boxes: bool = True  # where no geometry is stated, and masks or keypoints come with boxes
     iou_thresholds: tuple[float, ...] = COCO_THRESHOLDS
     threshold_test: Literal[">=", ">"] = ">="
     # Overlap
@@ -261,6 +262,7 @@ _VOC = Protocol(
 )
 _ULTRALYTICS = Protocol(
     name="ultralytics",
+    prefer_boxes=False,
     box_arithmetic="float32",
     rotated_overlap="probiou",
     keypoint_scale="box",

@@ -59,6 +59,7 @@ class Result(_Printed):
     chosen_classes: Bools | None = None
     stated_threshold: float | Floats | None = None
     asked_protocol: Protocol | None = None  # where a lack of scores changed the rules
+    boxes: "Result | None" = None  # of the boxes beside masks or keypoints, where the protocol reports both
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -104,6 +104,15 @@ def describe_missing_ap(result: Scorecard) -> str:
 
 def result_document(result: Scorecard, sort: str | None = None, with_counts: bool = False) -> Document:
     """The report. ``with_counts`` adds a table of TP, FP and FN."""
+    document = _scores(result, sort, with_counts)
+    if result.boxes:
+        document += _scores(result.boxes, sort, with_counts)
+    if not result.has_scores:
+        document.append(describe_missing_ap(result))
+    return [*document, input_lines(result)]
+
+
+def _scores(result: Scorecard, sort: str | None, with_counts: bool) -> Document:
     rows = [row for row in sorted_classes(result.classes, sort) if row["objects"] or row["detections"]]
     totals = _totals(result)
 
@@ -121,9 +130,7 @@ def result_document(result: Scorecard, sort: str | None = None, with_counts: boo
         document.append(table(["TP", "FP", "FN"]))
     for block in layout.tables(protocol, result.catalogue, result.metrics | result.details):
         document.append(block if isinstance(block, str) else Table(*block))
-    if not result.has_scores:
-        document.append(describe_missing_ap(result))
-    return [*document, input_lines(result)]
+    return document
 
 
 def warning_blocks(warnings: Sequence[str], flags: bool = False) -> Document:

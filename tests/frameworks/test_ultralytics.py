@@ -92,31 +92,32 @@ def of_a_decent_model(validator):
 
 
 def printed_ap(model, task, **options):
+    """That of the task's own shapes, and that of the boxes."""
     validator = of_a_decent_model(model.task_map[task]["validator"])
     options |= {"save_json": True, "save_txt": True, "save_conf": True, "project": str(Path.cwd()), "name": "val"}
     metrics = model.val(validator, data="data.yaml", imgsz=128, plots=False, workers=0, device="cpu", **options)
-    return getattr(metrics, {"segment": "seg", "pose": "pose"}.get(task, "box")).map
+    return getattr(metrics, {"segment": "seg", "pose": "pose"}.get(task, "box")).map, metrics.box.map
 
 
 @pytest.mark.parametrize("task", ["detect", "pose", "obb"])
 def test_the_files_of_val_give_its_number(yolo, task, cli):
     write_data_set(task, RESIZED)
-    printed = printed_ap(yolo(task), task)
+    printed, of_boxes = printed_ap(yolo(task), task)
     assert 0.1 < printed < 0.98
     for saved in ("val/predictions.json", "val/labels"):
-        flags = ["--protocol", "ultralytics", *(["--iou-type", "keypoints"] if task == "pose" else [])]
-        run = cli("evaluate", "data.yaml", saved, "--format", "json", *flags)
-        assert json.loads(run.stdout)["metrics"]["AP"] == pytest.approx(printed, abs=1e-9)
+        report = json.loads(cli("evaluate", "data.yaml", saved, "--format", "json", "--protocol", "ultralytics").stdout)
+        assert report["metrics"]["AP"] == pytest.approx(printed, abs=1e-9)
+        assert report.get("boxes", report)["metrics"]["AP"] == pytest.approx(of_boxes, abs=1e-9)
 
 
 @pytest.mark.parametrize("options", [{}, {"overlap_mask": False}, {"mask_ratio": 2}], ids=str)
 def test_masks_give_its_number_where_no_picture_was_resized(yolo, options):
     pytest.importorskip("faster_coco_eval")  # which it asks for to save masks
     write_data_set("segment", AT_INPUT_SIZE)
-    printed = printed_ap(yolo("segment"), "segment", **options)
+    printed, of_boxes = printed_ap(yolo("segment"), "segment", **options)
     assert 0.1 < printed < 0.98
-    result = evaluate("data.yaml", "val/predictions.json", "ultralytics", "segm", **options)
-    assert result.metrics["AP"] == pytest.approx(printed, abs=1e-9)
+    result = evaluate("data.yaml", "val/predictions.json", "ultralytics", **options)
+    assert (result.metrics["AP"], result.boxes.metrics["AP"]) == pytest.approx((printed, of_boxes), abs=1e-9)
 
 
 def small_boxes(model):
@@ -197,5 +198,7 @@ def test_results_of_arrays_go_by_place_and_their_classes_by_name(yolo):
     named = [own | {"labels": ["cat"]} for own in targets]
     for result in (evaluator.compute(), evaluate(named, results)):
         assert result.flat()["AP/cat"] == pytest.approx(1)
+    keyed = evaluate([own | {"file_name": f"{at}.png"} for at, own in enumerate(named)], {"0.png": results[0]})
+    assert keyed.operating_point["TP"] == 1
     with pytest.raises(InputError, match="2 images without an image_id"):
         evaluate(named * 2, results)

@@ -1,0 +1,43 @@
+"""Ultralytics prints a number for masks or keypoints, and one for their boxes."""
+
+import pytest
+
+from detect_eval import InputError, evaluate, evaluate_each, write_html
+from tests.compat.scenes import scene
+
+
+@pytest.mark.parametrize("iou_type", ["segm", "keypoints"])
+def test_both_are_scored_and_shown(iou_type, tmp_path):
+    inputs = scene(iou_type, keep_boxes=True)
+    shapes, boxes = (evaluate(*inputs, "ultralytics", own) for own in (iou_type, "bbox"))
+
+    result = evaluate(*inputs, "ultralytics")
+
+    assert shapes.metrics["AP"] != boxes.metrics["AP"]
+    assert shapes.boxes is None
+    assert result.flat() == shapes.flat() | boxes.flat("box_")
+    assert result.to_dict()["boxes"]["metrics"] == boxes.metrics
+    assert str(result).index(f"ultralytics: {iou_type}") < str(result).index("ultralytics: bbox")
+    write_html(result, tmp_path / "report.html")
+    assert f"have an AP of {boxes.metrics['AP']:.3f}" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_boxes_stand_alone_where_a_side_has_no_masks_or_another_benchmark_is_beside():
+    truth, found = scene("segm", keep_boxes=True)
+
+    def without_masks(records):
+        return [{key: value for key, value in own.items() if key != "segmentation"} for own in records]
+
+    results = [
+        evaluate(truth, without_masks(found), "ultralytics"),
+        evaluate(truth | {"annotations": without_masks(truth["annotations"])}, found, "ultralytics"),
+        *evaluate_each(truth, [found], ["coco", "ultralytics"]),
+    ]
+    assert [(result.protocol.iou_type, result.boxes) for result in results] == [("bbox", None)] * 4
+
+
+def test_an_object_without_a_mask_leaves_a_way_to_the_boxes():
+    truth, found = scene("segm", keep_boxes=True)
+    del truth["annotations"][1]["segmentation"]
+    with pytest.raises(InputError, match=r"(?s)there is no mask.*iou_type='bbox'"):
+        evaluate(truth, found, "ultralytics")
