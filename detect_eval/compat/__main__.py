@@ -35,7 +35,7 @@ def main(words: list[str]) -> int:
     else:
         if not sys.flags.safe_path:
             sys.path[0] = os.path.dirname(os.path.realpath(target))  # in the place of the working folder
-        runpy.run_path(target, run_name="__main__")
+        runpy.run_path(os.path.abspath(target), run_name="__main__")  # __file__ must outlast a chdir
     return 0
 
 

@@ -23,7 +23,7 @@ from detect_eval.compat.metric_state import Stored
 from detect_eval.compat.reference import Params
 from detect_eval.errors import InputError, UsageError, listed, quoted, require_type, suggestion
 from detect_eval.geometry import geometry_named, masks
-from detect_eval.in_memory.batch import Batch, Rows, read_batch
+from detect_eval.in_memory.batch import Batch, Rows, ids_of, read_batch
 from detect_eval.in_memory.frameworks import Image, Wanted, as_dicts
 from detect_eval.io.names import look_up
 from detect_eval.io.writers import write_records
@@ -108,8 +108,9 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         geometry = next((own for own in geometries if own.from_batch), geometries[0])
         unused = {"boxes", "masks"} - {own.batch_key for own in geometries}
         wanted = Wanted(self.box_format, masks="masks" not in unused)
-        sides = [_without(as_dicts(*side, wanted), unused) for side in ((preds, "preds"), (target, "target"))]
-        batch = read_batch(sides[0], sides[1], geometry, None)
+        found = _without(as_dicts(preds, "preds", wanted), unused)
+        labelled = _without(as_dicts(target, "target", wanted), unused)
+        batch = read_batch(_without_odd_ids(found), _without_odd_ids(labelled), geometry, None)
         if not unused:
             _require_boxes(batch)
             _give_mask_areas(batch.tables["targets"])
@@ -147,14 +148,7 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         lanes = np.searchsorted(result.protocol.iou_thresholds, self.iou_thresholds)
         ap_cap = caps.index(100) if 100 in caps and self.backend == "pycocotools" else -1
 
-        def cells(kind: str, areas: list[int], at_caps: list[int]) -> Floats:
-            return scored.cells(kind, areas[0], at_caps[0])[lanes]
-
-        numbers = [line.value for line in summary_lines(scored.params, cells)]
-        numbers[0] = _means(cells("precision", [0], [ap_cap]).reshape(-1, 1))[0]
-        keys = ["map", "map_50", "map_75", *(f"map_{size}" for size in _SIZES)]
-        keys += [f"mar_{suffix}" for suffix in (*caps, *_SIZES)]
-        values: dict[str, Any] = {key: _floats([number]) for key, number in zip(keys, numbers, strict=True)}
+        values: dict[str, Any] = _summary(scored, lanes, ap_cap)
         if self.extended_summary:
             values["ious"] = _overlaps(result, caps[-1])
             values |= {name: torch.from_numpy(array[lanes]) for name, array in scored.arrays().items()}
@@ -165,8 +159,8 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
                 result = self._evaluator(iou_type, batches).compute()
                 scored = self._scored(result)
             own = look_up(classes.tolist(), result.truth.classes.ids)  # -1 takes the -1 that is appended
-            ap = np.append(_means(cells("precision", [0], [ap_cap])), -1)[own]
-            recall = np.append(_means(cells("recall", [0], [-1])), -1)[own]
+            ap = np.append(_means(scored.cells("precision", 0, ap_cap)[lanes]), -1)[own]
+            recall = np.append(_means(scored.cells("recall", 0, -1)[lanes]), -1)[own]
         return values | {"map_per_class": _floats(ap), f"mar_{caps[-1]}_per_class": _floats(recall)}
 
     def _protocol(self, iou_type: Any) -> Protocol:
@@ -227,6 +221,19 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         return CocoBackend(backend).coco_to_tm(coco_preds, coco_target, iou_type, backend)
 
 
+def _summary(scored: Scored, lanes: Ints, ap_cap: int) -> dict[str, torch.Tensor]:
+    """pycocotools' twelve numbers, over the thresholds in ``lanes``, with "map" at the cap of that index."""
+
+    def cells(kind: str, areas: list[int], caps: list[int]) -> Floats:
+        return scored.cells(kind, areas[0], caps[0])[lanes]
+
+    numbers = [line.value for line in summary_lines(scored.params, cells)]
+    numbers[0] = _means(cells("precision", [0], [ap_cap]).reshape(-1, 1))[0]
+    keys = ["map", "map_50", "map_75", *(f"map_{size}" for size in _SIZES)]
+    keys += [f"mar_{suffix}" for suffix in (*scored.params.maxDets, *_SIZES)]
+    return {key: _floats([number]) for key, number in zip(keys, numbers, strict=True)}
+
+
 def _numbers(name: str, values: Any) -> list[Any]:
     numbers = [] if values is None else plain(values)
     is_list = isinstance(numbers, list | tuple) and all(isinstance(number, Real) for number in numbers)
@@ -236,6 +243,15 @@ def _numbers(name: str, values: Any) -> list[Any]:
 
 def _without(images: list[Image], keys: set[str]) -> list[Image]:
     return [image if keys.isdisjoint(image) else {key: image[key] for key in image.keys() - keys} for image in images]
+
+
+def _without_odd_ids(images: list[Image]) -> list[Image]:
+    """TorchMetrics never reads ``image_id``, so programs put anything there, such as one for each object."""
+    try:
+        ids_of(images)
+    except InputError:
+        return _without(images, {"image_id"})
+    return images
 
 
 def _require_boxes(batch: Batch) -> None:

@@ -19,10 +19,10 @@ from tests.scenes import saved
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
 import sys
-import sibling
+import os, sibling
 from pycocotools.cocoeval import COCOeval
 if __name__ == "__main__":
-    print(COCOeval.__module__, sys.argv[1:])
+    print(COCOeval.__module__, sys.argv[1:], os.path.isabs(__file__))
     sys.exit(3)
 """
 
@@ -36,8 +36,11 @@ def python(*words, cwd=ROOT):
 def test_a_script_gets_its_arguments_its_folder_and_its_exit_status(as_module, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "sibling.py").touch()
-    run = python("-m", "script", "--help", cwd=tmp_path) if as_module else python(tmp_path / "script.py", "--help")
-    assert (run.returncode, run.stdout) == (3, "detect_eval.compat.cocoeval ['--help']\n"), run.stderr
+    relative = f"{tmp_path.name}/script.py"
+    run = (
+        python("-m", "script", "--help", cwd=tmp_path) if as_module else python(relative, "--help", cwd=tmp_path.parent)
+    )
+    assert (run.returncode, run.stdout) == (3, "detect_eval.compat.cocoeval ['--help'] True\n"), run.stderr
 
 
 @pytest.mark.parametrize("words", [[], ["-m"], ["--fast"], ["absent.py"], ["-m", "absent.module"]], ids=str)

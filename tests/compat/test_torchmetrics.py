@@ -177,3 +177,16 @@ def test_a_bad_batch_is_refused_and_not_kept():
     with pytest.raises(UsageError, match="target must be a list"):
         metric.update(PREDICTIONS, None)
     assert metric.batches == []
+
+
+def test_an_image_id_may_be_anything_since_torchmetrics_never_reads_it():
+    targets = [own | {"image_id": torch.full((3,), 0.5)} for own in TARGETS]
+    expected = fed(MeanAveragePrecision("xywh")).compute()
+    assert_close(fed(MeanAveragePrecision("xywh"), targets=targets).compute(), expected)
+
+
+def test_both_iou_types_are_pooled_also_with_class_metrics():
+    alone, with_classes = (
+        MeanAveragePrecision("xywh", BOTH, average="micro", class_metrics=on) for on in (False, True)
+    )
+    assert fed(with_classes).compute()["segm_map"] == fed(alone).compute()["segm_map"]
