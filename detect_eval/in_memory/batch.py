@@ -19,7 +19,8 @@ from detect_eval.data import Label
 from detect_eval.errors import InputError, UsageError, listed, quoted
 from detect_eval.geometry.entry import LARGEST_COORDINATE, Geometry
 from detect_eval.geometry.rotated import corners_of
-from detect_eval.io.names import as_number
+from detect_eval.in_memory.frameworks import is_made_up
+from detect_eval.io.names import as_number, by_name
 from detect_eval.tensors import as_array, is_tensor, joined, plain
 
 # What a row holds where its image's dict lacks an optional key.
@@ -90,6 +91,27 @@ def read_batch(predictions: Dicts, targets: Dicts, geometry: Geometry, angle: st
         _require_one_mask_size(geometry.batch_key, tables["predictions"], tables["targets"])
     file_names = [ours or theirs for ours, theirs in zip(labelled.file_names, found.file_names, strict=True)]
     return Batch(_shared_keys(found.keys, labelled.keys), tables, file_names, found.class_names | labelled.class_names)
+
+
+def in_order_of(targets: Dicts, predictions: Dicts) -> Dicts:
+    """The predictions, moved to their targets' places if both sides name the same images in another order."""
+    ours, theirs = _titles(predictions), _titles(targets)
+    if ours == theirs or len(ours) != len(theirs) or not all(ours + theirs):
+        return predictions
+    places = by_name(theirs, ours).tolist()
+    is_reordering = sorted(places) == list(range(len(places)))
+    return [predictions[at] for at in places] if is_reordering else predictions
+
+
+def _titles(images: Dicts) -> list[str]:
+    """Each image's file name, or else an id that is text. Empty without either."""
+    titles = []
+    for image in images:
+        name, image_id = image.get("file_name"), image.get("image_id")
+        if not name or is_made_up(name):
+            name = image_id if isinstance(image_id, str | os.PathLike) else ""
+        titles.append(str(name))
+    return titles
 
 
 def read_side(images: Dicts, side: Side, geometry: Geometry, angle: str | None, name: str = "") -> Batch:

@@ -4,6 +4,7 @@ Beside the keys of ``Evaluator.update``, a dict may get ``class_names`` for its 
 ``open_layout``, which flags boxes whose layout only their numbers can show.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ Image = Mapping[str, Any]
 
 SHAPE_KEYS = ("boxes", "masks", "keypoints", "polygons")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MADE_UP_NAME = re.compile(r"image\d+\.jpg")
 _CLASS_KEYS = (*names.CLASS_IDS, *names.CLASSES, *names.CLASS_NAMES)
 _OTHER_IMAGE_NAMES = {*names.IMAGE_IDS, *names.IMAGE_NAMES, *names.FRAMES, "id", "name"} - {"image_id", "file_name"}
 
@@ -41,6 +43,11 @@ def is_data_set(value: Any) -> bool:
     return hasattr(value, "features") and hasattr(value, "with_format")
 
 
+def is_made_up(file_name: Any) -> bool:
+    """Whether it may be Ultralytics' name for a picture that was given as an array."""
+    return bool(_MADE_UP_NAME.fullmatch(str(file_name)))
+
+
 def holds_images(source: Any) -> bool:
     """Whether it is for this module, as against the records that a file would hold."""
     if isinstance(source, Iterator) or _is_one_image(source) or _is_supervision_set(source) or is_data_set(source):
@@ -57,6 +64,7 @@ def holds_images(source: Any) -> bool:
 
 
 def _is_of_a_loop(image: Image) -> bool:
+    """Whether a dict is one that ``Evaluator.update`` takes. Those that a file could hold are left to its reader."""
     has_picture = hasattr(image.get("image"), "size")
     if not _OTHER_IMAGE_NAMES.isdisjoint(image.keys() - ({"image"} if has_picture else set())):
         return False
@@ -80,16 +88,23 @@ def as_dicts(source: Any, side: str, wanted: Wanted) -> list[Image]:
         return [Converted(own, file_name=path, class_names=class_names) for path, own in named]
     if is_data_set(source):
         return _of_data_set(source, wanted)
+    if _is_data_set_slice(source):
+        source = [dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=True)]
     if isinstance(source, Mapping) and all(map(_is_an_image, source.values())) and source.keys().isdisjoint(SHAPE_KEYS):
         images = as_dicts(list(source.values()), side, wanted)
-        return [_with(own, image_id=key) for key, own in zip(source, images, strict=True)]
+        return [_with_id(own, key) for key, own in zip(source, images, strict=True)]
     if not isinstance(source, Sequence | Iterator) or isinstance(source, str | bytes):
         raise _not_images(side, source)
     return [own if type(own) is dict and "labels" in own else _as_dict(own, side, wanted) for own in source]
 
 
-def _with(image: Image, **fields: Any) -> Image:
-    return Converted(image, **fields) if isinstance(image, Converted) else {**image, **fields}
+def _with_id(image: Image, image_id: Any) -> Image:
+    if not isinstance(image, Converted):
+        return {**image, "image_id": image_id}
+    named = Converted(image, image_id=image_id)
+    if is_made_up(named.get("file_name")):
+        del named["file_name"]  # which would be preferred to the id
+    return named
 
 
 def _not_images(side: str, given: Any) -> UsageError:
@@ -223,6 +238,21 @@ def _of_processor_target(target: Image, wanted: Wanted) -> Image:
 def _is_data_set_row(value: Any) -> bool:
     objects = value.get("objects") if isinstance(value, Mapping) else None
     return isinstance(objects, Mapping) or (isinstance(objects, list) and all(isinstance(o, Mapping) for o in objects))
+
+
+def _is_data_set_slice(value: Any) -> bool:
+    """``data_set[a:b]``, which has a list for each column."""
+    if not isinstance(value, Mapping) or "objects" not in value:
+        return False
+    columns = value.values()
+    if not all(isinstance(column, list) for column in columns) or len(set(map(len, columns))) > 1:
+        return False
+    # One row may have a list of objects too, but there each label is a single value.
+    return all(isinstance(own, list) or _has_only_lists(own) for own in value["objects"])
+
+
+def _has_only_lists(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(field, list) for field in value.values())
 
 
 def _of_data_set_row(row: Image, wanted: Wanted) -> Image:

@@ -1,6 +1,5 @@
 """Per-image dicts as ``Records``: those of an evaluator's batches, and those that are given in place of a file."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,16 +13,18 @@ from detect_eval.errors import InputError, Option, counted, listed, quoted
 from detect_eval.geometry import MODULES, geometry_named
 from detect_eval.geometry.entry import Geometry
 from detect_eval.in_memory.batch import ABSENT, FLAGS, IMAGE_LABELS, Batch, Side, ids_of, read_side
-from detect_eval.in_memory.frameworks import Converted, Image, Wanted, as_dicts, holds_images, is_data_set
+from detect_eval.in_memory.frameworks import Converted, Image, Wanted, as_dicts, holds_images, is_data_set, is_made_up
 from detect_eval.io.companions import completed
 from detect_eval.io.discovery import Found
 from detect_eval.io.formats.format import Input
 from detect_eval.io.names import by_id
 from detect_eval.io.reading import readings_of
 from detect_eval.io.records import Conventions, ImageLabels, Labels, ReadOptions, Records, image_catalogue, no_boxes
+from detect_eval.io.shape_columns import looks_like_corners, looks_like_fractions
+from detect_eval.options import BoxFormat
 
 _CONVENTIONS = Conventions("arrays", names_images=False)
-_MADE_UP_NAME = re.compile(r"image\d+\.jpg")  # Ultralytics' for a picture that was given as an array
+_BOXES_TO_SHOW_CORNERS = 10  # by chance, about one xywh box in four looks like corners
 
 
 class Column:
@@ -108,12 +109,28 @@ def held_readings(source: Any, options: ReadOptions, truth: GroundTruth | None =
     if _has_splits(source):
         source, options = _one_split(source, options.split, name), replace(options, split=None)
     if is_data_set(source) and hasattr(source, "num_rows"):
-        return readings_of(_as_table(source), options)
+        readings = readings_of(_as_table(source), options)
+        for own in readings:
+            if own.box_format == "xywh":
+                own.box_format = data_set_layout(own.box, own.area)
+        return readings
     wanted = Wanted(masks=options.needed_column in (None, "segmentation"), rotated=options.column != "box")
     images = as_dicts(source, name, wanted)
     records = _records(images, options, name)
     readings = _as_named(records, images) if truth is None else _beside(records, images, truth)
     return [completed(own, Found(Input(name, value=images)), options) for own in readings]
+
+
+def data_set_layout(box: Floats, area: Floats | None) -> BoxFormat:
+    """A Hugging Face data set has COCO's xywh, unless its areas or enough of its boxes show corners."""
+    if not looks_like_corners(box):
+        return "xywh"
+    if area is not None:
+        as_sizes = np.isclose(area, box[:, 2] * box[:, 3], rtol=0.01).mean()
+        as_corners = np.isclose(area, np.prod(box[:, 2:] - box[:, :2], axis=1), rtol=0.01).mean()
+        if max(as_sizes, as_corners) > 0.5:
+            return "xyxy" if as_corners > as_sizes else "xywh"
+    return "xyxy" if len(box) >= _BOXES_TO_SHOW_CORNERS else "xywh"
 
 
 def _has_splits(source: Any) -> bool:
@@ -150,6 +167,8 @@ def _records(images: Sequence[Image], options: ReadOptions, name: str) -> Record
     records.box = records.box.astype(np.float64, copy=False)
     if all(isinstance(image, Converted) for image in images):
         records.box_format = "xyxy"
+    elif all("open_layout" in image for image in images) and not looks_like_fractions(records.box):
+        records.box_format = data_set_layout(records.box, records.area)
     else:
         records.box_format, records.normalised = None, None
     if names := stated_names([batch], side):
@@ -195,12 +214,12 @@ def _beside(records: Records, images: Sequence[Image], truth: GroundTruth) -> li
     """The ways to join detections to a ground truth: as they are named, and by place where either side is not."""
     has_ids = any(label is not None for label in ids_of(images))
     names = [str(image.get("file_name") or "") for image in images]
-    is_made_up = all(map(_MADE_UP_NAME.fullmatch, names))
-    is_named = has_ids or (all(names) and not (is_made_up and len(set(names)) < len(names)))
+    are_made_up = all(map(is_made_up, names))
+    is_named = has_ids or (all(names) and not (are_made_up and len(set(names)) < len(names)))
     readings = _as_named(records, images) if is_named else []
     is_truth_numbered = list(truth.images.ids) == list(range(len(truth.images)))
     is_truth_unnamed = not any(truth.images.names) and (is_truth_numbered or not has_ids)
-    if len(images) == len(truth.images) and (not is_named or is_truth_unnamed or (is_made_up and not has_ids)):
+    if len(images) == len(truth.images) and (not is_named or is_truth_unnamed or (are_made_up and not has_ids)):
         for way, ids in _orders(truth).items():
             readings.append(_on_images(records, ids, [""] * len(ids), _sizes(images)))
             readings[-1].variant = f"images joined {way}"

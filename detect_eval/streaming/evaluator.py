@@ -25,7 +25,7 @@ from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.entry import require_pixels
 from detect_eval.geometry.keypoints import COCO_SIGMAS
 from detect_eval.geometry.rotated import ANGLES
-from detect_eval.in_memory.batch import Batch, Key, Rows, read_batch, read_side
+from detect_eval.in_memory.batch import Batch, Key, Rows, in_order_of, read_batch, read_side
 from detect_eval.in_memory.frameworks import Wanted, as_dicts
 from detect_eval.io.splits import several_splits
 from detect_eval.loading import INPUT_OPTIONS, Data, InputOptions, Purpose, load_inputs
@@ -165,7 +165,8 @@ class Evaluator:
         found = as_dicts(predictions, "predictions", wanted)
         if self._finder is None:
             wanted = wanted._replace(box_format=settings.gt_box_format if self._is_layout_stated else None)
-            batch = read_batch(found, as_dicts(targets, "targets", wanted), geometry, settings.angle)
+            labelled = as_dicts(targets, "targets", wanted)
+            batch = read_batch(in_order_of(labelled, found), labelled, geometry, settings.angle)
         else:
             batch = read_side(found, "predictions", geometry, settings.angle)
             batch = batch._replace(keys=[*self._finder.ids_of(batch)])

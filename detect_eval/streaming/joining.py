@@ -14,7 +14,7 @@ from detect_eval.diagnosis.nets import CHANCE
 from detect_eval.errors import Notice, code_of, quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.in_memory.batch import Batch
-from detect_eval.in_memory.records import Column, named_classes, records_of, stated_names
+from detect_eval.in_memory.records import Column, data_set_layout, named_classes, records_of, stated_names
 from detect_eval.io.builder import Places, build_detections, build_ground_truth
 from detect_eval.io.class_maps import ClassMap, find_classes, join_classes
 from detect_eval.io.names import as_number, look_up
@@ -76,7 +76,9 @@ def tables_of(batches: Sequence[Batch], settings: Settings) -> Tables:
 
 def tables_beside(truth: GroundTruth, batches: Sequence[Batch], settings: Settings) -> Tables:
     """Of batches of predictions, whose keys are ids of the ground truth."""
-    truth = replace(truth, stated=truth.reading)  # so that a doubt falls on the predictions
+    # The check may doubt the ground truth's boxes too, but not where that would be a refusal at the end of an epoch.
+    if settings.protocol.geometry.column != "box" or settings.protocol.inclusive_pixels:
+        truth = replace(truth, stated=truth.reading)
     ids, order = _image_order(batches, "arrival")
     found = records_of(batches, "predictions", order, ids, settings.protocol.geometry)
     found.image = Labels(list(truth.images.ids), look_up(ids, truth.images.ids).take(found.image.codes))
@@ -113,9 +115,12 @@ def _checked(
 
 
 def _in_one_layout(labelled: Records, rows: Column) -> Records:
-    """A data set's boxes, whose layout nobody stated, are COCO's xywh unless they look like the usual xyxy."""
+    """With a data set's boxes, whose layout nobody stated, as the xyxy of all others."""
     is_open = rows.get("open_layout")
-    if is_open is None or looks_like_corners(labelled.box[is_open]):
+    if is_open is None:
+        return labelled
+    area = None if labelled.area is None else labelled.area[is_open]
+    if data_set_layout(labelled.box[is_open], area) == "xyxy":
         return labelled
     return replace(labelled, box=np.where(is_open[:, None], convert(labelled.box, "xywh", "xyxy"), labelled.box))
 
@@ -172,7 +177,7 @@ def _other_readings(found: Records, truth: GroundTruth, reading: Reading, settin
 
 
 def _for_arrays(doubt: Notice, settings: Settings) -> str:
-    own_options = ("box_format", "class_map") if settings.ground_truth else ("box_format",)
+    own_options = ("box_format", "class_map", "gt_scale") if settings.ground_truth else ("box_format",)
     if all(option.name.endswith(own_options) for option in doubt.remedy):
         return doubt
     return Notice(doubt, " Those are options for files: make the same change before update().")

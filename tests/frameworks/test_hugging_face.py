@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from detect_eval import Evaluator, InputError, evaluate
+from detect_eval.geometry.boxes import convert
 from tests.scenes import detection
 from tests.streaming.feeding import assert_same, per_image
 
@@ -40,6 +41,19 @@ def test_a_data_set_is_ground_truth_or_targets(on_disk, ids):
     for result in (*(evaluate(form, predictions) for form in forms), fed.compute()):
         assert result.metrics["AP"] == pytest.approx(expected.metrics["AP"], abs=0 if ids else 0.02)  # scores tie
     assert [row["name"] for row in evaluate(data_set, predictions).classes] == NAMES
+
+
+def test_a_data_set_of_corners_is_read_alike_on_every_way_in(on_disk):
+    truth, found = on_disk
+    corners = [own | {"bbox": convert(np.array(own["bbox"]), "xywh", "xyxy").tolist()} for own in truth["annotations"]]
+    data_set = data_set_of(truth | {"annotations": corners})
+    predictions = per_image(*on_disk)[0][::-1]
+    beside, fed = Evaluator("xywh", ground_truth=data_set), Evaluator(dt_box_format="xywh")
+    beside.update(dict(zip(data_set["image_id"], predictions, strict=True)))
+    fed.update(predictions, data_set[:])
+
+    for result in (evaluate(data_set, found), evaluate(list(data_set), predictions), beside.compute(), fed.compute()):
+        assert result.metrics["AP"] == pytest.approx(evaluate(truth, found).metrics["AP"])
 
 
 def test_a_split_must_be_chosen(on_disk):

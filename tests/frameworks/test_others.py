@@ -106,3 +106,14 @@ def test_loggers(recipe, monkeypatch):
     assert stored == pytest.approx(values, nan_ok=True)
     assert math.isnan(stored["val/AP/猫"])
     assert events.EventAccumulator("board").Reload().Tags()["scalars"] == list(values)
+
+
+def test_mlflows_store_of_plain_files_takes_another_separator(monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    mlflow = pytest.importorskip("mlflow")
+    client = mlflow.MlflowClient((Path.cwd() / "mlruns").as_uri())
+    run = client.create_run("0").info.run_id
+    values = evaluate(truth_of([0, 0, 9, 9]), [detection([0, 0, 9, 9], 1)]).flat("val/", separator=".")
+    for name, value in values.items():
+        client.log_metric(run, name, value)
+    assert client.get_run(run).data.metrics == pytest.approx(values, nan_ok=True)

@@ -12,7 +12,7 @@ import pytest
 from detect_eval import Evaluator, InputError, UsageError, evaluate, load_ground_truth, write_html
 from tests.compat.both import THEIRS, scored
 from tests.compat.scenes import scene
-from tests.scenes import detection, saved, truth_of
+from tests.scenes import detection, realistic, saved, truth_of
 from tests.streaming.feeding import assert_same, fed, per_image
 
 EXAMPLE = Path(__file__).parents[2] / "datasets/example"
@@ -186,3 +186,16 @@ def test_logged_names_are_plain_and_distinct():
     names = [key.removeprefix("AR/") for key in result.flat() if key.startswith("AR/")]
     assert names == ["beef_food", "beef food", "beef_food_3", "_", "猫", "a" * 100]
     assert result.flat(separator=".")["AR.beef_food"] == 1
+
+
+def test_a_ground_truth_of_corners_is_named_as_the_cause():
+    truth, found = realistic()
+    predictions = predictions_of(truth, found)
+    expected = evaluate(truth, found).metrics["AP"]
+    for record in truth["annotations"]:
+        x, y, width, height = record["bbox"]
+        record["bbox"] = [x, y, x + width, y + height]
+
+    with pytest.warns(UserWarning, match="gt_box_format='xyxy'"):
+        beside(truth, predictions).compute()
+    assert beside(truth, predictions, gt_box_format="xyxy").compute().metrics["AP"] == pytest.approx(expected)

@@ -115,3 +115,45 @@ def test_rows_of_a_data_set_need_no_stated_layout(layout):
     evaluator.update(in_corners(predictions), rows)
     for result in (evaluate(rows, predictions), evaluator.compute()):
         assert result.metrics == pytest.approx(EXPECTED.metrics, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("objects", "count"),
+    [
+        ({"bbox": [[10, 10, 50, 50]]}, 1),
+        ({"bbox": [[10, 10, 50, 50]], "area": [2500]}, 12),
+        ({"bbox": [[10, 10, 60, 60]], "area": [2500]}, 1),
+        ({"bbox": [[10, 10, 60, 60]]}, 12),
+    ],
+)
+def test_rows_of_a_data_set_have_sizes_unless_they_show_corners(objects, count):
+    rows = [{"objects": objects | {"category": [1]}}] * count
+    predictions = [{"boxes": [[10, 10, 60, 60]], "scores": [0.9], "labels": [1]}] * count
+    by_rows, by_slice = Evaluator(), Evaluator()
+    by_rows.update(predictions, rows)
+    by_slice.update(predictions, {"objects": [row["objects"] for row in rows]})
+    for result in (by_rows.compute(), by_slice.compute(), evaluate(rows, predictions)):
+        assert result.metrics["AP"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_batch_that_names_its_images_in_two_orders_is_paired_by_name(keyed):
+    boxes = {"a.jpg": [[0, 0, 20, 20]], "b.jpg": [[50, 50, 90, 90]]}
+    targets = [{"boxes": own, "labels": [1], "file_name": name} for name, own in boxes.items()]
+    predictions = {f"val/{name}": {"boxes": boxes[name], "labels": [1], "scores": [0.9]} for name in reversed(boxes)}
+    evaluator = Evaluator()
+    evaluator.update(
+        predictions if keyed else [own | {"file_name": name} for name, own in predictions.items()], targets
+    )
+    assert evaluator.compute().metrics["AP"] == pytest.approx(1)
+
+
+def test_names_that_ultralytics_made_up_pair_nothing():
+    boxes = [[0, 0, 20, 20]], [[50, 50, 90, 90]]
+    predictions = [
+        {"boxes": own, "labels": [1], "scores": [0.9], "file_name": f"image{at}.jpg"} for at, own in enumerate(boxes)
+    ]
+    targets = [{"boxes": own, "labels": [1], "file_name": f"val/image{1 - at}.jpg"} for at, own in enumerate(boxes)]
+    evaluator = Evaluator()
+    evaluator.update(predictions, targets)
+    assert evaluator.compute().metrics["AP"] == pytest.approx(1)
