@@ -59,6 +59,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     name: str = "coco"
     iou_type: IouType = "bbox"
+    prefer_boxes: bool = True  # where no geometry is stated, and masks or keypoints come with boxes
     iou_thresholds: tuple[float, ...] = COCO_THRESHOLDS
     iou_by_class: dict[str, tuple[float, ...]] = {}  # by name, what stands in for each of ``iou_thresholds``
     threshold_test: Literal[">=", ">"] = ">="
@@ -380,6 +381,7 @@ _VOC = Protocol(
 )
 _ULTRALYTICS = Protocol(
     name="ultralytics",
+    prefer_boxes=False,
     box_arithmetic="float32",
     rotated_overlap="probiou",
     keypoint_scale="box",

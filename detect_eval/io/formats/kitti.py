@@ -14,6 +14,7 @@ _TYPES = {"car", "van", "truck", "pedestrian", "person_sitting", "cyclist", "tra
 _SCORED_TYPES = {"car", "pedestrian", "cyclist"}
 # What stands where a value is unknown.
 _NO_ALPHA, _NO_POSITION = -10, -1000
+_ROWS_TO_SHOW_A_FILLER = 100
 
 
 def add_details(records: Records, rows: "Rows", box_place: Ints, options: ReadOptions) -> None:
@@ -22,9 +23,12 @@ def add_details(records: Records, rows: "Rows", box_place: Ints, options: ReadOp
     if not options.scored:
         records.truncation, records.occlusion = truncation, occlusion
     records.alpha = np.where(alpha == _NO_ALPHA, np.nan, alpha)
-    sizes, position, heading = np.split(rows.numbers(box_place + 4, 7), [3, 6], axis=1)
-    is_stated = (sizes > 0).all(1) & (position != _NO_POSITION).all(1)  # 2-D tools fill these places with 0 or -1
-    if is_stated.any():
+    numbers = rows.numbers(box_place + 4, 7)
+    sizes, position, heading = np.split(numbers, [3, 6], axis=1)
+    # Tools for 2-D boxes fill these places with 0, with -1, or with the same made-up numbers in every row.
+    is_stated = (sizes > 0).all(1) & (position != _NO_POSITION).all(1) & (numbers != numbers[:, :1]).any(1)
+    stated = numbers[is_stated]
+    if len(stated) and not (len(stated) >= _ROWS_TO_SHOW_A_FILLER and (stated == stated[0]).all()):
         records.cuboid = np.where(is_stated[:, None], np.hstack((position, sizes, heading)), np.nan)
         records.cuboid_format = "y-down,bottom,hwl"
 
