@@ -62,9 +62,9 @@ def test_every_protocol(client, protocol, tmp_path):
 
 def test_strata_of_images_add_up_and_a_miss_rate_is_refused(client, tmp_path):
     truth, found = poses(0)
-    assert assert_as_local(client, truth, cut(tmp_path, found)).metrics["AP_hard"] > 0
+    assert assert_as_local(client, truth, cut(tmp_path, found), shards=True).metrics["AP_hard"] > 0
     with pytest.raises(UsageError, match="needs every match in one process"):
-        evaluate(truth, cut(tmp_path, found), client=client, summary="miss-rate")
+        evaluate(truth, cut(tmp_path, found), client=client, shards=True, summary="miss-rate")
 
 
 @pytest.mark.parametrize("iou_type", ["segm", "keypoints"])
