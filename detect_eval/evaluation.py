@@ -4,20 +4,17 @@ import os
 import typing
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any, Unpack, overload
 
 import numpy as np
 
-from detect_eval.arrays import Bools
-from detect_eval.data import Detections, GroundTruth, Label
-from detect_eval.errors import InputError, Option, UsageError, require_type
+from detect_eval.data import Label
+from detect_eval.errors import InputError, Notice, Option, UsageError, require_type
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data, load_inputs
 from detect_eval.options import EvaluationOptions, ScoreThreshold, Settings
 from detect_eval.parallel import using_threads
-from detect_eval.protocols import Protocol
 from detect_eval.results import ClusterResult, Result
 from detect_eval.scoring import ProtocolLike, Request, choose, require_every_split, score_tables, split_options
 
@@ -77,7 +74,7 @@ def evaluate(
         protocol: A preset's name, a TOML file or a ``Protocol``. By default the benchmark that the ground truth
             plainly belongs to, or else COCO.
         iou_type: The geometry. By default the protocol's own if the detections hold it, else the one that they do hold.
-            Under "ultralytics", masks or keypoints come first, and the result's ``boxes`` scores their boxes.
+            Under "ultralytics", the result's ``beside`` also scores the masks or keypoints that come with boxes.
         classes: Score only these classes, by name or id.
         images: Score only these images, by id or file name.
         score_threshold: For P, R and F1: a number, a number for each class, or a file from
@@ -156,28 +153,22 @@ def evaluate_each(
         chosen = choose(truth, classes, images)
         for detections in found if images is None and truth.account.split_of_image else ():
             require_every_split(truth, np.bincount(detections.image, minlength=len(truth.images)) > 0)
-        score = _score_with_boxes if request.beside_boxes(truth, found) else score_tables
-        return [
-            score(truth, detections, protocol, *chosen, score_threshold=score_threshold)
+        results = [
+            score_tables(truth, detections, protocol, *chosen, score_threshold=score_threshold)
             for detections in found
             for protocol in request.protocols(truth, found)
         ]
+        if beside := request.beside_boxes(truth, found):
+            return [_with_shapes(result, beside, score_threshold) for result in results]
+        return results
 
 
-def _score_with_boxes(
-    truth: GroundTruth,
-    detections: Detections,
-    protocol: Protocol,
-    classes: Bools | None,
-    images: Bools | None,
-    *,
-    score_threshold: ScoreThreshold,
-) -> Result:
-    """The result of masks or keypoints that nobody asked for by name, with that of their boxes."""
-    score = partial(score_tables, truth, detections, classes=classes, images=images, score_threshold=score_threshold)
-    boxes = score(protocol.changed("bbox"))
+def _with_shapes(boxes: Result, iou_type: IouType, score_threshold: ScoreThreshold) -> Result:
+    """Nobody asked for these shapes by name, so a fault in them does not stand in the way of the boxes."""
+    protocol, chosen = boxes.protocol.changed(iou_type), (boxes.chosen_classes, boxes.chosen_images)
     try:
-        return replace(score(protocol), boxes=boxes)
+        shapes = score_tables(boxes.truth, boxes.detections, protocol, *chosen, score_threshold=score_threshold)
     except InputError as error:
-        way_out = " To score the boxes alone, state ", Option("iou_type", "bbox"), "."
-        raise InputError(error.notice, *way_out, code=error.code) from None
+        notice = Notice(f"Only the boxes were scored, and not the {protocol.geometry.noun}: ", error.notice)
+        return replace(boxes, notices=[*boxes.notices, notice])
+    return replace(boxes, beside=shapes, notices=list(dict.fromkeys([*boxes.notices, *shapes.notices])))

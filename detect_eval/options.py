@@ -42,7 +42,7 @@ class Rules(MatchingRules, total=False):
     """Changes to a protocol. They are the fields of ``Protocol``, and docs/protocols.md explains each."""
 
     name: str
-    prefer_boxes: bool
+    score_beside_boxes: bool
     iou_thresholds: float | Numbers
     inclusive_pixels: bool
     rotated_overlap: Literal["polygon", "probiou"]

@@ -48,7 +48,7 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
 
     name: str = "coco"
     iou_type: IouType = "bbox"
-    prefer_boxes: bool = True  # where no geometry is stated, and masks or keypoints come with boxes
+    score_beside_boxes: bool = False  # where no geometry is stated, also the masks or keypoints that come with them
     iou_thresholds: tuple[float, ...] = COCO_THRESHOLDS
     threshold_test: Literal[">=", ">"] = ">="
     # Overlap
@@ -262,7 +262,7 @@ _VOC = Protocol(
 )
 _ULTRALYTICS = Protocol(
     name="ultralytics",
-    prefer_boxes=False,
+    score_beside_boxes=True,
     box_arithmetic="float32",
     rotated_overlap="probiou",
     keypoint_scale="box",

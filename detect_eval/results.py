@@ -59,7 +59,7 @@ class Result(_Printed):
     chosen_classes: Bools | None = None
     stated_threshold: float | Floats | None = None
     asked_protocol: Protocol | None = None  # where a lack of scores changed the rules
-    boxes: "Result | None" = None  # of the boxes beside masks or keypoints, where the protocol reports both
+    beside: "Result | None" = None  # of the masks or keypoints beside the boxes, where the protocol reports both
 
     @cached_property
     def warnings(self) -> list[str]:

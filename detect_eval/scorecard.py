@@ -27,7 +27,7 @@ from detect_eval.options import checks_types
 from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
-_OF_BOXES = ("metrics", "operating_point", "classes")
+_OF_BESIDE = ("metrics", "operating_point", "classes", "protocol")
 
 
 class Scorecard:
@@ -39,7 +39,7 @@ class Scorecard:
     chosen_images: Bools | None  # None: all of them
     chosen_classes: Bools | None
     stated_threshold: float | Floats | None
-    boxes: "Scorecard | None" = None
+    beside: "Scorecard | None" = None
 
     if TYPE_CHECKING:  # a subclass holds these, or works them out when they are first read
 
@@ -161,7 +161,7 @@ class Scorecard:
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--format json`` prints, with NaN where that has null."""
-        of_boxes = self.boxes.to_dict() if self.boxes else {}
+        beside = self.beside.to_dict() if self.beside else {}
         return {
             "format_version": FORMAT_VERSION,
             "detect_eval": __version__,
@@ -171,7 +171,7 @@ class Scorecard:
             "operating_point": self.operating_point,
             "classes": [dict(row) for row in self.classes],
             **self.details,
-            **({"boxes": {key: of_boxes[key] for key in _OF_BOXES}} if of_boxes else {}),
+            **({"beside": {key: beside[key] for key in _OF_BESIDE}} if beside else {}),
             "protocol": self.protocol.to_dict(),
             "warnings": list(self.warnings),
         }
@@ -183,7 +183,7 @@ class Scorecard:
         The names are the same in every epoch, with NaN for what is undefined, and hold only characters that MLflow,
         TensorBoard and W&B accept. A class that has no name and no objects is left out. MLflow's store of plain files
         cannot hold both "AP" and "AP/car"; give it ``separator="."``. Without scores, a class has F1_50 and F1.
-        The names of ``boxes``, where there is such a result, begin with "box_".
+        The names of ``beside``, where there is such a result, begin with "segm_" or "keypoints_".
         """
         require_type("per_class", per_class, int | np.bool_, "True or False")
         point = self.operating_point
@@ -197,8 +197,8 @@ class Scorecard:
             while any(metric + separator + name in values for metric in by_class):
                 name += "_" + _for_loggers(str(row["id"]))
             values |= {metric + separator + name: row[metric] for metric in by_class}
-        if self.boxes:
-            values |= self.boxes.flat("box_", per_class, separator)
+        if self.beside:
+            values |= self.beside.flat(f"{self.beside.protocol.iou_type}_", per_class, separator)
         # With one object for every NaN, the dicts of equal results are equal.
         return {prefix + name: math.nan if math.isnan(value) else float(value) for name, value in values.items()}
 

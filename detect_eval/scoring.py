@@ -41,14 +41,13 @@ class Request:
         self._given, self._rules = protocols, rules
         self._stated = [resolve_protocol(protocol, iou_type, rules) for protocol in protocols]
         self._geometries = [iou_type or _stated_geometry(protocol) for protocol in protocols]
-        # Protocols that stand side by side score the same shapes.
-        self._prefers_boxes = any(self._geometries) or any(protocol.prefer_boxes for protocol in self._stated)
+        self._scores_beside = self._geometries == [None] and self._stated[0].score_beside_boxes
 
     def purpose(self) -> Purpose:
         geometries = set(self._geometries)
         return Purpose(
             iou_type=self._geometries[0] if len(geometries) == 1 else None,
-            keeps_every_geometry=len(geometries) > 1 or not self._prefers_boxes,
+            keeps_every_geometry=len(geometries) > 1 or self._scores_beside,
             cleans_labels=all(protocol.clean_labels for protocol in self._stated),
             protocol_for=lambda truth, found: self.protocols(truth, found)[0],
         )
@@ -57,7 +56,7 @@ class Request:
         protocols = []
         for given, stated, geometry in zip(self._given, self._stated, self._geometries, strict=True):
             usual = stated if given else preset(truth.benchmark or "coco")
-            geometry = geometry or self.beside_boxes(truth, found) or geometry_of(truth, found, usual.iou_type)
+            geometry = geometry or geometry_of(truth, found, usual.iou_type)
             is_settled = (given or not truth.benchmark) and geometry == stated.iou_type
             protocols.append(
                 stated if is_settled else resolve_protocol(given or truth.benchmark, geometry, self._rules)
@@ -65,8 +64,8 @@ class Request:
         return protocols
 
     def beside_boxes(self, truth: GroundTruth, found: Sequence[Detections]) -> IouType | None:
-        """The geometry that is scored first, where the boxes get a second result."""
-        return None if self._prefers_boxes else geometry_beside_boxes(truth, found)
+        """The geometry that gets a second result, after that of the boxes."""
+        return geometry_beside_boxes(truth, found) if self._scores_beside else None
 
 
 def _stated_geometry(protocol: ProtocolLike) -> IouType | None:

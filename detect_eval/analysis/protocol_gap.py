@@ -21,7 +21,7 @@ def differing_rules(protocols: Sequence[Protocol]) -> dict[str, list[Any]]:
     """Each rule on which the protocols disagree, with its value in each. Rules of other geometries are left out."""
     used = {protocol.iou_type for protocol in protocols}
     idle = {rule for name in MODULES.keys() - used for rule in geometry_named(name).rules}
-    idle |= {"name", "prefer_boxes"}  # what the latter chose shows as iou_type
+    idle |= {"name", "score_beside_boxes"}  # neither changes the numbers that stand side by side
     rules = {rule: [getattr(protocol, rule) for protocol in protocols] for rule in Protocol.__struct_fields__}
     return {
         rule: values for rule, values in rules.items() if rule not in idle and values.count(values[0]) < len(values)

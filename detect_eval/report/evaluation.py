@@ -105,8 +105,8 @@ def describe_missing_ap(result: Scorecard) -> str:
 def result_document(result: Scorecard, sort: str | None = None, with_counts: bool = False) -> Document:
     """The report. ``with_counts`` adds a table of TP, FP and FN."""
     document = _scores(result, sort, with_counts)
-    if result.boxes:
-        document += _scores(result.boxes, sort, with_counts)
+    if result.beside:
+        document += _scores(result.beside, sort, with_counts)
     if not result.has_scores:
         document.append(describe_missing_ap(result))
     return [*document, input_lines(result)]

@@ -106,8 +106,8 @@ def test_the_files_of_val_give_its_number(yolo, task, cli):
     assert 0.1 < printed < 0.98
     for saved in ("val/predictions.json", "val/labels"):
         report = json.loads(cli("evaluate", "data.yaml", saved, "--format", "json", "--protocol", "ultralytics").stdout)
-        assert report["metrics"]["AP"] == pytest.approx(printed, abs=1e-9)
-        assert report.get("boxes", report)["metrics"]["AP"] == pytest.approx(of_boxes, abs=1e-9)
+        assert report.get("beside", report)["metrics"]["AP"] == pytest.approx(printed, abs=1e-9)
+        assert report["metrics"]["AP"] == pytest.approx(of_boxes, abs=1e-9)
 
 
 @pytest.mark.parametrize("options", [{}, {"overlap_mask": False}, {"mask_ratio": 2}], ids=str)
@@ -117,7 +117,7 @@ def test_masks_give_its_number_where_no_picture_was_resized(yolo, options):
     printed, of_boxes = printed_ap(yolo("segment"), "segment", **options)
     assert 0.1 < printed < 0.98
     result = evaluate("data.yaml", "val/predictions.json", "ultralytics", **options)
-    assert (result.metrics["AP"], result.boxes.metrics["AP"]) == pytest.approx((printed, of_boxes), abs=1e-9)
+    assert (result.beside.metrics["AP"], result.metrics["AP"]) == pytest.approx((printed, of_boxes), abs=1e-9)
 
 
 def small_boxes(model):

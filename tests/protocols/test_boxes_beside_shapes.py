@@ -2,7 +2,7 @@
 
 import pytest
 
-from detect_eval import InputError, evaluate, evaluate_each, write_html
+from detect_eval import evaluate, evaluate_each, write_html
 from tests.compat.scenes import scene
 
 
@@ -14,12 +14,12 @@ def test_both_are_scored_and_shown(iou_type, tmp_path):
     result = evaluate(*inputs, "ultralytics")
 
     assert shapes.metrics["AP"] != boxes.metrics["AP"]
-    assert shapes.boxes is None
-    assert result.flat() == shapes.flat() | boxes.flat("box_")
-    assert result.to_dict()["boxes"]["metrics"] == boxes.metrics
-    assert str(result).index(f"ultralytics: {iou_type}") < str(result).index("ultralytics: bbox")
+    assert shapes.beside is None
+    assert result.flat() == boxes.flat() | shapes.flat(f"{iou_type}_")
+    assert result.to_dict()["beside"]["metrics"] == shapes.metrics
+    assert str(result).index(f"ultralytics: {iou_type}") > str(result).index("ultralytics: bbox")
     write_html(result, tmp_path / "report.html")
-    assert f"have an AP of {boxes.metrics['AP']:.3f}" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"have an AP of {shapes.metrics['AP']:.3f}" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_boxes_stand_alone_where_a_side_has_no_masks_or_another_benchmark_is_beside():
@@ -33,11 +33,14 @@ def test_boxes_stand_alone_where_a_side_has_no_masks_or_another_benchmark_is_bes
         evaluate(truth | {"annotations": without_masks(truth["annotations"])}, found, "ultralytics"),
         *evaluate_each(truth, [found], ["coco", "ultralytics"]),
     ]
-    assert [(result.protocol.iou_type, result.boxes) for result in results] == [("bbox", None)] * 4
+    assert [(result.protocol.iou_type, result.beside) for result in results] == [("bbox", None)] * 4
 
 
-def test_an_object_without_a_mask_leaves_a_way_to_the_boxes():
+def test_an_object_without_a_mask_leaves_the_boxes_scored():
     truth, found = scene("segm", keep_boxes=True)
     del truth["annotations"][1]["segmentation"]
-    with pytest.raises(InputError, match=r"(?s)there is no mask.*iou_type='bbox'"):
-        evaluate(truth, found, "ultralytics")
+
+    result = evaluate(truth, found, "ultralytics")
+
+    assert result.metrics["AP"] == evaluate(truth, found, "ultralytics", "bbox").metrics["AP"]
+    assert any("Only the boxes were scored" in warning and "no mask" in warning for warning in result.warnings)

@@ -115,7 +115,9 @@ def test_pickles_of_the_first_release_open_with_the_rules_that_they_had():
     """The file holds what 0.1.0 made of these: the preset, and an evaluator that has found one of two objects."""
     protocol, evaluator = pickle.loads((HERE / "version-1/protocol-and-evaluator.pkl").read_bytes())
 
-    assert protocol == preset("ultralytics").changed(raise_image_cap=False, clean_labels=False, prefer_boxes=True)
+    assert protocol == preset("ultralytics").changed(
+        raise_image_cap=False, clean_labels=False, score_beside_boxes=False
+    )
     assert isinstance(evaluator, Evaluator)
     assert evaluator.protocol == protocol
     assert evaluator.compute().metrics["AP"] == pytest.approx(0.495)

@@ -89,7 +89,7 @@ def template_values(
         "at_threshold": at_threshold,
         "has_scores": result.has_scores,
         "counts": result.operating_point,
-        "box_ap": result.boxes.metrics["AP"] if result.boxes and result.has_scores else None,
+        "beside": result.beside,
         "missing_ap": describe_missing_ap(result),
         "thresholds_taken": threshold_sentences(dict(zip("AB", results, strict=False))) if len(results) > 1 else [],
         "totals": totals,
