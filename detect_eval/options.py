@@ -46,7 +46,7 @@ class Rules(MatchingRules, total=False):
     """Changes to a protocol. They are the fields of ``Protocol``, and docs/protocols.md explains each."""
 
     name: str
-    prefer_boxes: bool
+    score_beside_boxes: bool
     iou_thresholds: float | Numbers
     iou_by_class: Mapping[str, float | Numbers]
     inclusive_pixels: bool
