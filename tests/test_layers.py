@@ -27,6 +27,7 @@ LAYERS = [
     {"evaluation"},
     {"analysis"},
     {"plots", "html"},
+    {"browse"},
     {"cli", "compat", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -111,6 +112,7 @@ def test_only_the_registry_knows_the_names_of_geometries():
 )
 def test_libraries_load_only_where_they_are_used(program, allowed):
     libraries = "numpy msgspec click scipy matplotlib shapely pycocotools rich PIL yaml jinja2 pyarrow dask torch"
+    libraries += " starlette uvicorn filelock"
     script = f"{program}; import sys; print(*sys.modules, file=sys.stderr)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
     assert set(loaded.split()) & set(libraries.split()) <= allowed

@@ -54,6 +54,11 @@ class Cases:
         columns = self.kind, self.cls, self.detection, self.object, self.overlap
         return Cases(self.result, self.kinds, *(column[rows] for column in columns))  # type: ignore[arg-type]
 
+    def involving(self, cls: int) -> "Cases":
+        """Those whose detection or object is of the class with this index."""
+        object_cls = np.append(self.result.matches.object_cls, -1)
+        return self.take((self.cls == cls) | (object_cls[self.object] == cls))
+
     def by_score(self) -> "Cases":
         """The most confident first or, without scores, the largest."""
         found = self.result.detections

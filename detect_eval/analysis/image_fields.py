@@ -3,18 +3,18 @@
 import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.data import GroundTruth
 from detect_eval.errors import InputError, Notice, Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.grouping import is_grouping, natural_group
 from detect_eval.io.names import AMBIGUOUS, find_images
 from detect_eval.io.records import Labels
 from detect_eval.io.tabular.cells import is_missing
 from detect_eval.io.tabular.table import Table, read_table
-from detect_eval.results import Result
 
 _MOST_KINDS, _IMAGES_PER_KIND = 12, 3
 _BOOKKEEPING = ("width", "height", "depth", "license", "date_captured")
@@ -64,10 +64,19 @@ class Units:
         return counted(self.count, self.noun) + (f" by {self.group_by}" if self.group_by else "")
 
 
+class OnImages(Protocol):
+    """A result, or anything else that is about some images of a ground truth."""
+
+    @property
+    def truth(self) -> GroundTruth: ...
+    @property
+    def chosen_images(self) -> Bools | None: ...
+
+
 class ImageFields:
     """The fields of a result's images. A side table's columns come before the records' own fields."""
 
-    def __init__(self, result: Result, image_table: Any = None) -> None:
+    def __init__(self, result: OnImages, image_table: Any = None) -> None:
         self._images = images = result.truth.images
         self._source = result.truth.source
         self.chosen: Bools = np.ones(len(images), np.bool_) if result.chosen_images is None else result.chosen_images
@@ -122,7 +131,7 @@ class ImageFields:
         except (ValueError, TypeError, OverflowError):
             return None
 
-    def categorical(self) -> list[str]:
+    def categorical(self, most_kinds: int = _MOST_KINDS) -> list[str]:
         """The fields that sort most images into a few kinds, such as a camera, and so are worth slicing by."""
         suitable, chosen = [], np.flatnonzero(self.chosen).tolist()
         for name in self.names:
@@ -132,7 +141,7 @@ class ImageFields:
                 except InputError:  # a column of lists, or one of several with a name; nobody asked for it
                     continue
                 given = [values[image] for image in chosen if values[image] is not None]
-                most = min(_MOST_KINDS, len(given) / _IMAGES_PER_KIND)
+                most = min(most_kinds, len(given) / _IMAGES_PER_KIND)
                 if 2 * len(given) >= len(chosen) and 2 <= len(set(given)) <= most:
                     suitable.append(name)
         return suitable

@@ -10,7 +10,7 @@ from detect_eval.cli.runner import ExitCode, errors_as_messages
 from detect_eval.cli.terminal import checked_streams
 from detect_eval.report.text import printable_lines
 
-COMMANDS = ("evaluate", "explain", "compare", "thresholds", "classify", "audit", "convert")
+COMMANDS = ("evaluate", "explain", "compare", "thresholds", "classify", "audit", "browse", "convert")
 
 
 class Commands(click.Group):

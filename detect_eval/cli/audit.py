@@ -76,6 +76,6 @@ def command(
         with progress_bar("Writing the page"):
             from detect_eval.report.html.audit import write_audit_html
 
-            write_audit_html(found, run.html, gate=run.gate)
+            write_audit_html(found, run.html, gate=run.gate, title=run.title)
     table = found.table() if run.format == "csv" else Table([], [])  # it has every case, which may be many
     return Report(document, table, found.to_dict, found.warnings)

@@ -78,7 +78,7 @@ def command(
             from detect_eval.plots.comparison import save_plots
 
             save_plots(comparison, plots)
-    run.write_page(comparison)
+    run.write_page(comparison, top=top)
     document = comparison_document(comparison, top, gate_section)
     return Report(document, comparison_table(comparison), comparison.to_dict, comparison.warnings)
 
@@ -99,6 +99,6 @@ def _ranking_report(
             from detect_eval.plots.comparison import save_ranking_plots
 
             save_ranking_plots(ranking, plots)
-    run.write_page(ranking)
+    run.write_page(ranking, top=top)
     document = ranking_document(ranking, top, gate_section)
     return Report(document, ranking_table(ranking), ranking.to_dict, ranking.warnings)

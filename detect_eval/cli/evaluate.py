@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 @detections_argument
 @output_options
 @html_option
+@option(OUTPUT, "--top", type=click.IntRange(0), metavar="N", help="Examples in each list of that page.  [default: 18]")
 @option(OUTPUT, "--sort", metavar="COLUMN", help="Such as AP, AP:asc, objects or name.")
 @protocol_option(several=True)
 @score_threshold_option("For P, R and F1: a number, or a file from 'thresholds'. By default, the one with the best F1.")
@@ -62,6 +63,7 @@ def command(
     detections: tuple[str, ...],
     protocols: list[str],
     plots: str | None,
+    top: int | None,
     sort: str | None,
     with_intervals: bool,
     score_one: bool,
@@ -82,8 +84,8 @@ def command(
     if on_cluster and (run.html or with_intervals):
         raise UsageError("--html and intervals need every match in one process. Leave out --scheduler to get them.")
 
-    early_start = nullcontext(detections[0]) if on_cluster else _early_start(detections[0], run)
-    with early_start as first, progress_bar("Evaluating"):
+    reading = nullcontext(detections[0]) if on_cluster else early_start(detections[0], run)
+    with reading as first, progress_bar("Evaluating"):
         from detect_eval.evaluation import evaluate_each
 
         named: list[str | None] = [*protocols] or [None]
@@ -102,11 +104,11 @@ def command(
             from detect_eval.plots import write_plots
 
             write_plots(result, plots)
-    run.write_page(result, intervals)
+    run.write_page(result, intervals, top)
     return report
 
 
-def _early_start(path: str, run: Run) -> AbstractContextManager[PathLike]:
+def early_start(path: str, run: Run) -> AbstractContextManager[PathLike]:
     """Workers parse a large file while this process imports NumPy and the engine. So import neither before this."""
     from detect_eval.io.coco.workers import reading_ahead
 

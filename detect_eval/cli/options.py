@@ -188,7 +188,7 @@ truth_reading_options = together(
 )
 
 reading_options = together(
-    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and for --html."),
+    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and to show them."),
     truth_reading_options,
     option(READING, "--dt-angle", metavar="NAME", help="The same, for detections alone."),
     option(READING, "--dt-format", metavar="NAME", help="As --gt-format, for detections."),
@@ -219,12 +219,15 @@ output_options = together(
     ),
     option(OUTPUT, "--plots", type=OUTPUT_PATH, metavar="DIR", help="Write the plots into this folder."),
 )
-html_option = option(
-    OUTPUT,
-    "--html",
-    type=OUTPUT_PATH,
-    metavar="FILE",
-    help="Also write a page that opens offline. --images adds crops.",
+html_option = together(
+    option(
+        OUTPUT,
+        "--html",
+        type=OUTPUT_PATH,
+        metavar="FILE",
+        help="Also write a page that opens offline. --images adds pictures.",
+    ),
+    option(OUTPUT, "--title", metavar="TEXT", help="The heading of that page."),
 )
 
 RESAMPLING_KEYWORDS = ("resamples", "seed", "confidence", "group_by", "image_table")

@@ -62,6 +62,7 @@ class Run:
     format: Format
     output: str | None  # None for standard output
     html: str | None
+    title: str | None  # of that page
     rules: list["Rule"]
     resampling: dict[str, Any]  # the stated keywords of the bootstrap
     options: dict[str, Any]  # the stated keywords of ``evaluate``
@@ -77,14 +78,29 @@ class Run:
         return self.gate.document()
 
     def write_page(
-        self, subject: "Result | Explanation | Comparison | Ranking", intervals: "Intervals | None" = None
+        self,
+        subject: "Result | Explanation | Comparison | Ranking",
+        intervals: "Intervals | None" = None,
+        top: int | None = None,
     ) -> None:
-        """Write the page of --html, if that was given."""
-        if self.html:
-            with progress_bar("Writing the page") as progress:
-                from detect_eval.report.html import write_html
+        """Write the page of --html, if that was given, with the verdict of the gate."""
+        if not self.html:
+            return
+        with progress_bar("Writing the page") as progress:
+            from detect_eval.report.html import picture_warnings, write_html
 
-                write_html(subject, self.html, self.options.get("image_dir"), intervals=intervals, progress=progress)
+            pictures = self.options.get("image_dir")
+            write_html(
+                subject,
+                self.html,
+                pictures,
+                title=self.title,
+                intervals=intervals,
+                gate=self.gate,
+                top=top,
+                progress=progress,
+            )
+        warn(picture_warnings(subject, pictures) if pictures else ())
 
 
 class Command(GroupedCommand):
@@ -145,13 +161,16 @@ def _checked_run(stated: dict[str, Any]) -> Run:
     rules = _take_rules(stated)
     resampling = _take_resampling(stated)
     output, html = stated.pop("output", None), stated.pop("html", None)
+    title = stated.pop("title", None)
+    if title is not None and html is None:
+        raise UsageError("--title is the heading of a page. Add --html FILE.")
     format = stated.pop("format", None) or _format_of(output or "")
     for keyword in ("classes", "images"):
         if keyword in stated:
             stated[keyword] = _names(stated[keyword], stated.get("encoding"))
     if "area_ranges" in stated:
         stated["area_ranges"] = dict(stated["area_ranges"])
-    return Run(format, None if output == "-" else output, html, rules, resampling, options=stated)
+    return Run(format, None if output == "-" else output, html, title, rules, resampling, options=stated)
 
 
 def _take_rules(stated: dict[str, Any]) -> list["Rule"]:

@@ -13,11 +13,11 @@ A decision names an object by its row in the ground truth as it was loaded, and 
 
 import hashlib
 import os
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -33,13 +33,12 @@ from detect_eval.io.source import held_source, reading
 from detect_eval.options import PathLike
 
 FORMAT_VERSION = 1
+_LOCK_SECONDS = 30
 
 Row = Annotated[int, msgspec.Meta(ge=0)]
 Number = Annotated[float, msgspec.Meta(gt=-LARGEST_COORDINATE, lt=LARGEST_COORDINATE)]
 Side = Annotated[float, msgspec.Meta(ge=0, lt=LARGEST_COORDINATE)]
 Box = tuple[Number, Number, Side, Side]  # x, y, width, height
-
-_writing = threading.Lock()
 
 
 class _Decision(msgspec.Struct, frozen=True, tag_field="action", omit_defaults=True, forbid_unknown_fields=True):
@@ -102,6 +101,11 @@ class Fixes:
     def without(self, key: str) -> "Fixes":
         """With one decision undone. Undoing it again changes nothing."""
         return replace(self, decisions=tuple(own for own in self.decisions if own.key != key))
+
+
+class Place(NamedTuple):
+    image: int  # the index of the image that a decision is on
+    cls: int  # that of the class which it gives, or -1
 
 
 class _Head(msgspec.Struct):
@@ -215,15 +219,34 @@ def write_fixes(fixes: Fixes, path: PathLike) -> None:
 
 
 def update_fixes(path: PathLike, truth: GroundTruth, change: Callable[[Fixes], Fixes]) -> Fixes:
-    """Change the file as it is now, or begin it. Threads take turns, so that no decision overwrites another.
+    """Change the file as it is now, or begin it. Threads and processes take turns, so no decision is lost.
 
     A change that cannot be applied is refused, and the file stays as it was.
     """
-    with _writing:
+    with _locked(path):
         fixes = change(read_fixes(path, truth) if os.path.lexists(path) else Fixes.of(truth))
         _Plan(truth, fixes).labels()
         write_fixes(fixes, path)
     return fixes
+
+
+@contextmanager
+def _locked(path: PathLike) -> Iterator[None]:
+    """The lock is on a hidden file beside it, since each write replaces the file itself."""
+    from filelock import FileLock, Timeout
+
+    name, target = os.fspath(path), Path(os.path.realpath(path))
+    lock = FileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{name}: another process has been writing it for {_LOCK_SECONDS} s. End that one.") from None
+    except OSError as error:
+        raise InputError(f"{name}: cannot be written ({error.strerror or error}).", code="unwritable") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def apply_fixes(truth: GroundTruth, fixes: Fixes) -> GroundTruth:
@@ -248,6 +271,11 @@ def apply_fixes(truth: GroundTruth, fixes: Fixes) -> GroundTruth:
 def changed_images(truth: GroundTruth, fixes: Fixes) -> Bools:
     """(I,) the images whose labels the fixes change."""
     return np.bincount(np.array(_Plan(truth, fixes).changes, np.intp), minlength=len(truth.images)) > 0
+
+
+def places_of(truth: GroundTruth, fixes: Fixes) -> list[Place]:
+    """Where each decision falls. One that cannot be applied is refused."""
+    return _Plan(truth, fixes).places
 
 
 def _still_absent(truth: GroundTruth, objects: Objects) -> Ints | None:
@@ -277,6 +305,7 @@ class _Plan:
         self.cls = truth.objects.cls.copy()
         self.is_deleted = np.zeros(len(truth.objects), np.bool_)
         self.changes: list[int] = []  # the image of each decision that changes a label
+        self.places: list[Place] = []
         self._new: list[_Label] = []
         self._replacements: dict[int, _Label] = {}
         self._images = _found(fixes.decisions, "image", lambda labels: find_images(labels, truth.images))
@@ -301,8 +330,11 @@ class _Plan:
             if row is not None and truth.objects.image[row] != self._images[decision.image]:
                 raise _refusal(place, f"object {row} is not on the image {quoted(decision.image)}.")
 
+        image = self._images[decision.image] if isinstance(decision, Accept | Dismiss) else truth.objects.image[row]
+        cls = self._classes[decision.category] if isinstance(decision, Accept | Relabel) else -1
+        self.places.append(Place(int(image), cls))
         if isinstance(decision, Accept):
-            label = _Label(decision, self._images[decision.image], self._classes[decision.category], place)
+            label = _Label(decision, int(image), cls, place)
             self._check_shapes(label)
             if row is None:
                 self._new.append(label)

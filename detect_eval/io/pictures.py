@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from detect_eval.arrays import Floats
 from detect_eval.data import GroundTruth, Images
-from detect_eval.errors import InputError
+from detect_eval.errors import InputError, Notice, Option, quoted
 from detect_eval.io.files import PICTURE_SUFFIXES
 from detect_eval.io.names import matching_paths
 from detect_eval.options import PathLike
@@ -34,11 +34,20 @@ class PictureFolder:
     def __init__(self, folder: PathLike, images: Images) -> None:
         if not os.path.isdir(folder):
             raise InputError(f"{os.fspath(folder)}: is not a folder. Give the folder that holds the pictures.")
-        self.root, self.images = Path(os.path.realpath(folder)), images
+        self.name, self.root, self.images = os.fspath(folder), Path(os.path.realpath(folder)), images
 
-    def open(self, image: int) -> Image.Image:
-        """The picture of an image index. Raises ``NoPicture``."""
-        return open_picture(self._path(image), self.images.size[image])
+    def open(self, image: int, longest_side: int | None = None) -> Image.Image:
+        """The picture of an image index, shrunk if a side is given. Raises ``NoPicture``."""
+        return open_picture(self._path(image), self.images.size[image], longest_side)
+
+    def warnings(self) -> list[str]:
+        if not len(self.images) or any(map(self.holds, range(len(self.images)))):
+            return []
+        cause = (
+            f"{self.name}: holds none of the pictures, such as {quoted(self.images.title(0))}, so none is shown. "
+            "Links that lead out of it are not followed. Give the folder that holds them with "
+        )
+        return [Notice(cause, Option("image_dir"), ".", code="no-pictures")]
 
     def holds(self, image: int) -> bool:
         try:
@@ -73,7 +82,7 @@ class PictureFolder:
         return [path if claims[path] == 1 else None for path in paths]
 
 
-def open_picture(path: PathLike, labelled_size: Floats) -> Image.Image:
+def open_picture(path: PathLike, labelled_size: Floats, longest_side: int | None = None) -> Image.Image:
     """RGB pixels without metadata, turned as the camera says unless the labels' (2,) size shows that they were not."""
     name = os.fspath(path)
     if not os.path.isfile(path):
@@ -83,8 +92,13 @@ def open_picture(path: PathLike, labelled_size: Floats) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=[*FORMATS & {*Image.ID}]) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            is_as_labelled = stored.size == tuple(labelled_size)
+            if longest_side:
+                stored.draft(None, (longest_side, longest_side))  # JPEG decodes faster at a fraction of its size
             turned = ImageOps.exif_transpose(stored) or stored
-            picture = as_rgb(stored if turned.size != stored.size == tuple(labelled_size) else turned)
+            picture = as_rgb(stored if is_as_labelled and turned.size != stored.size else turned)
+            if longest_side:
+                picture.thumbnail((longest_side, longest_side))
     except Image.DecompressionBombError:
         raise NoPicture(name, TOO_LARGE) from None
     except Exception:  # Pillow's decoders raise all kinds on a damaged file

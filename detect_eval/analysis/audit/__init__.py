@@ -138,6 +138,11 @@ def audit(
 
     warnings: list[str] = []
     splits = read_splits(sources, folders, one_side("gt", options), warnings)
+    return audit_splits(splits, warnings, top)
+
+
+def audit_splits(splits: Sequence[Split], reading_warnings: Sequence[str] = (), top: int = 10) -> Audit:
+    warnings = list(reading_warnings)
     found = [cases for index, split in enumerate(splits) for cases in _cases_within(index, split)]
     found += shared_pictures(splits)
     found += name_cases([split.truth for split in splits])

@@ -44,7 +44,7 @@ def read_splits(
         folder = os.fspath(folders[at % len(folders)]) if folders else None
         for read, own_folder in _splits_of(source, folder, settings, warnings):
             splits.append(
-                _split(source, read, own_folder, looks_around=len(sources) > 1 or bool(read.truth.account.split))
+                split_of(source, read, own_folder, looks_around=len(sources) > 1 or bool(read.truth.account.split))
             )
     return [replace(split, name=name) for split, name in zip(splits, _names(splits), strict=True)]
 
@@ -120,7 +120,7 @@ def _folder_of_split(folder: str, split: str | None) -> str:
     return os.path.join(folder, own[0]) if len(own) == 1 else folder
 
 
-def _split(source: Any, read: FaultyTruth, folder: str | None, looks_around: bool) -> Split:
+def split_of(source: Any, read: FaultyTruth, folder: str | None, looks_around: bool) -> Split:
     truth, files = read.truth, Files()
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else truth.source
     for place in filter(None, (path, folder)):

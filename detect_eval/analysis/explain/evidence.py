@@ -148,7 +148,7 @@ class Evidence:
             worst_images=self.mistakes.worst_images(self.top, index),
             false_positives=self.mistakes.false_positives.first(self.top, index),
             misses=self.mistakes.misses.first(self.top, index),
-            label_errors=self.suspects.first(self.top, index),
+            label_errors=self.suspects.involving(index).first(self.top),
         )
 
     @cached_property

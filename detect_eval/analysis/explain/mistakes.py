@@ -8,6 +8,7 @@ import numpy as np
 from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.examples import Cases
 from detect_eval.analysis.explain.error_types import BACKGROUND, BOTH, CLASS, LOCATION, NO_ERROR, TYPES, Errors
+from detect_eval.arrays import Ints
 from detect_eval.data import Label
 
 LOW_SCORE = "low score"
@@ -32,17 +33,25 @@ class Mistakes:
 
     def worst_images(self, count: int, cls: int | None = None) -> list[ImageMistakes]:
         """The images with the most mistakes, in all classes or in the one with this index."""
-        result = self.misses.result
-        images = result.truth.images
-        false, missed = (cases if cls is None else cases.take(cases.cls == cls) for cases in vars(self).values())
-        of_image = result.detections.image.take(false.detection), result.truth.objects.image.take(missed.object)
-        image, index, total = np.unique(np.concatenate(of_image), return_inverse=True, return_counts=True)
+        images = self.misses.result.truth.images
+        false, missed = self._images(cls)
+        image, index, total = np.unique(np.concatenate((false, missed)), return_inverse=True, return_counts=True)
         worst, misses = (
             np.argsort(-total, kind="stable")[:count],
             np.bincount(index[len(false) :], minlength=len(image)),
         )
         rows = np.column_stack((image, total - misses, misses))[worst].tolist()
         return [ImageMistakes(row, images.ids[row], images.title(row), *counts) for row, *counts in rows]
+
+    def image_count(self, cls: int | None = None) -> int:
+        """How many images have a mistake."""
+        return len(np.unique(np.concatenate(self._images(cls))))
+
+    def _images(self, cls: int | None) -> tuple[Ints, Ints]:
+        """The image of each false positive, and of each miss."""
+        result = self.misses.result
+        false, missed = (cases if cls is None else cases.take(cases.cls == cls) for cases in vars(self).values())
+        return result.detections.image.take(false.detection), result.truth.objects.image.take(missed.object)
 
 
 def mistakes(errors: Errors) -> Mistakes:

@@ -1,19 +1,13 @@
 """One HTML file that opens offline: run the analyses that it shows, fill in its templates and write it."""
 
-import base64
-import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from importlib.resources import files
-from typing import Any, TypeVar, Unpack
+from datetime import date
+from typing import TypeVar, Unpack
 
-import jinja2
-import msgspec
 import numpy as np
-from markupsafe import Markup
 
-from detect_eval import __version__
 from detect_eval.analysis.arguments import (
     Inputs,
     ReportOptions,
@@ -21,6 +15,7 @@ from detect_eval.analysis.arguments import (
     result_of,
 )
 from detect_eval.analysis.explain import Explanation, explain
+from detect_eval.analysis.gates.checks import Gate
 from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Progress, part_of
 from detect_eval.analysis.uncertainty.comparison import Comparison
@@ -28,30 +23,18 @@ from detect_eval.analysis.uncertainty.intervals import Intervals, intervals_from
 from detect_eval.analysis.uncertainty.ranking import Ranking
 from detect_eval.analysis.uncertainty.replicating import summary_replicates
 from detect_eval.analysis.uncertainty.slices import field_names, parts_of, slice_differences, slices
-from detect_eval.errors import UsageError, counted, require_type
+from detect_eval.errors import UsageError, require_type
 from detect_eval.io.output import refuse_to_overwrite, write_text
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.loading import Data
 from detect_eval.options import PathLike, checks_types
-from detect_eval.report.document import (
-    DETECTION_COLOUR,
-    TRUTH_COLOUR,
-    overlap_text,
-    p_value_phrase,
-    p_value_text,
-    percent,
-    shown,
-    signed,
-    signed_span,
-    span,
-)
-from detect_eval.report.html.content import reach_of, script_data, template_values
-from detect_eval.report.html.names import image_title
-from detect_eval.report.text import printable
+from detect_eval.report.html.content import script_data, template_values
+from detect_eval.report.html.rendering import asset, render
 from detect_eval.results import Result
 from detect_eval.scorecard import Scorecard
 
 _MOST_FIELDS = 4
+_SCRIPTS = ("draw.js", "tables.js", "galleries.js", "page.js")
 Subject = Result | Explanation | Comparison | Ranking | Inputs
 _Sliced = TypeVar("_Sliced", Explanation, Comparison)
 
@@ -66,6 +49,8 @@ def write_html(
     by: str | Iterable[str] | None = None,
     image_table: Data | None = None,
     intervals: Intervals | None = None,
+    gate: Gate | None = None,
+    top: int | None = None,
     progress: Progress = None,
     **options: Unpack[ReportOptions],
 ) -> None:
@@ -81,6 +66,8 @@ def write_html(
         image_table: By default the one that the explanation, comparison or intervals were given.
         intervals: What ``intervals`` gave for this result, to choose how the whole page resamples. By default an
             explanation's or comparison's own way, or else 1,000 resamples of the images.
+        gate: What ``check_gate`` gave, to show it at the top.
+        top: How many examples to list, where that is more than the usual 18. By default an explanation's own.
         progress: Called with the work done and the work in all.
 
     >>> from tempfile import TemporaryDirectory
@@ -90,6 +77,7 @@ def write_html(
     """
     require_type("path", path, str | os.PathLike, "the path of a file")
     require_type("intervals", intervals, Intervals | None, "what intervals returns")
+    require_type("gate", gate, Gate | None, "what check_gate returns")
     pictures = pictures or options.get("image_dir")
     explanation = _explanation_of(subject, options)
     result = explanation.result
@@ -116,9 +104,15 @@ def write_html(
         explanation = _with_slices(explanation, fields, by, part_of(progress, 0, 2))
     if not tested:
         tested = intervals_from(result, summary_replicates(result, draws, part_of(progress, 1, 2)), draws, fields)
-    values = template_values(explanation, tested, ranking)
-    data = script_data(explanation, comparison, list(values["rows"]), folder)
-    write_text(path, _render(values | {"title": title}, data))
+    values = template_values(explanation, tested, ranking, gate) | {"title": title, "date": date.today()}
+    data = script_data(explanation, comparison, list(values["rows"]), folder, explanation.top if top is None else top)
+    style, script = asset("base.css") + asset("page.css"), "".join(map(asset, _SCRIPTS))
+    write_text(path, render(asset("page.html"), values, style, script, data))
+
+
+def picture_warnings(subject: Subject, pictures: PathLike) -> list[str]:
+    """For the author, if the folder holds none of the pictures."""
+    return PictureFolder(pictures, _explanation_of(subject, {}).result.truth.images).warnings()
 
 
 def _explanation_of(subject: Subject, options: ReportOptions) -> Explanation:
@@ -146,29 +140,3 @@ def _with_slices(subject: _Sliced, fields: ImageFields, by: str | Iterable[str] 
 def _are_of(intervals: Intervals, result: Result) -> bool:
     values = [interval.value for interval in intervals.metrics.values()]
     return np.array_equal(values, [result.metrics.get(name, -1) for name in intervals.metrics], equal_nan=True)
-
-
-def _render(values: dict[str, Any], data: dict[str, Any]) -> str:
-    def asset(name: str) -> str:
-        return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
-
-    templates = jinja2.Environment(
-        loader=jinja2.FunctionLoader(asset),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"shown": shown, "counted": counted, "printable": printable, "image_title": image_title}
-    templates.filters["reach"] = reach_of
-    number_formats = overlap_text, p_value_phrase, p_value_text, percent, signed, signed_span, span
-    templates.globals |= {function.__name__: function for function in number_formats}
-    script = '"use strict";\n' + asset("draw.js") + asset("page.js")
-    return templates.get_template("page.html").render(
-        values,
-        version=__version__,
-        style=Markup(f":root {{ --truth: {TRUTH_COLOUR}; --detection: {DETECTION_COLOUR}; }}\n{asset('page.css')}"),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),  # so that no name can end the element
-    )

@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.resources import files
+from datetime import date
 from io import BytesIO
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from detect_eval.plots.audit import audit_plots
 from detect_eval.plots.style import picture
 from detect_eval.report.document import DETECTION_COLOUR, TRUTH_COLOUR, Document, as_html
 from detect_eval.report.evaluation import warning_blocks
+from detect_eval.report.html.rendering import asset
 from detect_eval.report.text import printable
 
 _FEWEST_ROWS, _MOST_CROPS = 100, 12
@@ -39,7 +40,7 @@ class _Figure(NamedTuple):
     caption: str
 
 
-def write_audit_html(audit: Audit, path: PathLike, *, gate: Gate | None = None) -> None:
+def write_audit_html(audit: Audit, path: PathLike, *, gate: Gate | None = None, title: str | None = None) -> None:
     """Write an audit as one file that opens offline. It has crops if the audit was given ``image_dir``.
 
     >>> from tempfile import TemporaryDirectory
@@ -59,12 +60,12 @@ def write_audit_html(audit: Audit, path: PathLike, *, gate: Gate | None = None) 
     rows = max(audit.top, _FEWEST_ROWS)
     findings = [(_fragment(report.finding_document(own, rows)), _crops(own, folders)) for own in audit.findings]
     descriptions = [report.description_document(name, own, None) for name, own in audit.descriptions.items()]
-    assets = files(__package__).joinpath("assets")
-    template = jinja2.Template(assets.joinpath("audit.html").read_text(encoding="utf-8"), autoescape=True)
+    template = jinja2.Template(asset("audit.html"), autoescape=True)
     page = template.render(
-        title=printable(", ".join(audit.descriptions)),
+        title=printable(title or "Audit of " + ", ".join(audit.descriptions)),
+        date=date.today(),
         version=__version__,
-        style=Markup(assets.joinpath("page.css").read_text(encoding="utf-8")),
+        style=Markup(asset("base.css") + asset("page.css")),
         inputs=_fragment(report.inputs_document(audit.splits)),
         gate=gate and _fragment(gate.document()[: 1 if gate.passed else None]),
         passed=gate and gate.passed,

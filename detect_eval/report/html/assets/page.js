@@ -1,5 +1,5 @@
 
-// Shows the part of the data that belongs to the chosen class and score threshold.
+// Shows the part of the data that belongs to the class, score threshold and tabs in the address.
 
 const data = JSON.parse(byId("data").textContent);
 const ALL = "all";
@@ -8,35 +8,59 @@ const MATRIX_CLASSES = 20;
 const MATRIX_PART = 16;
 const LARGEST_MATRIX = 100;
 const classKeys = Object.keys(data.names);
-const state = { chosen: ALL, wholeMatrix: false };
+const state = { chosen: null, stop: null, wholeMatrix: false };
 
 // Score threshold
 
-// TP, FP, FN, P, R and F1 at the slider's stop. A class has a row only for the stops where they change.
-const atCut = (key) => data.slider.rows[key].findLast(([stop]) => stop <= byId("slider").valueAsNumber).slice(1);
+// After the thresholds that all classes share come two stops at which each class has its own.
+const { stops } = data.slider;
+const BEST_STOP = stops.length;
+const OWN_STOP = stops.length + 1;
+
+function nearestStop(threshold) {
+  const distance = (at) => Math.abs(stops[at] - threshold);
+  return stops.reduce((nearest, _, at) => (distance(at) < distance(nearest) ? at : nearest), 0);
+}
+
+function stopOf(score) {
+  if (score === "best") return BEST_STOP;
+  return score && Number.isFinite(Number(score)) ? nearestStop(Number(score)) : OWN_STOP;
+}
+
+// The chosen class's threshold at the current stop. Of all classes there may be no single one.
+const threshold = () => stops[state.stop] ?? data.slider[state.stop === BEST_STOP ? "best" : "own"][state.chosen] ?? null;
+
+// TP, FP, FN, P, R and F1 at the current stop. A class has a row only for the stops where they change.
+const countsOf = (key) => data.slider.rows[key].findLast(([stop]) => stop <= state.stop).slice(1);
 
 // Fills as many cells as there are with P, R, F1, TP, FP and FN.
 function writeCounts(cells, key) {
-  const values = atCut(key);
+  const values = countsOf(key);
   const texts = [...values.slice(3).map(rate), ...values.slice(0, 3).map(count)];
   cells.forEach((cell, at) => {
     if (cell.textContent !== texts[at]) cell.textContent = texts[at];
   });
 }
 
-function showCut() {
-  const stop = byId("slider").valueAsNumber;
-  const threshold = data.slider.stops[stop] ?? "of each class";
-  fill("threshold", threshold);
-  byId("slider").setAttribute("aria-valuetext", threshold);
-  byId("reset").hidden = stop === data.slider.own;
+function showThreshold() {
+  const value = threshold();
+  byId("threshold").value = value ?? "";
+  byId("slider").value = value === null ? 0 : nearestStop(value);
+  byId("slider").setAttribute("aria-valuetext", value ?? "each class's own");
+  byId("best").setAttribute("aria-pressed", state.stop === BEST_STOP);
+  byId("reset").hidden = state.stop === OWN_STOP;
+  fill("printed-threshold", value ?? "of each class");
+  fill("snapped");
+  if (data.hasScores) for (const row of all("#table tr[data-class]")) writeCounts([...row.cells].slice(-3), row.dataset.class);
   writeCounts(all(".counts dd"), state.chosen);
   showCurve();
 }
 
-function moveCut() {
-  for (const row of all("#table tr[data-class]")) writeCounts([...row.cells].slice(-3), row.dataset.class);
-  showCut();
+function typeThreshold() {
+  const typed = byId("threshold").valueAsNumber;
+  go({ score: Number.isNaN(typed) ? null : stops[nearestStop(typed)] });
+  showThreshold();
+  if (typed !== threshold() && !Number.isNaN(typed)) fill("snapped", `This is the nearest to ${typed} that the page holds.`);
 }
 
 function showCurve() {
@@ -45,16 +69,15 @@ function showCurve() {
   const series = data.curves.map(({ label, lines }, at) => ({ kind: at ? "second" : "main", label, line: lines[key] }));
   if (!data.hasScores) {
     const dotted = series.map((one) => ({ ...one, dots: one.line.map(([x, y]) => [x, y, 3, `${x}: ${rate(y)}`]) }));
-    return fill("curve", chart(data.curves[0].x, "F1", dotted));
+    return fill("curve", chart(data.measure, "F1", dotted));
   }
-  const [precision, recall] = atCut(key).slice(3);
+  const [precision, recall] = countsOf(key).slice(3);
   const dots = precision === null ? [] : [[recall, precision, 5, `P ${rate(precision)}, R ${rate(recall)}`]];
-  const pooled = key === ALL && classKeys.length > 1;
-  const track = pooled ? data.slider.rows[ALL].filter((row) => row[4] !== null).map((row) => [row[5], row[4]]) : [];
+  const pooled = key === ALL && classKeys.length > 1 ? " All classes are pooled." : "";
   fill(
     "curve",
-    chart("Recall", "Precision", [...series, { kind: "point", label: "at the threshold", line: track, dots }]),
-    pooled ? note("The thick curves are means over the classes. The thin one pools all objects, as the slider does.") : [],
+    chart("Recall", "Precision", [...series, { kind: "point", label: "at the threshold", dots }]),
+    note(`The best precision that a threshold gives with at least this recall. Up and to the right is better.${pooled}`),
   );
 }
 
@@ -66,14 +89,6 @@ function showErrors() {
     return [[name, el("small", {}, meaning)], cost ?? 0, [el("b", {}, rate(cost)), el("small", {}, `${count(number)}×`)]];
   });
   fill("costs", bars(rows));
-}
-
-function showWorstImages() {
-  const rows = data.worstImages[state.chosen].map(([name, ...numbers]) =>
-    el("tr", {}, el("th", {}, el("span", { title: name }, name)), numbers.map((number) => el("td", {}, count(number)))),
-  );
-  const head = el("thead", {}, el("tr", {}, ["image", "FP", "FN"].map((text) => el("th", {}, text))));
-  fill("worst", rows.length ? el("table", {}, head, el("tbody", {}, rows)) : el("p", { class: "soft" }, "There are no mistakes."));
 }
 
 const involves = ([truth, detected]) => [ALL, truth, detected].includes(state.chosen);
@@ -112,7 +127,7 @@ function showMatrix() {
   };
   const head = el("tr", {}, el("th"), keys.map((key) => heading(key, "(missed)")));
   const rows = keys.map((truth) => el("tr", {}, heading(truth, "(nothing)"), keys.map((detected) => cell(truth, detected))));
-  fill("matrix", el("table", { class: keys.length <= 10 ? "few" : "" }, el("thead", {}, head), el("tbody", {}, rows)));
+  fill("matrix", el("table", { class: keys.length <= 10 ? "few" : "", style: `--columns:${keys.length}` }, el("thead", {}, head), el("tbody", {}, rows)));
 
   const toggle = el("button", { class: "pill", "aria-pressed": state.wholeMatrix }, "Show all classes");
   toggle.addEventListener("click", () => {
@@ -123,66 +138,6 @@ function showMatrix() {
   const part = state.wholeMatrix ? "" : `${keys.length - 1} of ${count(classKeys.length)} classes: ${which}`;
   byId("matrix-choice").hidden = classKeys.length <= MATRIX_CLASSES;
   fill("matrix-choice", el("h3", {}, part), classKeys.length <= LARGEST_MATRIX ? toggle : []);
-}
-
-// Examples
-
-function cropFigure({ rank, what, why, other, image, box, crop }) {
-  const [width, height] = crop.size;
-  const marks = crop.marks.map(([kind, lines, dots]) =>
-    el("g", { class: kind }, el("path", { d: lines }), el("path", { class: "dots", d: dots })),
-  );
-  const frame = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${what}: ${why}` };
-  const picture = el("image", { href: `data:image/jpeg;base64,${crop.jpeg}`, width, height });
-  const caption = [el("b", {}, `${rank}. ${what}`), el("span", {}, why), el("small", {}, other)];
-  const place = el("small", { title: `${image}: ${box}` }, image);
-  return el("figure", {}, el("svg", frame, picture, marks), el("figcaption", {}, caption, place));
-}
-
-function exampleTable(examples) {
-  const row = (tag, texts) => el("tr", {}, texts.map((text) => el(tag, { class: "words" }, text)));
-  const head = row("th", ["rank", data.hasScores ? "class (score)" : "class", "why", "", "image", "x, y, width, height"]);
-  const rows = examples.map(({ rank, what, why, other, image, box }) => row("td", [rank, what, why, other, image, box]));
-  return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, rows)));
-}
-
-function showGallery(card) {
-  for (const tab of all("button[data-gallery]", card)) {
-    const { title, totals } = data.galleries[tab.dataset.gallery];
-    tab.textContent = `${title} (${count(totals[state.chosen])})`;
-    tab.setAttribute("aria-pressed", tab.dataset.gallery === card.dataset.open);
-  }
-  const { about, rows } = data.galleries[card.dataset.open];
-  const examples = rows[state.chosen].map(([rank, what, why, other, image, box, crop]) => (
-    { rank, what, why, other, image, box, crop: data.crops[crop] }
-  ));
-  const unseen = examples.filter(({ crop }) => !crop);
-  card.querySelector(".examples").replaceChildren(
-    el("div", { class: "crops" }, examples.filter(({ crop }) => crop).map(cropFigure)),
-    unseen.length && unseen.length < examples.length ? el("h3", {}, "Without a picture") : "",
-    unseen.length ? exampleTable(unseen) : "",
-    note(examples.length ? `${about} ${card.dataset.rule} ${data.pictureNote}` : "There are none."),
-  );
-}
-
-function makeGallery(card) {
-  const names = card.dataset.galleries.split(" ");
-  card.dataset.open = names[0];
-  const tabs = names.map((name) => el("button", { class: "pill", "data-gallery": name }));
-  for (const tab of tabs) {
-    tab.addEventListener("click", () => {
-      card.dataset.open = tab.dataset.gallery;
-      showGallery(card);
-    });
-  }
-  const key = el(
-    "p",
-    { class: "key" },
-    el("span", {}, el("i", { class: "truth" }), "ground truth"),
-    el("span", {}, el("i", { class: "detection" }), "detection"),
-    el("label", {}, el("input", { type: "checkbox", class: "outlines", checked: "" }), " outlines"),
-  );
-  card.querySelector(".row").append(...tabs, data.crops.length ? key : "");
 }
 
 // The whole page
@@ -199,34 +154,69 @@ function showReliability() {
   fill("reliability", chart("Score", "Precision", [ideal, { kind: "main", label: "this model", line: dots, dots }]));
 }
 
-function choose(key) {
-  state.chosen = key;
+function showClass() {
+  const key = state.chosen;
   for (const row of all("tr[data-class]")) row.classList.toggle("chosen", row.dataset.class === key);
   for (const subject of all(".subject")) subject.textContent = `· ${data.names[key] ?? "all classes"}`;
   byId("clear").hidden = key === ALL;
   fill("clear", `✕ ${data.names[key] ?? ""}`);
-  showCut();
   showErrors();
-  showWorstImages();
   showConfusions();
   showMatrix();
-  all(".gallery").forEach(showGallery);
 }
 
-Object.assign(byId("slider"), { max: data.slider.stops.length - 1, value: data.slider.own });
-byId("slider").addEventListener("input", moveCut);
-byId("slider").addEventListener("change", () => sortTable(byId("table")));
-byId("reset").addEventListener("click", () => {
-  byId("slider").value = data.slider.own;
-  moveCut();
+// Brings the page into line with the address, drawing only what has changed.
+function show() {
+  const view = address.read();
+  const chosen = classKeys.includes(view.get("class")) ? view.get("class") : ALL;
+  const stop = stopOf(view.get("score"));
+  const [isNewClass, isNewStop] = [chosen !== state.chosen, stop !== state.stop];
+  Object.assign(state, { chosen, stop });
+  if (isNewClass) showClass();
+  if (isNewClass || isNewStop) showThreshold();
+  if (isNewStop) sortTable(byId("table"));
+  for (const card of all(".gallery")) {
+    const open = view.get(card.dataset.name) ?? "";
+    if (isNewClass || open !== card.dataset.open) showGallery(card, chosen, open);
+    card.dataset.open = open;
+  }
+}
+
+function go(changes) {
+  address.write(changes);
+  show();
+}
+
+byId("slider").max = stops.length - 1;
+byId("slider").addEventListener("input", ({ target }) => {
+  state.stop = target.valueAsNumber; // the address follows once the slider is let go
+  showThreshold();
+});
+byId("slider").addEventListener("change", () => {
+  go({ score: threshold() });
   sortTable(byId("table"));
 });
-byId("clear").addEventListener("click", () => choose(ALL));
+byId("threshold").addEventListener("change", typeThreshold);
+byId("best").addEventListener("click", () => go({ score: state.stop === BEST_STOP ? null : "best" }));
+byId("reset").addEventListener("click", () => go({ score: null }));
+byId("clear").addEventListener("click", () => go({ class: null }));
+byId("enlarged").addEventListener("click", ({ target }) => target === byId("enlarged") && target.close());
 document.addEventListener("click", ({ target }) => {
   const key = target.closest("tr[data-class]")?.dataset.class;
-  if (key) choose(key === state.chosen ? ALL : key);
+  if (key) go({ class: key === state.chosen || key === ALL ? null : key });
 });
+for (const link of all("nav a")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault(); // following it would take the view out of the address
+    byId(link.hash.slice(1)).scrollIntoView();
+  });
+}
+for (const table of all("table[data-export]")) {
+  table.closest(".card").querySelector(".foot").append(exportButtons(() => `${table.dataset.export}.csv`, () => rowsOf(table)));
+}
+addEventListener("popstate", show);
+addEventListener("beforeprint", () => all("details").forEach((details) => (details.open = true)));
 all("table.sortable").forEach(makeSortable);
-all(".gallery").forEach(makeGallery);
+for (const card of all(".gallery")) makeGallery(card, (name) => go({ [card.dataset.name]: name }));
 if (byId("reliability")) showReliability();
-choose(ALL);
+show();
