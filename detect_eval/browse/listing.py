@@ -34,7 +34,7 @@ class View(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str = ""  # a part of the file name
     fields: dict[str, str] = {}
     error: str | None = None  # "false" or "missed", or either with a type, as in "false:duplicate"
-    finding: str | None = None  # "any", "open", "decided", or a kind of suspicion
+    finding: str | None = None  # "any", "open", "decided", "pictured", or a kind of suspicion
     change: str | None = None  # "gained" or "lost"
     sort: Order = "mistakes"
     page: int = 0
@@ -168,11 +168,16 @@ class Listing:
 
     def _findings(self) -> dict[str, Ints]:
         suspicions = self._dataset.suspicions(self._view.model)
-        within = self._scope[suspicions.rows.image] & self._of_class(suspicions.classes).any(0)
+        is_of_class = self._of_class(suspicions.classes).any(0) | (suspicions.classes < 0).all(0)
+        within = self._scope[suspicions.rows.image] & is_of_class
         cases = _Cases(suspicions.rows.image[within], suspicions.rows.kind[within])
-        is_open = self._decided.settling(self._view.model)[within] < 0
+        # A picture that is not at hand says nothing of its labels, and a sample of pictures would bury the suspects.
+        is_of_labels = cases.kind != SUSPICION_KINDS.index("missing_picture")
+        is_open = is_of_labels & (self._decided.settling(self._view.model)[within] < 0)
         decided = np.array([entry.image for entry in self._decided.entries], np.intp)
-        overall = {"any": cases.image, "open": cases.image[is_open], "decided": decided[self._scope[decided]]}
+        overall = {"any": cases.image[is_of_labels], "open": cases.image[is_open], "decided": decided[self._scope[decided]]}
+        if not is_of_labels.all():
+            overall["pictured"] = np.flatnonzero(self._scope & (self._per_image(cases.image[~is_of_labels]) == 0))
         return overall | cases.by_kind("", SUSPICION_KINDS)
 
     def _per_image(self, images: Ints | None) -> Ints:
@@ -208,7 +213,9 @@ class Listing:
         for counts in self._picked.values():
             is_listed &= counts > 0
         if self._view.cls is not None:
-            is_listed &= sum(self._counts[name] for name in ("objects", "false", "falseBefore", "suspicions")) > 0
+            suspicions = self._dataset.suspicions(self._view.model)
+            suspected = self._per_image(suspicions.rows.image[self._of_class(suspicions.classes).any(0)])
+            is_listed &= suspected + sum(self._counts[name] for name in ("objects", "false", "falseBefore")) > 0
         return is_listed
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ from detect_eval.browse.ledger import Decided, Entry
 from detect_eval.browse.listing import View
 from detect_eval.browse.outcomes import ERROR_TYPES, Outcomes
 from detect_eval.browse.suspicions import SUSPICION_KINDS
-from detect_eval.data import Shapes
+from detect_eval.data import Objects, Shapes
 from detect_eval.errors import InputError
 from detect_eval.geometry.entry import Outline, box_corners
 from detect_eval.io.fixes import Accept
@@ -34,11 +34,20 @@ class Shape(msgspec.Struct, omit_defaults=True, kw_only=True):
     status: str  # "hit", "false", "missed", "ignored", "under" (the threshold) or, without a model, "label"
     lines: str
     dots: str
-    box: list[float]  # in the frame
+    bounds: list[float]  # x, y, width and height of what is drawn
+    anchor: list[float]  # where its name goes: the top of a label, and the bottom of a detection
+    box: list[float]  # as the file has it, in the frame
     error: str | None = None
     score: str | None = None
     partner: int | None = None  # the row, on the other side, that it finds, is found by or is an error about
     overlap: str | None = None
+
+
+class _Drawn(NamedTuple):
+    lines: str
+    dots: str
+    bounds: list[float]
+    anchor: list[float]
 
 
 class Frame(msgspec.Struct, frozen=True):
@@ -56,7 +65,7 @@ class Frame(msgspec.Struct, frozen=True):
 class Scenes:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._paths = lru_cache(_CACHED_PATHS)(self._paths_of)  # tracing a mask takes about a millisecond
+        self._drawn = lru_cache(_CACHED_PATHS)(self._draw)  # tracing a mask takes about a millisecond
 
     def scene(self, image: int, view: View, decided: Decided) -> dict[str, Any]:
         """A pane for the model and one for the baseline, or else one for the labels alone."""
@@ -64,6 +73,7 @@ class Scenes:
         models = [dataset.models[at] for at in (view.model, view.baseline) if at is not None]
         suspicions, settling = dataset.suspicions(view.model), decided.settling(view.model)
         rows = suspicions.by_image.on(image)
+        rows = rows[suspicions.rows.kind[rows] != SUSPICION_KINDS.index("missing_picture")]  # "hasPicture" says so
         suspected = suspicions.rows.detection[rows].tolist()
         panes = [self._pane(image, frame, own, view, [] if at else suspected) for at, own in enumerate(models)]
         return {
@@ -123,17 +133,21 @@ class Scenes:
         margin = extent.max() / 12
         return points.min(0) - margin, extent + 2 * margin
 
-    def _paths_of(self, shapes: Shapes, row: int, frame: Frame) -> tuple[str, str]:
+    def _draw(self, shapes: Shapes, row: int, frame: Frame) -> _Drawn:
         try:
             outline = self._dataset.geometry.drawn(shapes, row, self._dataset.classes)
         except InputError:  # a broken mask, which is among the suspicions
             outline = Outline.of_rings(*box_corners(shapes.box[row : row + 1]))
-        return svg_paths(outline.scaled(np.array(frame.factor), np.array(frame.origin)))
+        outline = outline.scaled(np.array(frame.factor), np.array(frame.origin))
+        points = np.concatenate([*outline.lines, outline.dots]).round(1)
+        low, high = points.min(0), points.max(0)
+        edge = low[1] if isinstance(shapes, Objects) else high[1]
+        anchor = [float(points[points[:, 1] == edge, 0].min(initial=high[0])), float(edge)]
+        return _Drawn(*svg_paths(outline), [*low.tolist(), *(high - low).round(1).tolist()], anchor)
 
     def _shape(self, shapes: Shapes, row: int, frame: Frame, status: str) -> Shape:
-        lines, dots = self._paths(shapes, row, frame)
-        box = frame.box(shapes.box[row])
-        return Shape(row=row, cls=int(shapes.cls[row]), status=status, lines=lines, dots=dots, box=box)
+        drawn, box = self._drawn(shapes, row, frame), frame.box(shapes.box[row])
+        return Shape(row=row, cls=int(shapes.cls[row]), status=status, box=box, **drawn._asdict())
 
     def _labels(self, image: int, frame: Frame) -> list[Shape]:
         rows = self._dataset.objects_by_image.on(image)

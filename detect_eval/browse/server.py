@@ -126,7 +126,8 @@ class _Answers:
 
     def corrected(self, request: Request) -> Response:
         decided = self._ledger.current()
-        return _json([shown(decided.corrected_headline(model)) for model in range(len(self._dataset.models))])
+        before = [model.result.metrics[model.result.headline] for model in self._dataset.models]
+        return _json([(shown(value, 4), shown(decided.corrected_headline(at), 4)) for at, value in enumerate(before)])
 
     async def decide(self, request: Request) -> Response:
         choice = msgspec.json.decode(await _body(request), type=Choice)

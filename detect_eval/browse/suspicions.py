@@ -25,9 +25,9 @@ class About(NamedTuple):
 
 
 _OF_MODELS = (
-    About("Unlabelled objects", "The model is confident of an object where nothing is labelled."),
-    About("Wrong classes", "The model is confident that this object is of another class."),
-    About("Badly placed labels", "The model is confident that this object lies a little elsewhere."),
+    About("Unlabelled object", "The model is confident of an object where nothing is labelled."),
+    About("Wrong class", "The model is confident that this object is of another class."),
+    About("Badly placed label", "The model is confident that this object lies a little elsewhere."),
 )
 ABOUT: dict[str, About] = dict(zip(LABEL_ERROR_KINDS, _OF_MODELS, strict=True))
 ABOUT |= {kind: About(about.title, about.why) for kind, about in KINDS.items()}
@@ -85,7 +85,7 @@ class Suspicions:
         return RowsByImage.of(self.rows.image, self.image_count)
 
     def detail(self, row: int) -> str:
-        return self.details[self.rows.source[row]](int(self.rows.case[row]))
+        return self.details[int(self.rows.source[row])](int(self.rows.case[row]))
 
     def settled_by(self, decision: Decision, image: int) -> Ints:
         """The rows that a decision on an image answers."""

@@ -84,15 +84,17 @@ function facet(title, key, rows, counts, chosen) {
 function showFacets(view, { error, finding, change }) {
   const types = (side) => Object.entries(data.errorTypes).map(([type, meaning]) => [`${side}:${type}`, meaning]);
   const errors = [["false", "False positives", "of-false"], ...types("false"), ["missed", "Misses", "of-missed"], ...types("missed")];
-  const kinds = Object.entries(data.suspicionKinds).map(([kind, { title }]) => [kind, title.toLowerCase()]);
+  const kinds = Object.entries(data.suspicionKinds).filter(([kind]) => kind !== "missing_picture").map(([kind, { title }]) => [kind, title.toLowerCase()]);
   const findings = [["any", "Suspects", "of-suspect"], ...kinds, ["open", "Still to review", "whole"], ["decided", "Decisions", "whole"]];
-  const changes = [["gained", "Newly found", "of-hit"], ["lost", "Newly missed", "of-missed"]];
+  const pictures = [["pictured", "At hand", "whole"], ["missing_picture", "Missing", "whole"]];
+  const changes = [["gained", "Newly found", "of-gained"], ["lost", "Newly missed", "of-missed"]];
   const focused = document.activeElement.dataset.filter;
   fill(
     "facets",
     view.baseline === null ? [] : facet("What changed", "change", changes, change, view.change),
     view.model === null ? [] : facet("Mistakes", "error", errors, error, view.error),
     facet("Labels", "finding", findings, finding, view.finding),
+    finding.missing_picture ? facet("Pictures", "finding", pictures, finding, view.finding) : [],
   );
   if (focused) all("#facets button").find((button) => button.dataset.filter === focused)?.focus();
 }

@@ -13,7 +13,7 @@ function shapesOf(scene, view, pane = 0) {
     return (status === "hit") === (pane === 0) ? "gained" : "lost";
   };
   const suspected = (...keys) => {
-    const open = scene.suspicions.filter(({ settledBy }) => !settledBy);
+    const open = scene.suspicions.filter((suspicion) => !suspicion.settledBy && isOfFinding(suspicion, view));
     return new Set(open.flatMap((suspicion) => keys.map((key) => suspicion[key])));
   };
   const [objects, detections] = [suspected("object", "other"), pane ? new Set() : suspected("detection")];
@@ -24,34 +24,40 @@ function shapesOf(scene, view, pane = 0) {
       side: "truth",
       change: changeOf(shape),
       isSuspect: objects.has(shape.row),
+      showsBox: scene.suspicions.some(({ kind, object }) => kind === "mask_outside_box" && object === shape.row),
       decision: decisionOn.get(shape.row),
     })),
     ...own.detections.map((shape) => ({ ...shape, side: "detection", isSuspect: detections.has(shape.row) })),
   ];
-  return shapes.map((shape) => ({ ...shape, isPicked: isPicked(shape, view) }));
+  // A suspicion of the whole image, or one that is settled, leaves no shape to single out.
+  const picksSuspects = view.finding && !view.error && !view.change && shapes.some(({ isSuspect }) => isSuspect);
+  return shapes.map((shape) => ({ ...shape, isPicked: picksSuspects ? shape.isSuspect : isPicked(shape, view) }));
 }
 
 function isPicked(shape, view) {
-  if (view.finding && view.finding !== "decided" && !view.error && !view.change) return shape.isSuspect;
   if (view.cls !== null && shape.cls !== view.cls) return false;
   if (view.change && shape.change !== view.change) return Boolean(view.error) && isOfError(shape, view.error);
   return !view.error || isOfError(shape, view.error);
 }
 
+const isOfFinding = ({ kind }, { finding }) => kind === finding || !Object.hasOwn(data.suspicionKinds, finding);
 const isOfError = ({ status, error }, wanted) => wanted === status || wanted === `${status}:${error}`;
+const boxPath = ([x, y, width, height]) => `M${x} ${y}h${width}v${height}h${-width}z`;
 const isMistake = ({ status }) => status === "false" || status === "missed";
 
 function markOf(shape) {
   const isGone = ["delete", "accept"].includes(shape.decision?.action);
-  const flags = { suspect: shape.isSuspect, faint: !shape.isPicked || isGone, [shape.change]: shape.change };
+  const flags = { suspect: shape.isSuspect, faint: !shape.isPicked || isGone, gained: shape.change === "gained" && shape.status === "hit" };
   const kinds = Object.keys(flags).filter((kind) => flags[kind]);
-  return mark([shape.side, shape.status, ...kinds].join(" "), shape.lines, shape.dots);
+  return mark([shape.side, shape.status, ...kinds].join(" "), shape.lines + (shape.showsBox ? boxPath(shape.box) : ""), shape.dots);
 }
 
-// The labels that the decisions add, as boxes.
+// The labels that the decisions add. One whose detection is not in sight is drawn as its box.
 function addedMarks(scene) {
-  const path = ([x, y, width, height]) => `M${x} ${y}h${width}v${height}h${-width}z`;
-  return scene.decisions.filter(({ box }) => box).map(({ box }) => mark("truth added", path(box), ""));
+  return scene.decisions.filter(({ box }) => box).map(({ box }) => {
+    const detection = scene.panes[0].detections.find((shape) => `${shape.box}` === `${box}`);
+    return mark("truth added", detection?.lines ?? boxPath(box), detection?.dots);
+  });
 }
 
 // Mistakes are drawn last, so that nothing covers them.
@@ -65,6 +71,7 @@ async function drawTile(tile, view, signal) {
   const marks = [...inDrawingOrder(shapes).map(markOf), ...addedMarks(scene)];
   const source = scene.hasPicture ? pictureUrl(image, "small") : null;
   tile.querySelector(".frame").replaceChildren(markedPicture(source, scene.size, marks, scene.name));
+  tile.classList.toggle("unpictured", !source);
   tile.removeAttribute("aria-busy");
 }
 
@@ -77,7 +84,7 @@ function badgesOf(row, view) {
     badge("of-missed", row.missed, `${count(row.missed)} missed`),
   ];
   const ofChanges = () => [
-    badge("of-hit", row.gained, `${count(row.gained)} gained`),
+    badge("of-gained", row.gained, `${count(row.gained)} gained`),
     badge("of-missed", row.lost, `${count(row.lost)} lost`),
     badge("of-false", added, `${added > 0 ? "+" : "−"}${count(Math.abs(added))} false`),
   ];
@@ -102,7 +109,7 @@ function tileOf(row, view, before) {
 }
 
 function showTotals(view, { totals, objects }) {
-  const names = { P: "precision", R: "recall", F1: "F1", TP: "hits", FP: "false positives", FN: "misses" };
+  const names = { P: "precision", R: "recall", F1: "F1", TP: "hit", FP: "false", FN: "missed" };
   const figures = Object.entries(totals.length ? names : {}).map(([key, name]) => {
     const before = totals[1] ? el("span", {}, `${totals[1][key]} → `) : [];
     return el("p", { "data-count": key }, before, el("b", {}, totals[0][key]), ` ${name}`);
@@ -128,6 +135,7 @@ async function showGrid(view, isNewView) {
   const focused = document.activeElement.closest(".tile")?.dataset.image;
   const tiles = listing.images.map((row) => tileOf(row, view, before.get(row.image)));
   fill("grid", tiles.length ? tiles : el("p", { class: "empty" }, "No image fits these filters."));
+  byId("grid").classList.toggle("few", tiles.length <= 4);
   tiles.find((tile) => tile.dataset.image === focused)?.focus({ preventScroll: true });
   if (isNewView) document.querySelector("main").scrollTo(0, 0);
 

@@ -26,6 +26,8 @@ function showHeadline(view) {
   const figure = ({ name, metric, value }) => el("span", {}, `${name} `, el("b", {}, `${metric} ${value}`));
   const [model, baseline] = [view.model, view.baseline].map((at) => data.models[at]);
   fill("headline", baseline ? [figure(baseline), " → "] : [], model ? figure(model) : "labels only");
+  const ofModel = [["hit", "hit"], ...(baseline ? [["gained", "newly found"]] : []), ["detection false", "false positive"], ["missed", "miss"]];
+  fill("legend", legend(...(model ? ofModel : [["hit", "label"], ["suspect", "suspect"]])));
 }
 
 const KEYS_OF_VIEWER = {
@@ -60,8 +62,6 @@ function onKey(event) {
 
 makeFilters();
 makeViewer();
-const ofModels = [["hit", "hit"], ["detection false", "false positive"], ["missed", "miss"]];
-fill("legend", legend(...(data.models.length ? ofModels : [["hit", "label"], ["suspect", "suspect"]])));
 fill("show-warnings", counted(data.warnings.length, "warning"));
 fill("warnings", el("h2", {}, "Warnings"), data.warnings.map((warning) => el("p", {}, warning)));
 byId("show-warnings").hidden = !data.warnings.length;

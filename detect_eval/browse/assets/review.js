@@ -114,6 +114,7 @@ async function showFixes() {
   if (!byId("fixes").open) byId("fixes").showModal();
   if (!decisions.length || !data.models.length) return;
   const corrected = await ask("/corrected", { signal });
-  const line = ({ name, metric, value }, at) => el("p", {}, `${metric} of ${name}: ${value} → `, el("b", {}, corrected[at]), " on the corrected labels");
+  const line = ({ name, metric }, at) =>
+    el("p", {}, `${metric} of ${name}: ${corrected[at][0]} → `, el("b", {}, corrected[at][1]), " on the corrected labels");
   scores.append(...data.models.map(line));
 }

@@ -63,30 +63,30 @@ function layOutStage() {
 function tagText(shape) {
   const { action, cls } = shape.decision ?? {};
   const decided = { relabel: ` → ${data.classes[cls]}`, delete: " (deleted)", accept: " (replaced)" }[action] ?? "";
-  return [data.classes[shape.cls] + decided, shape.score, shape.change].filter(Boolean).join(" ");
+  return [data.classes[shape.cls] + decided, shape.score, !shape.pane && shape.change].filter(Boolean).join(" ");
 }
 
 // A label's name goes above its box and a detection's below, unless it would cover a name that matters more.
 function placeTags(pane) {
   const { left, top, scale } = windowOf(pane);
   const weight = (shape) => 4 * shape.mark.matches(".selected, .hovered") + 2 * Boolean(shape.isSuspect || shape.change || shape.decision) + isMistake(shape);
-  const isNamed = (shape) => weight(shape) >= 4 || (shape.isPicked && (weight(shape) || (shape.side === "truth" && shape.box[2] * scale > 48)));
+  const isNamed = (shape) => weight(shape) >= 4 || (shape.isPicked && (weight(shape) || (shape.side === "truth" && shape.bounds[2] * scale > 48)));
   const taken = [];
   const tags = [];
   for (const shape of pane.shapes.filter(isNamed).sort((a, b) => weight(b) - weight(a))) {
-    const [x, y, width, height] = shape.box.map((value, at) => (value - [left, top, 0, 0][at]) * scale);
+    const [x, y, width, height] = shape.bounds.map((value, at) => (value - [left, top, 0, 0][at]) * scale);
     if (x + width < 0 || y + height < 0 || x > pane.node.clientWidth || y > pane.node.clientHeight) continue;
     const text = tagText(shape);
     const length = 7 * text.length + 10;
     const place = {
-      x: Math.max(Math.min(x - 1, pane.node.clientWidth - length), 0),
+      x: Math.max(Math.min((shape.anchor[0] - left) * scale - 1, pane.node.clientWidth - length), 0),
       y: Math.min(Math.max(shape.side === "truth" ? y - TAG_HEIGHT - 1 : y + height + 1, 0), pane.node.clientHeight - TAG_HEIGHT),
       length,
     };
     const covers = (other) => Math.abs(other.y - place.y) < TAG_HEIGHT && place.x < other.x + other.length && other.x < place.x + length;
     if (taken.some(covers) || !isVisible(shape)) continue;
     taken.push(place);
-    tags.push(el("span", { class: `${shape.side} ${shape.status}`, style: `left:${place.x}px;top:${place.y}px` }, el("b", {}, text)));
+    tags.push(el("span", { class: [...shape.mark.classList].filter((kind) => kind !== "mark").join(" "), style: `left:${place.x}px;top:${place.y}px` }, el("b", {}, text)));
     if (tags.length === MOST_TAGS) break;
   }
   pane.tags.replaceChildren(...tags);
@@ -108,7 +108,7 @@ function zoomToFit() {
 
 function zoomToSelected() {
   if (!stage.selected.length) return;
-  const reach = (axis) => stage.selected.flatMap(({ box }) => [box[axis], box[axis] + box[axis + 2]]);
+  const reach = (axis) => stage.selected.flatMap(({ bounds: box }) => [box[axis], box[axis] + box[axis + 2]]);
   const [lows, highs] = [Math.min, Math.max].map((extreme) => [0, 1].map((axis) => extreme(...reach(axis))));
   stage.centre = lows.map((low, axis) => (low + highs[axis]) / 2);
   stage.zoom = Math.min(...stage.size.map((side, axis) => side / (2.5 * (highs[axis] - lows[axis]) + side / 12)));
@@ -123,7 +123,7 @@ function pointOf(pane, { clientX, clientY }) {
 // Of the shapes whose boxes hold the point, the one with the nearest edge, so that each can be reached.
 function shapeAt(pane, event) {
   const [[x, y], slack] = [pointOf(pane, event), CLICK_SLACK / windowOf(pane).scale];
-  const depth = ({ box }) => Math.min(x - box[0], y - box[1], box[0] + box[2] - x, box[1] + box[3] - y);
+  const depth = ({ bounds: box }) => Math.min(x - box[0], y - box[1], box[0] + box[2] - x, box[1] + box[3] - y);
   const under = pane.shapes.filter((shape) => depth(shape) >= -slack && isVisible(shape));
   return under.sort((a, b) => Math.abs(depth(a)) - Math.abs(depth(b)))[0] ?? null;
 }

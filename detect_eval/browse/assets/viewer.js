@@ -7,15 +7,15 @@ const nextScene = latestOnly();
 const viewer = {
   scene: null,
   place: null, // in the list of images
-  cards: [], // each {id, shapes, heading, words, actions, isOpen, node}
+  cards: [], // as `suspicionCard` and `shapeCard` make them
   selected: null, // a card's id
   movesOn: false, // a decision was just made, so the next open suspicion is selected
 };
 
 function describe(shape) {
   const partner = shape.overlap ? ` · ${data.measure} ${shape.overlap}` : "";
-  const words = { hit: "found", label: "", ignored: "does not count", under: "under the threshold" };
   const change = { gained: "newly found", lost: "newly missed" }[shape.change];
+  const words = { hit: change ? "" : "found", label: "", ignored: "does not count", under: "under the threshold" };
   return [change, data.errorTypes[shape.error] ?? words[shape.status]].filter(Boolean).join(" · ") + partner;
 }
 
@@ -34,6 +34,7 @@ function suspicionCard(scene, view, suspicion, at, find) {
     heading: title,
     words: facts.filter(Boolean).join(" · "),
     isOpen: !decision,
+    isWanted: !decision && isOfFinding(suspicion, view),
     always: decision ? decisionLine(decision) : [],
     actions: () => (decision ? [] : [note(why), suspicionActions(scene.image, view.model, suspicion, sides)]),
   };
@@ -47,7 +48,7 @@ function shapeCard(scene, view, shape, find) {
   const ofDetection = () => (shape.status === "false" && !isAccepted ? acceptButton(scene.image, view.model, shape, disputed) : []);
   return {
     id: `${shape.side} ${shape.row}`,
-    kind: `of-${shape.status}`,
+    kind: shape.change === "gained" ? "of-gained" : `of-${shape.status}`,
     shapes: [shape, partner].filter(Boolean),
     heading: shape.status === "hit" ? nameOf(detection ?? shape) : nameOf(shape),
     words: describe(shape.status === "hit" ? { ...shape, overlap: detection?.overlap } : shape),
@@ -147,8 +148,7 @@ async function showViewer(image, view) {
   showSide(scene, groups);
   showPlace(scene, place);
 
-  const isWanted = (card) => card.isOpen && (!view.finding || !(view.finding in data.suspicionKinds) || card.heading === data.suspicionKinds[view.finding].title);
-  const firstOpen = (viewer.cards.find(isWanted) ?? viewer.cards.find((card) => card.isOpen))?.id ?? null;
+  const firstOpen = (viewer.cards.find((card) => card.isWanted) ?? viewer.cards.find((card) => card.isOpen))?.id ?? null;
   const hasSettled = viewer.movesOn && viewer.selected?.startsWith("suspicion");
   if (isNewImage) zoomToFit();
   select(isNewImage || hasSettled ? firstOpen : viewer.selected);

@@ -104,7 +104,8 @@ def write_html(
         explanation = _with_slices(explanation, fields, by, part_of(progress, 0, 2))
     if not tested:
         tested = intervals_from(result, summary_replicates(result, draws, part_of(progress, 1, 2)), draws, fields)
-    values = template_values(explanation, tested, ranking, gate) | {"title": title, "date": date.today()}
+    values = template_values(explanation, tested, ranking, gate)
+    values |= {"title": title, "date": date.today()}
     data = script_data(explanation, comparison, list(values["rows"]), folder, explanation.top if top is None else top)
     style, script = asset("base.css") + asset("page.css"), "".join(map(asset, _SCRIPTS))
     write_text(path, render(asset("page.html"), values, style, script, data))

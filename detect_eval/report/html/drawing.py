@@ -160,7 +160,8 @@ def _crop(picture: Image.Image, subject: Subject, contents: _Contents) -> Crop:
     width, height = np.maximum(np.round(np.ptp(window, axis=0) * zoom), 1).astype(int).tolist()
     jpeg, (left, top, right, bottom) = BytesIO(), window.ravel().tolist()
     resized = picture.resize((width, height), Image.Resampling.BICUBIC, (left, top, right, bottom), 3)
-    resized.save(jpeg, "JPEG", quality=78 if zoom < 1 else 90, subsampling=-1 if zoom < 1 else 0)
+    # A small crop is shown larger than it is, and so are its flaws.
+    resized.save(jpeg, "JPEG", quality=88 if max(width, height) < _CROP_SIDE / 2 else 76)
 
     def mark(kind: str, shapes: Shapes, row: int) -> Mark:
         outline = result.outline(shapes, row).scaled(factor * zoom, window[0] * zoom)

@@ -180,7 +180,7 @@ def _worst_images(explanation: Explanation, cls: int | None, count: int, folder:
 
 def _add_crops(galleries: Iterable[Gallery], folder: PictureFolder) -> tuple[list[Any], str]:
     """Note each row's crop in it. The overall lists get theirs first, and then the classes in turns."""
-    wanted = [
+    wanted: list[tuple[int, Subject, Any]] = [  # how soon it gets a crop, of what, and the row to note it in
         (-1 if key == ALL else turn, subject, row)
         for gallery in galleries
         for key, ranked in gallery.lists.items()
