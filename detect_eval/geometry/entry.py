@@ -32,6 +32,10 @@ class OverlapRules(NamedTuple):
     keypoint_scale: str
     sigmas: tuple[float, ...] | None
     mask_area: str
+    clean_labels: bool
+    imgsz: int | None
+    mask_ratio: int
+    overlap_mask: bool
 
 
 class RowWarning(NamedTuple):
@@ -147,7 +151,8 @@ class Geometry:
 
     batch_key: str = "boxes"  # in the dicts of ``Evaluator.update``
     batch_form: str = ""  # what that key holds, for messages
-    from_batch: Callable[[Any], list[Any]] | None = None  # one image's value as cells of ``segmentation``
+    # Its values for the images of a batch that have shapes, as cells of ``segmentation``.
+    from_batch: Callable[[Sequence[Any]], list[Any]] | None = None
 
     coco_rules: Mapping[str, Any] = field(default_factory=dict)  # where COCO scores it by rules of its own
     recall_by_threshold: bool = False  # its benchmark reports AR50 and AR75

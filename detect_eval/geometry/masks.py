@@ -4,8 +4,9 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 "Pairwise" and "matched" mean what they do for boxes. Empty masks overlap nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain, groupby
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -21,11 +22,12 @@ from detect_eval.arrays import (
     object_array,
     offsets,
     runs,
-    spans,
     stable_order,
 )
 from detect_eval.data import Classes, Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError, UsageError
+from detect_eval.geometry import bitmaps, letterbox
+from detect_eval.geometry.bitmaps import Rle
 from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.entry import (
     Extents,
@@ -38,10 +40,21 @@ from detect_eval.geometry.entry import (
     require_pixels,
     stated_area_or,
 )
+from detect_eval.geometry.fill import fill, fill_with_outline
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, column_sides, refuse, shared_pixels
+from detect_eval.geometry.rle import (
+    TOO_MANY_RUNS,
+    BadMask,
+    Runs,
+    column_sides,
+    refuse,
+    shared_pixels,
+    to_bitmap,
+    to_text,
+)
 from detect_eval.geometry.segmentation import (
     ABSENT,
+    Fill,
     Parsed,
     among,
     extents,
@@ -52,7 +65,6 @@ from detect_eval.geometry.segmentation import (
     pixel_regions,
     to_runs,
 )
-from detect_eval.tensors import as_array, is_tensor, plain
 
 Size = tuple[int, int]
 
@@ -90,8 +102,8 @@ def pixel_counts(values: Anything, image_size: Floats) -> Floats:
     return np.concatenate(counts)
 
 
-def _decoded(image_size: Floats, parsed: Parsed, rows: Ints) -> Masks:
-    masks, size = to_runs(parsed, image_size.take(rows, 0))
+def _decoded(image_size: Floats, parsed: Parsed, rows: Ints, fill: Fill = fill) -> Masks:
+    masks, size = to_runs(parsed, image_size.take(rows, 0), fill)
     return Masks(masks, size, column_sides(masks, size[:, 1]))
 
 
@@ -109,7 +121,7 @@ def overlaps(a: Masks, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float)
 
 
 def undecoded_overlaps(
-    values: Anything, image_size: Floats, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float
+    values: Anything, image_size: Floats, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float, fill: Fill = fill
 ) -> Floats:
     """``overlaps`` for rows ``d`` of masks that are decoded here, a batch at a time, and not kept."""
     order = stable_order(d)
@@ -121,7 +133,7 @@ def undecoded_overlaps(
         first = np.searchsorted(rows, own[0])
         at = order[first_pair[first] : first_pair[first + len(own)]]
         index = np.repeat(np.arange(len(own)), sizes[first : first + len(own)])
-        overlap[at] = overlaps(_decoded(image_size, parsed, own), index, b, g.take(at), region.take(at), lowest)
+        overlap[at] = overlaps(_decoded(image_size, parsed, own, fill), index, b, g.take(at), region.take(at), lowest)
 
     if len(d):
         in_batches(measure, values, rows)
@@ -175,10 +187,7 @@ def bitmap(mask: Any, size: Size | None = None) -> Bools:
     [[False, True], [True, True]]
     """
     masks = _given([mask], size)
-    (width, height), (_, start, length) = masks.size[0], masks.runs
-    pixels = np.zeros(width * height, np.bool_)
-    pixels[spans(start, length)] = True
-    return pixels.reshape(width, height).T
+    return to_bitmap(masks.runs, 0, *masks.size[0])
 
 
 def _given(masks: Iterable[Any], size: Size | None) -> Masks:
@@ -214,8 +223,13 @@ def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -
             refuse(np.array([value is None for value in values]), ABSENT)
         if rules.mask_area == "pixels":  # else, as in pycocotools, a mask that comes with a box has its area
             area = pixel_counts(values, image_size)
-    pairing = partial(_pair_rows, sides[1], image_size, objects)
-    return Overlaps(pairing, area, None, stated_area_or(truth.objects, objects.sides.area))
+    object_area, fill_detections = stated_area_or(truth.objects, objects.sides.area), fill
+    if letterbox.applies(truth, rules):
+        with faults_placed(sides[0].where):
+            coarse = letterbox.coarse_masks(truth, rules, _segmentation(truth.objects))
+            objects = decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0))
+        fill_detections = fill_with_outline  # its text files hold the contours that OpenCV traced
+    return Overlaps(partial(_pair_rows, sides[1], image_size, fill_detections, objects), area, None, object_area)
 
 
 def _segmentation(shapes: Shapes) -> Anything:
@@ -240,51 +254,51 @@ def _checked(side: Side, rows: Ints, size: Floats) -> Masks:
 
 
 def _pair_rows(
-    side: Side, image_size: Floats, objects: Masks, found: Ints, labelled: Ints, region: Bools, lowest: float
+    side: Side,
+    image_size: Floats,
+    fill: Fill,
+    objects: Masks,
+    found: Ints,
+    labelled: Ints,
+    region: Bools,
+    lowest: float,
 ) -> Pairing:
+    values = _segmentation(side.shapes)
+
     def measure(d: Ints, g: Ints) -> Floats:
         with faults_placed(side.where):
             return undecoded_overlaps(
-                _segmentation(side.shapes), image_size, found.take(d), objects, labelled.take(g), region.take(g), lowest
+                values, image_size, found.take(d), objects, labelled.take(g), region.take(g), lowest, fill
             )
 
     return everywhere(len(found), len(labelled), measure)
 
 
-def encoded_masks(masks: Any) -> list[dict[str, Any]]:
-    """Compressed RLE for each of (N, H, W) or (N, 1, H, W) masks, or of N COCO RLE dicts.
+def encoded_masks(images: Sequence[Any]) -> list[Rle]:
+    """Compressed RLE for every mask of some images. Each has (N, H, W) or (N, 1, H, W) masks, or N COCO RLE dicts.
 
     A pixel belongs to the mask when it is above 0.5, so probabilities may be given as they are.
     """
-    from pycocotools import mask as codec
-
-    if isinstance(masks, list | tuple) and isinstance(masks[0], Mapping):
-        return _compressed([plain({key: mask[key] for key in ("size", "counts")}) for mask in masks])
-    masks = masks if is_tensor(masks) else as_array(masks)
-    if masks.ndim == 4 and masks.shape[1] == 1:
-        masks = masks[:, 0]
-    if masks.ndim != 3:
-        raise ValueError(f"their shape is {tuple(masks.shape)}")
-    # RLE runs down the columns. A tensor is cut and turned on its own device, so one byte a pixel is copied.
-    turned = (masks if str(masks.dtype).endswith("bool") else masks > 0.5).swapaxes(1, 2)
-    pixels = as_array(turned.contiguous()) if is_tensor(turned) else np.ascontiguousarray(turned)
-    return list(codec.encode(pixels.view(np.uint8).T))
+    encoded: list[Rle] = []
+    for is_rle, group in groupby(images, lambda own: isinstance(own, list | tuple) and isinstance(own[0], Mapping)):
+        alike = list(group)
+        encoded += _compressed(list(chain.from_iterable(alike))) if is_rle else bitmaps.encode(alike)
+    return encoded
 
 
-def _compressed(masks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """RLE in the form that ``encode`` gives. It is checked now, while a bad one can still be kept out."""
-    from pycocotools import mask as codec
-
+def _compressed(given: list[Mapping[str, Any]]) -> list[Rle]:
+    """RLE in the form that ``bitmaps.encode`` gives. It is checked now, while a bad one can still be kept out."""
     try:
-        _, sizes = to_runs(parse(masks), np.full((len(masks), 2), np.nan))
+        masks = parse([{"size": mask["size"], "counts": mask["counts"]} for mask in given])
+        _, size = to_runs(masks, np.full((len(given), 2), np.nan))
     except BadMask as fault:
         raise ValueError(fault.args[1]) from None
-    for mask, (width, height) in zip(masks, sizes.tolist(), strict=True):
-        mask["size"], counts = [height, width], mask["counts"]
-        if not isinstance(counts, bytes):
-            is_text = isinstance(counts, str)
-            mask["counts"] = counts.encode() if is_text else codec.frPyObjects(mask, height, width)["counts"]
-    return masks
+    texts = np.empty(len(given), object)
+    texts[masks.text_at] = masks.texts
+    if masks.counts:
+        first = offsets(np.array(list(map(len, masks.counts))))
+        texts[masks.counts_at] = to_text(np.concatenate(masks.counts), first)
+    return [{"size": own, "counts": text} for own, text in zip(size[:, ::-1].tolist(), texts, strict=True)]
 
 
 def _outline(shapes: Shapes, row: int, classes: Classes) -> Outline:
@@ -313,7 +327,7 @@ GEOMETRY = Geometry(
     noun="masks or polygons",
     column="segmentation",
     overlaps=_overlaps,
-    rules=("mask_area",),
+    rules=("mask_area", "mask_ratio", "overlap_mask"),
     outline=_outline,
     extents=Extents(
         extents, "Masks must be encoded column by column (Fortran order), and boxes be in the same pixels."
