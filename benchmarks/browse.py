@@ -25,7 +25,8 @@ COMMAND = [sys.executable, "-m", "detect_eval"]
 FILTERS = {"class": "class=3", "error type": "error=false:duplicate", "suspects": "finding=open", "score": "score=0.6"}
 _LINKS_TO_A_FILE = 10_000  # file systems limit them
 _IS_DRAWN = """() => {
-    const tiles = [...document.querySelectorAll(".tile")].filter((tile) => tile.getBoundingClientRect().top < innerHeight);
+    const isInSight = (tile) => tile.getBoundingClientRect().top < innerHeight;
+    const tiles = [...document.querySelectorAll(".tile")].filter(isInSight);
     return tiles.length && tiles.every((tile) => !tile.hasAttribute("aria-busy"));
 }"""
 _CHANGE = """(view) => new Promise((done) => {
@@ -87,7 +88,10 @@ def run(options: argparse.Namespace) -> None:
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         for _ in range(options.rounds):
-            runs = {"plain": partial(finish, "evaluate", *many), "with images": partial(finish, "evaluate", *many, *images)}
+            runs = {
+                "plain": partial(finish, "evaluate", *many),
+                "with images": partial(finish, "evaluate", *many, *images),
+            }
             for name, timing in paired(runs, 1, warm_up=False).items():
                 seconds[name].append(timing.seconds)
             with first_screen(page, *many, *images) as taken:

@@ -124,6 +124,7 @@ class Purpose:
     iou_type: IouType | None = None  # where every protocol of the run has the same
     keeps_every_geometry: bool = True  # without an iou_type; else detections that have boxes keep only those
     cleans_labels: bool = False  # every protocol of the run does
+    samples_pictures: bool = False  # as in ``ReadOptions``
     # The rules under which misreadings are weighed, given the tables.
     protocol_for: Callable[[GroundTruth, Sequence[Detections]], Protocol] | None = None
 
@@ -260,7 +261,7 @@ def _is_large_file(source: Any) -> bool:
 def read_ground_truth(source: Any, settings: InputOptions, purpose: Purpose) -> GroundTruth:
     require_readable("The ground truth", source)
     stated = settings.stated("gt")
-    options = settings.read_options("gt", purpose.iou_type)
+    options = replace(settings.read_options("gt", purpose.iou_type), samples_pictures=purpose.samples_pictures)
     records = held_readings(source, options)[0] if is_held(source) else read_records(source, options)
     if purpose.cleans_labels and records.unloadable:  # what is wrong with those images must not stop the rest
         is_loaded = by_id(records.image.values, records.unloadable) < 0

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,14 @@ def public_data():
 def cli():
     """Run the command in this process; the result has exit_code, stdout and stderr."""
     return lambda *words, **options: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False, **options)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One headless Chromium for a file's tests. It ends with them, since its event loop would stop later ones."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    names = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("there is no Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)

@@ -56,6 +56,17 @@ class Dataset:
         """The ground truth's and, without scores, perhaps one more for the labels that it lacks."""
         return self.models[0].result.truth.classes if self.models else self.truth.classes
 
+    @property
+    def has_unchecked_pictures(self) -> bool:
+        """Opening every picture of a large set takes longer than scoring it, so that waits until it is asked for."""
+        return self.pictures is not None and self.audit.splits[0].pictures is None
+
+    def with_pictures_checked(self) -> "Dataset":
+        if self.pictures is None or not self.has_unchecked_pictures:
+            return self
+        read = FaultyTruth(self.truth, self.audit.splits[0].refused)
+        return replace(self, audit=audit_splits([split_of(self.truth, read, self.pictures.name, looks_around=False)]))
+
     @cached_property
     def model_names(self) -> list[str]:
         return short_names([model.result.detections.source for model in self.models])
@@ -130,7 +141,7 @@ def load_dataset(
     if runs:
         # Every row and every shape is kept: decisions name rows, and an accepted detection brings its mask.
         purpose = Request([protocol], iou_type, rules).purpose()
-        purpose = replace(purpose, iou_type=None, keeps_every_geometry=True, cleans_labels=False)
+        purpose = replace(purpose, iou_type=None, keeps_every_geometry=True, cleans_labels=False, samples_pictures=True)
         truth, found = load_inputs(ground_truth, runs, purpose, **reading)
         scoring: dict[str, Any] = {"classes": classes, "images": images, "score_threshold": score_threshold, **rules}
         results = comparable(evaluate_each(truth, found, [protocol], iou_type, **scoring))
@@ -142,7 +153,8 @@ def load_dataset(
 
     truth, folder = read.truth, reading.get("image_dir")
     chosen_classes, chosen_images = choose(truth, classes, images)
-    split = split_of(truth.source, read, folder and os.fspath(folder), looks_around=False)
+    seen_folder = os.fspath(folder) if folder and truth.account.pictures else None
+    split = split_of(truth.source, read, seen_folder, looks_around=False)
     folder = folder or _folder_of_seen_pictures(truth)
     return Dataset(
         truth=truth,
@@ -158,7 +170,7 @@ def load_dataset(
 
 def _read_in_spite_of_faults(source: Data, settings: InputOptions) -> FaultyTruth:
     """Without a model, the records that ``evaluate`` refuses can be looked at and mended too."""
-    options = replace(settings.read_options("gt", None), keeps_unlisted_classes=True)
+    options = replace(settings.read_options("gt", None), keeps_unlisted_classes=True, samples_pictures=True)
     return faulty_truth(read_records(source, options), settings.stated("gt"))
 
 

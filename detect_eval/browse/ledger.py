@@ -53,7 +53,7 @@ class Decided:
     """The file of fixes at one moment."""
 
     def __init__(self, dataset: Dataset, fixes: Fixes) -> None:
-        self._dataset, self.fixes = dataset, fixes
+        self.dataset, self.fixes = dataset, fixes
         places = places_of(dataset.truth, fixes)
         self.entries = [Entry(decision, *place) for decision, place in zip(fixes.decisions, places, strict=True)]
         self._settling: dict[int | None, Ints] = {}
@@ -61,7 +61,7 @@ class Decided:
     def settling(self, model: int | None) -> Ints:
         """For each of a model's suspicions, the last of ``entries`` that answers it, or -1 if it is open."""
         if model not in self._settling:
-            suspicions = self._dataset.suspicions(model)
+            suspicions = self.dataset.suspicions(model)
             settling = np.full(len(suspicions), -1)
             for at, entry in enumerate(self.entries):
                 settling[suspicions.settled_by(entry.decision, entry.image)] = at
@@ -70,15 +70,15 @@ class Decided:
 
     def corrected_headline(self, model: int) -> float:
         """What a model would score on the corrected labels."""
-        result = self._dataset.models[model].result
+        result = self.dataset.models[model].result
         if not self.entries:
             return result.metrics[result.headline]
-        truth = replace(apply_fixes(self._dataset.truth, self.fixes), classes=result.truth.classes)
+        truth = replace(apply_fixes(self.dataset.truth, self.fixes), classes=result.truth.classes)
         rescored = score_tables(truth, result.detections, result.protocol, result.chosen_classes, result.chosen_images)
         return rescored.metrics[result.headline]
 
     def describe(self, entry: Entry) -> str:
-        truth, decision = self._dataset.truth, entry.decision
+        truth, decision = self.dataset.truth, entry.decision
         names = truth.classes.names
         match decision:
             case Accept(replaces=None):
@@ -96,7 +96,7 @@ class Decided:
 class Ledger:
     def __init__(self, dataset: Dataset, path: str) -> None:
         """Raises if the file is there and is no file of fixes for this ground truth."""
-        self._dataset, self.path = dataset, path
+        self.dataset, self.path = dataset, path
         self._latest: tuple[bytes | None, Decided] = None, Decided(dataset, Fixes("", source=path))
         self.current()
 
@@ -106,22 +106,22 @@ class Ledger:
             content = Path(self.path).read_bytes() if os.path.lexists(self.path) else None
         seen, decided = self._latest
         if content != seen:
-            truth = self._dataset.truth
-            decided = Decided(self._dataset, Fixes.of(truth) if content is None else read_fixes(self.path, truth))
+            truth = self.dataset.truth
+            decided = Decided(self.dataset, Fixes.of(truth) if content is None else read_fixes(self.path, truth))
             self._latest = content, decided
         return decided
 
     def decide(self, choice: Choice) -> str:
         """Write the decision, and return the key that undoes it."""
         decision = self._decision(choice)
-        fixes = update_fixes(self.path, self._dataset.truth, lambda fixes: fixes.with_decision(decision))
+        fixes = update_fixes(self.path, self.dataset.truth, lambda fixes: fixes.with_decision(decision))
         return fixes.decisions[-1].key
 
     def undo(self, key: str) -> None:
-        update_fixes(self.path, self._dataset.truth, lambda fixes: fixes.without(key))
+        update_fixes(self.path, self.dataset.truth, lambda fixes: fixes.without(key))
 
     def _decision(self, choice: Choice) -> Decision:
-        truth = self._dataset.truth
+        truth = self.dataset.truth
         image = checked_index("image", choice.image, len(truth.images))
         labelled = None if choice.object is None else _row_on(image, "object", choice.object, truth.objects.image)
         if choice.action == "delete":
@@ -137,7 +137,7 @@ class Ledger:
         return Dismiss(image=truth.images.ids[image], suspicion=choice.suspicion, object=labelled, box=box)
 
     def _accepted(self, choice: Choice, replaces: int | None) -> Accept:
-        truth, models = self._dataset.truth, self._dataset.models
+        truth, models = self.dataset.truth, self.dataset.models
         found = models[checked_index("model", choice.model, len(models))].result.detections
         row = _row_on(choice.image, "detection", choice.detection, found.image)
         if found.cls[row] >= len(truth.classes):

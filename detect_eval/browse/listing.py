@@ -73,7 +73,8 @@ class _Tally(NamedTuple):
 
 
 class Listing:
-    def __init__(self, dataset: Dataset, view: View, decided: Decided) -> None:
+    def __init__(self, view: View, decided: Decided) -> None:
+        dataset = decided.dataset
         self._dataset, self._view, self._decided = dataset, view, decided
         self._image_count = len(dataset.truth.images)
         self._scope = self._images_in_scope()
@@ -106,6 +107,7 @@ class Listing:
             "filters": {
                 name: {value: len(images) for value, images in cases.items()} for name, cases in self._filters.items()
             },
+            "hasUncheckedPictures": self._dataset.has_unchecked_pictures,
             "decisions": len(self._decided.entries),
         }
 
@@ -175,7 +177,11 @@ class Listing:
         is_of_labels = cases.kind != SUSPICION_KINDS.index("missing_picture")
         is_open = is_of_labels & (self._decided.settling(self._view.model)[within] < 0)
         decided = np.array([entry.image for entry in self._decided.entries], np.intp)
-        overall = {"any": cases.image[is_of_labels], "open": cases.image[is_open], "decided": decided[self._scope[decided]]}
+        overall = {
+            "any": cases.image[is_of_labels],
+            "open": cases.image[is_open],
+            "decided": decided[self._scope[decided]],
+        }
         if not is_of_labels.all():
             overall["pictured"] = np.flatnonzero(self._scope & (self._per_image(cases.image[~is_of_labels]) == 0))
         return overall | cases.by_kind("", SUSPICION_KINDS)

@@ -69,7 +69,7 @@ class Scenes:
 
     def scene(self, image: int, view: View, decided: Decided) -> dict[str, Any]:
         """A pane for the model and one for the baseline, or else one for the labels alone."""
-        dataset, frame = self._dataset, self._frame(image)
+        dataset, frame = decided.dataset, self._frame(image)
         models = [dataset.models[at] for at in (view.model, view.baseline) if at is not None]
         suspicions, settling = dataset.suspicions(view.model), decided.settling(view.model)
         rows = suspicions.by_image.on(image)

@@ -79,9 +79,13 @@ class Guard:
 class _Answers:
     """One method for each address. Starlette runs the plain ones on threads."""
 
-    def __init__(self, dataset: Dataset, ledger: Ledger, title: str | None, export_command: str) -> None:
-        self._dataset, self._ledger, self._scenes = dataset, ledger, Scenes(dataset)
-        self._title, self._export_command = title or file_title(dataset.truth.source), export_command
+    def __init__(self, ledger: Ledger, title: str | None, export_command: str) -> None:
+        self._ledger, self._scenes = ledger, Scenes(ledger.dataset)
+        self._title, self._export_command = title or file_title(ledger.dataset.truth.source), export_command
+
+    @property
+    def _dataset(self) -> Dataset:
+        return self._ledger.dataset
 
     def page(self, request: Request) -> Response:
         def own(name: str) -> str:
@@ -96,13 +100,13 @@ class _Answers:
         return HTMLResponse(page, headers=_PRIVATE | {"Content-Security-Policy": policy})
 
     def images(self, request: Request) -> Response:
-        return _json(Listing(self._dataset, self._view(request), self._ledger.current()).page())
+        return _json(Listing(self._view(request), self._ledger.current()).page())
 
     def image(self, request: Request) -> Response:
         return _json(self._scenes.scene(self._image(request), self._view(request), self._ledger.current()))
 
     def place(self, request: Request) -> Response:
-        return _json(Listing(self._dataset, self._view(request), self._ledger.current()).place_of(self._image(request)))
+        return _json(Listing(self._view(request), self._ledger.current()).place_of(self._image(request)))
 
     def picture(self, request: Request) -> Response:
         image, side = self._image(request), _SIDES.get(request.query_params.get("size", ""), _SIDES["full"])
@@ -113,6 +117,10 @@ class _Answers:
         return Response(
             content.getvalue(), headers=_PRIVATE | {"Cache-Control": "private, max-age=3600"}, media_type="image/jpeg"
         )
+
+    def check_pictures(self, request: Request) -> Response:
+        self._ledger = Ledger(self._dataset.with_pictures_checked(), self._ledger.path)
+        return _json({})
 
     def decisions(self, request: Request) -> Response:
         decided, title = self._ledger.current(), self._dataset.truth.images.title
@@ -144,14 +152,15 @@ class _Answers:
         return checked_index("image", request.path_params["image"], len(self._dataset.truth.images))
 
 
-def application(dataset: Dataset, ledger: Ledger, title: str | None = None, export_command: str = "") -> Guard:
-    answers = _Answers(dataset, ledger, title, export_command)
+def application(ledger: Ledger, title: str | None = None, export_command: str = "") -> Guard:
+    answers = _Answers(ledger, title, export_command)
     routes = [
         Route("/", answers.page),
         Route("/images", answers.images),
         Route("/images/{image:int}", answers.image),
         Route("/images/{image:int}/place", answers.place),
         Route("/images/{image:int}/picture", answers.picture),
+        Route("/check-pictures", answers.check_pictures, methods=["POST"]),
         Route("/decisions", answers.decisions),
         Route("/decisions", answers.decide, methods=["POST"]),
         Route("/decisions/{key}", answers.undo, methods=["DELETE"]),
@@ -166,10 +175,12 @@ def application(dataset: Dataset, ledger: Ledger, title: str | None = None, expo
 def listening_socket(port: int) -> socket.socket:
     """0 takes any free port."""
     try:
-        return socket.create_server((LOOPBACK, port))
+        listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         cause = f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Give another with "
         raise UsageError(cause, Option("port"), ", or leave that out.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer would wait 40 ms for its body
+    return listener
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:

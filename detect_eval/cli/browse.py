@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from detect_eval.cli.evaluate import early_start
 from detect_eval.cli.options import (
     DATA_PATH,
     ground_truth_argument,
@@ -62,9 +61,11 @@ def command(
     detect-eval browse gt.json old.json new.json --images val/
     detect-eval convert gt.json corrected.json --fixes gt.fixes.json
     """
-    run.options.pop("threads", None)  # the runner has applied it
+    from detect_eval.io.coco.workers import reading_ahead
+
+    threads = run.options.pop("threads", None)  # the runner has applied it
     fixes = fixes or _usual_fixes(ground_truth, run.options.get("split"))
-    with early_start(detections[0], run) if detections else nullcontext() as first, progress_bar("Reading"):
+    with reading_ahead(detections[0], None, threads) if detections else nullcontext() as first, progress_bar("Reading"):
         from detect_eval.browse.dataset import load_dataset
         from detect_eval.browse.ledger import Ledger
         from detect_eval.browse.server import LOOPBACK, application, listening_socket, server_of
@@ -77,7 +78,7 @@ def command(
         dataset = load_dataset(ground_truth, runs, protocol, image_table=image_table, **run.options)
         ledger = Ledger(dataset, fixes)
         export = _export_command(ground_truth, fixes, run.options)
-        app = application(dataset, ledger, title, export)
+        app = application(ledger, title, export)
         _ = dataset.fields  # a bad table is refused here, and not on the page
     warn(dataset.warnings)
 

@@ -84,8 +84,8 @@ def command(
     if on_cluster and (run.html or with_intervals):
         raise UsageError("--html and intervals need every match in one process. Leave out --scheduler to get them.")
 
-    reading = nullcontext(detections[0]) if on_cluster else early_start(detections[0], run)
-    with reading as first, progress_bar("Evaluating"):
+    early_start = nullcontext(detections[0]) if on_cluster else _early_start(detections[0], run)
+    with early_start as first, progress_bar("Evaluating"):
         from detect_eval.evaluation import evaluate_each
 
         named: list[str | None] = [*protocols] or [None]
@@ -108,7 +108,7 @@ def command(
     return report
 
 
-def early_start(path: str, run: Run) -> AbstractContextManager[PathLike]:
+def _early_start(path: str, run: Run) -> AbstractContextManager[PathLike]:
     """Workers parse a large file while this process imports NumPy and the engine. So import neither before this."""
     from detect_eval.io.coco.workers import reading_ahead
 

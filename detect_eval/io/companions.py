@@ -22,6 +22,7 @@ from detect_eval.io.image_sizes import (
     pictures_in,
     pictures_near,
     read_sizes,
+    sample_has_stated_sizes,
     size_table_near,
     with_empty_images,
     with_listed_sizes,
@@ -97,6 +98,9 @@ def _add_images(records: Records, found: Found, home: str | None, options: ReadO
         records.note(f"image sizes from {base_name(table)}")
 
     if options.images:
+        may_sample = options.samples_pictures and not (may_lack_images or pictures)
+        if may_sample and sample_has_stated_sizes(files, options.images, records.images):
+            return
         pictures = _stated_pictures(files, options.images)
         if may_lack_images:
             _add_unlabelled(records, records.images, pictures, anywhere=False)

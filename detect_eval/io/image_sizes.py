@@ -23,6 +23,7 @@ from detect_eval.io.tabular.table import name_key, read_table
 
 _PICTURE_FOLDERS = ("images", "JPEGImages", "image_2")
 _EXIF_ORIENTATION, _TURNED = 274, (5, 6, 7, 8)
+_WORTH_SAMPLING, _SAMPLE = 2000, 500
 
 Size = tuple[float, float]
 
@@ -113,6 +114,16 @@ def seen_pictures(files: Files, images: Images, pictures: Sequence[str]) -> Seen
     unknown = PictureSize((np.nan, np.nan), (np.nan, np.nan))
     measured = np.array([picture_size(files, path) if path else unknown for path in paths]).reshape(-1, 2, 2)
     return SeenPictures(images.ids, paths, images.size, measured[:, 0], measured[:, 1])
+
+
+def sample_has_stated_sizes(files: Files, folder: str, images: Images) -> bool:
+    """Whether a set is large, states every size, and has pictures of those sizes for a spread of its images."""
+    if len(images) < _WORTH_SAMPLING or not images.has_size().all():
+        return False
+    names = {at: images.title(at) for at in np.linspace(0, len(images) - 1, _SAMPLE).astype(int).tolist()}
+    if any(os.path.isabs(name) or ".." in name for name in names.values()):
+        return False
+    return all(tuple(images.size[at]) in picture_size(files, os.path.join(folder, name)) for at, name in names.items())
 
 
 def with_picture_sizes(files: Files, records: Records, pictures: Sequence[str]) -> Images:

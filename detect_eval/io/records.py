@@ -83,6 +83,7 @@ class ReadOptions:
     encoding: str | None = None  # the code page of text that is not Unicode
     names: str | None = None  # class names: a list, a data.yaml or a table of id and name
     images: str | None = None  # the folder of pictures, for their sizes
+    samples_pictures: bool = False  # of a large set, stated sizes are trusted if a sample of the pictures has them
     image_sizes: str | None = None  # a table of file name, width and height
     split: str | None = None
     image_labels: str | None = None  # Open Images' verified labels

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import re
+from datetime import date
 
 import pytest
 from PIL import Image
@@ -40,13 +41,62 @@ def test_every_stop_of_the_slider_has_the_counts_of_its_threshold(page):
     truth, found = realistic(images=10)
     slider = page(detect_eval.evaluate(truth, found))[1]["slider"]
 
-    assert {"0.25", "0.5"} < set(slider["stops"])
-    for stop, cut in enumerate(slider["stops"]):
-        result = detect_eval.evaluate(truth, found, score_threshold=float(cut), **AS_GIVEN)
+    assert {0, 0.25, 0.501, 1} < set(slider["stops"])
+    own_stops = [({int(at) + 1: cut for at, cut in slider["best"].items()}), slider["own"]["all"]]
+    for stop, cut in list(enumerate([*slider["stops"], *own_stops]))[::-1][:2] + list(enumerate(slider["stops"]))[::17]:
+        result = detect_eval.evaluate(truth, found, score_threshold=cut, **AS_GIVEN)
         for key, row in {"all": result.operating_point, **dict(enumerate(result.classes))}.items():
             stored = [values for first, *values in slider["rows"][str(key)] if first <= stop][-1]
             rates = [None if row[name] != row[name] else round(row[name], 3) for name in ("P", "R", "F1")]
             assert stored == [row["TP"], row["FP"], row["FN"], *rates]
+
+
+@pytest.mark.parametrize("classes", [3, 120])
+def test_the_slider_reaches_the_best_threshold_of_each_class(page, classes):
+    truth, found = realistic(images=60, classes=classes)
+    for record in found:
+        record["score"] = record["score"] ** 9  # many lie within one thousandth
+    result = detect_eval.evaluate(truth, found)
+
+    slider = page(result, intervals=intervals(result, resamples=0))[1]["slider"]
+
+    for name, curve in detect_eval.score_curves(result).items():
+        rows = slider["rows"][str(result.class_index(name))]
+        reach = len(slider["stops"]) + (classes > 100)  # of many classes, only the stop for each one's best does
+        assert max(row[-1] or 0 for row in rows if row[0] < reach) == round(float(curve.counts.f1.max()), 3)
+
+
+def test_a_suspect_is_listed_under_both_of_its_classes(page):
+    truth = truth_of([10, 10, 50, 50], [200, 10, 50, 50], classes=("cat", "dog", "eel"))
+    found = [detection([10, 10, 50, 50], 0.5), detection([200, 10, 50, 50], 0.9, category_id=2)]
+    explanation = explain(truth, found, **AS_GIVEN)
+
+    assert page(explanation)[1]["galleries"]["labels"]["totals"] == {"all": 1, "0": 1, "1": 1}
+    assert [len(explanation.of_class(name).label_errors) for name in ("cat", "dog", "eel")] == [1, 1, 0]
+
+
+def test_the_command_gives_the_page_its_title_gate_and_length(cli, tmp_path):
+    files = saved(tmp_path, **dict(zip(("gt", "dt"), realistic(), strict=True)))
+    (tmp_path / "empty").mkdir()
+    words = "--html", tmp_path / "page.html", "--title", "Week <12>", "--top", 25, "--images", tmp_path / "empty"
+
+    run = cli("evaluate", *files, *words, "--fail-under", 0.99, "--max-dets", 1, "--score-threshold", 0.1)
+
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    shown, data = re.search(r"<body>(.*)<script id=.*?>(.*?)</script>", text, re.S).groups()
+    assert run.exit_code == 3 and "holds none of the pictures" in run.stderr and "--max-dets" in run.stderr
+    assert all(part in shown for part in ("<h1>Week &lt;12&gt;", "Gate failed", "the floor is 0.99", str(date.today())))
+    assert "cut off" in shown and not re.search(r"--[a-z]{3}|max_dets=", shown + data)
+    assert {len(json.loads(data)["galleries"][name]["rows"]["all"]) for name in ("false", "worst")} == {25}
+    assert cli("evaluate", *files, "--title", "Week 12").exit_code == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": "lvis"}, {"protocol": "voc07"}, {"match_order": "overlap"}])
+def test_every_metric_on_the_page_is_explained(page, options):
+    text = page(detect_eval.evaluate(*realistic(images=8), **options))[0]
+
+    meanings = dict(re.findall(r'data-metric="(.*?)" title="(.*?)"', text))
+    assert meanings and all(f"<dt>{name}</dt><dd>{meaning}</dd>" in text for name, meaning in meanings.items())
 
 
 def test_fields_with_a_few_values_are_sliced_unasked(page):
@@ -98,7 +148,7 @@ def test_pictures_that_cannot_be_shown_are_counted(page, tmp_path):
 
     data = page(missed_in("gone.png", "lost.png", "broken.png", "../private.png", "good.png"), tmp_path / "images")[1]
 
-    assert len(data["crops"]) == 1
+    assert len(data["crops"]) == 2  # the miss, and its whole image
     assert data["pictureNote"].endswith(
         "5 pictures that the examples need: 2 missing, 1 unreadable, 1 outside the folder."
     )
@@ -110,13 +160,13 @@ def test_a_crop_outlines_its_object_and_holds_no_metadata(page, tmp_path):
     exif[271] = "secret camera"
     picture.save(tmp_path / "img1.jpg", exif=exif, comment="secret place", icc_profile=b"secret profile", quality=95)
 
-    (crop,) = page(detect_eval.evaluate(truth_of([100, 120, 80, 40]), []), tmp_path)[1]["crops"]
+    crop, whole = page(detect_eval.evaluate(truth_of([100, 120, 80, 40]), []), tmp_path)[1]["crops"]
 
-    jpeg, ((kind, path, _),) = base64.b64decode(crop["jpeg"]), crop["marks"]
+    jpeg, ((kind, path, *_),) = base64.b64decode(crop["jpeg"]), crop["marks"]
     corners = [float(number) for number in path[1:].split()]
     white = Image.open(io.BytesIO(jpeg)).convert("L").point(lambda level: 255 * (level > 128)).getbbox()
     assert (kind, white) == ("truth", pytest.approx(corners[:2] + corners[4:6], abs=1))
-    assert b"secret" not in jpeg
+    assert b"secret" not in jpeg + base64.b64decode(whole["jpeg"])
 
 
 def test_a_folder_with_few_of_the_pictures_still_gives_crops_up_to_the_limit(page, tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """The page in headless Chromium. Every test also fails on a console message, or on a request for anything else."""
 
+import csv
+import io
 import json
-import shutil
+import re
 from pathlib import Path
 
 import pytest
@@ -15,16 +17,7 @@ from tests.scenes import AS_GIVEN, detection, realistic, truth_of
 
 EXAMPLE = Path(__file__).parents[2] / "datasets" / "example"
 GT, A, B = (EXAMPLE / f"{name}.json" for name in ("gt", "model_a", "model_b"))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    names = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("there is no Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
+_CELL_TEXTS = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent).join(' '))"
 
 
 @pytest.fixture
@@ -33,7 +26,12 @@ def visit(browser):
     page.set_default_timeout(10_000)
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+    page.on(
+        "request",
+        lambda request: (
+            request.is_navigation_request() or request.url.startswith("blob:") or trouble.append(request.url)
+        ),
+    )
 
     def open_file(path):
         page.goto(path.as_uri())
@@ -46,8 +44,8 @@ def visit(browser):
 
 @pytest.fixture
 def report(visit, tmp_path):
-    def write_and_visit(*arguments):
-        write_html(arguments[0], tmp_path / "report.html", *arguments[1:])
+    def write_and_visit(*arguments, **options):
+        write_html(arguments[0], tmp_path / "report.html", *arguments[1:], **options)
         return visit(tmp_path / "report.html")
 
     return write_and_visit
@@ -100,7 +98,7 @@ def test_the_slider_gives_the_numbers_of_the_command(visit, example, cli):
 
     for stop in ("0", "5", "40", page.get_attribute("#slider", "max")):
         page.fill("#slider", stop)
-        expected = printed(cli, "evaluate", GT, A, "--score-threshold", page.text_content("#threshold"))
+        expected = printed(cli, "evaluate", GT, A, "--score-threshold", page.input_value("#threshold"))
         assert texts(page, ".counts dd") == counts_of(expected["operating_point"])
         assert column(page, "F1") == [shown(row["F1"]) for row in expected["classes"]]
     page.click("#reset")
@@ -119,9 +117,119 @@ def test_choosing_a_class_shows_what_explain_says_of_it(visit, example, cli):
     assert texts(page, "#matrix tr:has(th.chosen) td.right") == [str(bus["TP"])]
     assert page.get_attribute("#curve .line.main", "d") != overall_curve
     page.click("[data-gallery=missed]")
-    assert texts(page, "figcaption > :last-child")[:5] == [miss["file_name"] for miss in bus["misses"][:5]]
+    assert texts(page, "#examples .open figcaption > :last-child")[:5] == [
+        miss["file_name"] for miss in bus["misses"][:5]
+    ]
     page.click("#clear")
     assert page.get_attribute("#curve .line.main", "d") == overall_curve
+
+
+def test_a_threshold_can_be_typed_and_each_class_can_have_its_best(visit, example, cli):
+    page = visit(example)
+    page.fill("#threshold", "0.637")
+    page.keyboard.press("Enter")
+    expected = printed(cli, "evaluate", GT, A, "--score-threshold", 0.637)
+    assert texts(page, ".counts dd") == counts_of(expected["operating_point"])
+
+    page.click("#best")
+
+    curves = detect_eval.score_curves(GT, A)
+    assert column(page, "F1") == [shown(float(curve.counts.f1[1:].max())) for curve in curves.values()]
+
+
+def test_reload_and_back_keep_the_class_the_threshold_and_the_tab(visit, example):
+    page = visit(example)
+    start = texts(page, ".counts dd")
+    choose(page, "bus")
+    page.fill("#slider", "300")
+    page.click("[data-gallery=labels]")
+    page.click("nav >> text=Errors")
+
+    def view():
+        return page.inner_text("#clear"), page.input_value("#threshold"), texts(page, ".counts dd, .open figcaption")
+
+    before = view()
+    page.reload()
+    assert view() == before and page.get_attribute("[data-gallery=labels]", "aria-pressed") == "true"
+    for _ in range(3):
+        page.go_back()
+    assert texts(page, ".counts dd") == start and page.is_hidden("#clear")
+
+
+def test_pictures_enlarge_and_lists_say_their_length_and_are_saved(visit, example):
+    page, found = visit(example), detect_eval.explain(GT, A, top=18)
+
+    page.click("[data-panel=worst] figure button")
+    page.keyboard.press("ArrowRight")
+    assert found.worst_images[1].file_name in page.inner_text("#enlarged")
+    assert page.locator("#enlarged svg").bounding_box()["width"] > 600
+    assert page.locator("#enlarged .false").count() == found.worst_images[1].false_positives
+    assert page.locator("#enlarged .missed").count() == found.worst_images[1].misses
+    page.keyboard.press("Escape")
+
+    assert "Showing 18 of 50." in page.inner_text("#examples")
+    rows = saved_rows(page, "#examples .open")
+    assert [(row["image"], row["score"]) for row in rows] == [
+        (own.file_name, shown(own.score)) for own in found.false_positives
+    ]
+    assert [row["AP"] for row in saved_rows(page, "#classes")][-1] == "0.522"
+
+
+def saved_rows(page, within):
+    with page.expect_download() as download:
+        page.locator(within).get_by_role("button", name="Save as CSV").click()
+    return list(csv.DictReader(io.StringIO(download.value.path().read_text(encoding="utf-8"))))
+
+
+def test_a_saved_name_is_never_a_formula(report):
+    page = report(detect_eval.evaluate(truth_of([1, 1, 9, 9], classes=['=SUM(1,"2")']), []))
+
+    assert saved_rows(page, "#classes")[0]["class"] == '\'=SUM(1,"2")'
+
+
+@pytest.fixture(scope="module")
+def long_table(tmp_path_factory):
+    truth, found = realistic(images=120, classes=70)
+    for category in truth["categories"]:
+        category["name"] = f"a rather long name for the class k{category['id']}x"
+    result, path = detect_eval.evaluate(truth, found), tmp_path_factory.mktemp("report") / "long.html"
+    write_html(result, path, intervals=detect_eval.intervals(result, resamples=20))
+    return result, path
+
+
+def test_printing_on_a4_keeps_every_row_column_and_tab(visit, long_table):
+    pypdf = pytest.importorskip("pypdf")
+    result, path = long_table
+    page = visit(path)
+    matrix = [row.split() for row in page.locator("#matrix tbody tr").evaluate_all(_CELL_TEXTS)]
+
+    sheets = [sheet.extract_text() for sheet in pypdf.PdfReader(io.BytesIO(page.pdf(format="A4"))).pages]
+
+    text = " ".join(" ".join(sheets).split())
+    for row in result.classes:
+        cells = [shown(row[name]) for name in ("AP", "AP50", "AP75", "AR", "objects", "detections", "P", "R", "F1")]
+        assert re.search(rf"k{row['id']}x ?" + " ".join(cells), text)
+    assert all(re.search(" ?".join(map(re.escape, row)), text) for row in matrix)
+    assert all(title in text for title in ("False positives (", "Misses (", "Likely label errors ("))
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 703, "height": 1000})  # A4 within its margins
+    assert page.evaluate("document.documentElement.scrollWidth") == 703
+    assert page.locator("th, td").evaluate_all(
+        "cells => cells.every(own => getComputedStyle(own).position == 'static')"
+    )
+
+
+def test_the_focus_never_hides_under_a_sticky_row(visit, long_table):
+    page = visit(long_table[1])
+    page.locator("#table tbody button").first.focus()
+    is_on_top = """() => {
+        const { left, top, bottom } = document.activeElement.getBoundingClientRect();
+        return [top + 1, bottom - 1].every((y) => document.elementFromPoint(left + 5, y) === document.activeElement);
+    }"""
+
+    for key in ["Tab"] * 15 + ["Shift+Tab"] * 15:
+        page.keyboard.press(key)
+        assert page.evaluate(is_on_top)
 
 
 def test_a_phone_needs_no_sideways_scrolling(visit, example):
@@ -142,7 +250,7 @@ def test_a_comparison_shows_the_differences_and_what_was_lost(report):
     assert column(page, "95% interval", "#differences") == limits
     page.click("[data-gallery=lost]")
     lost = [example.file_name for example in comparison.newly_missed.first(5)]
-    assert texts(page, "#changes figcaption > :last-child")[:5] == lost
+    assert texts(page, "#changes .open figcaption > :last-child")[:5] == lost
 
 
 def test_names_appear_as_written(report, tmp_path):
@@ -157,8 +265,8 @@ def test_names_appear_as_written(report, tmp_path):
 
     assert column(page, "class") == texts(page, "#matrix tbody th")[:-1] == names
     assert texts(page, "#confusions .bars > div")[0] == f"{names[1]} → {names[0]}"
-    assert texts(page, "figcaption > b") == [f"1. {names[0]} (0.900)"]
-    assert texts(page, "figcaption > :last-child") == texts(page, "#worst tbody th") == [file_name]
+    assert texts(page, "#examples .open figcaption > b") == [f"1. {names[0]} (0.900)"]
+    assert set(texts(page, "figcaption > :last-child")) == {file_name}
     choose(page, "all")
     assert texts(page, ".counts dd")[3:] == ["0", "0", "1"]
 
@@ -185,7 +293,7 @@ def test_of_many_classes_the_matrix_shows_some_and_then_all(report):
     [
         (lambda truth, found: found.clear(), {}, "There are no detections to judge"),
         (lambda truth, found: [d.update(score=9 * d["score"] - 4) for d in found], {}, "are not probabilities"),
-        (lambda truth, found: [a.update(iscrowd=1) for a in truth["annotations"]], {}, "there is no AP to explain"),
+        (lambda truth, found: [a.update(iscrowd=1) for a in truth["annotations"]], {}, "there is nothing to explain"),
         (lambda truth, found: None, {"class_agnostic": True}, "One class has no other"),
         (lambda truth, found: None, {"protocol": "voc07", "classes": [2, 4]}, "11-point AP"),
     ],

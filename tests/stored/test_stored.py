@@ -119,3 +119,19 @@ def test_pickles_of_the_first_release_open_with_the_rules_that_they_had():
     assert isinstance(evaluator, Evaluator)
     assert evaluator.protocol == protocol
     assert evaluator.compute().metrics["AP"] == pytest.approx(0.495)
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_file_of_fixes_gives_the_labels_that_it_gave(cli, folder):
+    run = cli("convert", folder / "masks-gt.json", "-", "--fixes", folder / "fixes.json")
+
+    assert run.exit_code == 0, run.stderr
+    assert_holds(json.loads(run.stdout), json.loads((folder / "fixes-applied.json").read_text()))
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_file_of_ids_gives_its_labels_their_ids_back(cli, folder):
+    run = cli("convert", folder / "cvat.xml", "-")
+
+    assert run.exit_code == 0, run.stderr
+    assert_holds(json.loads(run.stdout), json.loads((folder / "boxes-gt.json").read_text()))

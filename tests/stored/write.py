@@ -19,7 +19,8 @@ import msgspec
 import numpy as np
 from pycocotools import mask as mask_utils
 
-from detect_eval import Evaluator
+from detect_eval import Evaluator, load_detections, load_ground_truth
+from detect_eval.io.fixes import Delete, Dismiss, Fixes, Relabel, accepted, write_fixes
 
 SIDE = 128
 NAMES = ["cat", "dog", "eel"]  # no object is an eel
@@ -214,6 +215,24 @@ def reading(command):
     return found
 
 
+def write_fixes_and_ids():
+    """A file of fixes with each action, and labels with the file of ids that ``convert`` puts beside them."""
+    truth = load_ground_truth("masks-gt.json")
+    found, fixes = load_detections("masks-dt.json", truth), Fixes.of(truth)
+    for decision in (
+        accepted(truth, found, 7),
+        accepted(truth, found, 3, replaces=2),
+        Relabel(object=3, category="cat"),
+        Delete(object=1),
+        Dismiss(image=1, suspicion="unlabelled", box=(11, 9, 22, 20)),
+        Dismiss(image=3, suspicion="extreme_box", object=5),
+    ):
+        fixes = fixes.with_decision(decision)
+    write_fixes(fixes, "fixes.json")
+    run("convert masks-gt.json fixes-applied.json --fixes fixes.json")
+    run("convert boxes-gt.json cvat.xml --to cvat")
+
+
 def main():
     boxes = "boxes-gt.json boxes-dt.json"
     readings = []
@@ -224,6 +243,7 @@ def main():
     run("convert yolo-dt.json yolo-dt-joined.json.gz --ground-truth boxes-gt.json --class-map index")
     readings.append("evaluate boxes-gt.json yolo-dt-joined.json.gz")
 
+    write_fixes_and_ids()
     run(f"thresholds {boxes} --global --export thresholds-global.json")
     run(f"thresholds {boxes} --export thresholds-per-class.json")
     Path("protocol.toml").write_text(PROTOCOL)

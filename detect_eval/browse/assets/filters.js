@@ -81,7 +81,14 @@ function facet(title, key, rows, counts, chosen) {
   return el("section", {}, el("h3", {}, title), buttons);
 }
 
-function showFacets(view, { error, finding, change }) {
+async function checkPictures({ target }) {
+  Object.assign(target, { disabled: true, textContent: "Checking every picture…" });
+  await ask("/check-pictures", { method: "POST" });
+  await refresh();
+  toast("Every picture is checked. What was found is among the filters.");
+}
+
+function showFacets(view, { filters: { error, finding, change }, hasUncheckedPictures }) {
   const types = (side) => Object.entries(data.errorTypes).map(([type, meaning]) => [`${side}:${type}`, meaning]);
   const errors = [["false", "False positives", "of-false"], ...types("false"), ["missed", "Misses", "of-missed"], ...types("missed")];
   const kinds = Object.entries(data.suspicionKinds).filter(([kind]) => kind !== "missing_picture").map(([kind, { title }]) => [kind, title.toLowerCase()]);
@@ -95,6 +102,7 @@ function showFacets(view, { error, finding, change }) {
     view.model === null ? [] : facet("Mistakes", "error", errors, error, view.error),
     facet("Labels", "finding", findings, finding, view.finding),
     finding.missing_picture ? facet("Pictures", "finding", pictures, finding, view.finding) : [],
+    hasUncheckedPictures ? el("button", { id: "check", class: "link", click: checkPictures }, "Check every picture too") : [],
   );
   if (focused) all("#facets button").find((button) => button.dataset.filter === focused)?.focus();
 }

@@ -143,7 +143,7 @@ async function showGrid(view, isNewView) {
   fill("listed", counted(listing.count, "image"), ofAll);
   fill("show-fixes", `Fixes (${count(listing.decisions)})`);
   showTotals(view, listing);
-  showFacets(view, listing.filters);
+  showFacets(view, listing);
   showPages(listing);
 
   const draw = (entries, watcher) => {

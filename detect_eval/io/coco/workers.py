@@ -123,7 +123,7 @@ def job_of(source: "Source", content: Span, layout: Layout) -> Job | None:
 
 
 @contextmanager
-def reading_ahead(path: str, column: str, threads: int | None) -> Iterator[Parsing | str]:
+def reading_ahead(path: str, column: str | None, threads: int | None) -> Iterator[Parsing | str]:
     """Have workers start on what may be a large results file while the caller is still importing the engine.
 
     It gives what to evaluate within the block: the parsing that has begun, or else the path. Any fault is left for the
