@@ -112,7 +112,7 @@ class Dataset:
 
     @cached_property
     def warnings(self) -> list[str]:
-        warnings = [warning for model in self.models for warning in model.result.notices] or list(self.audit.warnings)
+        warnings = [warning for model in self.models for warning in model.result.warnings] or list(self.audit.warnings)
         for finding in self.audit.findings:
             if (finding.sides[0].image < 0).all():  # it is about classes, and no image can show it
                 pairs = [(case.place, case.other or case.place) for case in finding.examples(5)]

@@ -68,7 +68,7 @@ function labelActions(image, label) {
 
 // `label` is the one that the detection disagrees with, if there is one.
 function acceptButton(image, model, detection, label) {
-  if (detection.cls >= data.labelClasses) return [];
+  if (detection.cls < 0 || detection.cls >= data.labelClasses) return [];
   const name = data.classes[detection.cls];
   const accept = { action: "accept", image, model, detection: detection.row };
   if (!label) return actionButton(`Add as ${name}`, "A", accept, "main");

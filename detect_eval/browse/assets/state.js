@@ -2,6 +2,7 @@
 // The view in the address, and asking the server about it. Every count on the page comes from there.
 
 const data = JSON.parse(byId("data").textContent);
+data.classes[-1] = "(unknown class)"; // with classes pooled, such a detection counts
 const TOKEN = new URLSearchParams(location.search).get("token");
 const FIELD = "field."; // before the name of an image field, as a key in the address
 const FILTERS = ["class", "name", "error", "finding", "change"];

@@ -12,7 +12,7 @@ function listOf(gallery, key) {
 function captionOf(gallery, row) {
   if (gallery.of === "images") {
     const mistakes = `${counted(row.false_positives, "false positive")}, ${counted(row.misses, "miss")}`;
-    return [el("b", {}, `${row.rank}. ${mistakes}`), el("small", {}, row.image)];
+    return [el("b", {}, `#${row.rank} · ${mistakes}`), el("small", {}, row.image)];
   }
   const detected = row.score ? `${row.detected} (${row.score})` : row.detected;
   const [what, other] = gallery.of === "objects" ? [row.labelled, `detected: ${detected}`] : [detected, `label: ${row.labelled}`];
