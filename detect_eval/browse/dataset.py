@@ -153,6 +153,8 @@ def load_dataset(
 
     truth, folder = read.truth, reading.get("image_dir")
     chosen_classes, chosen_images = choose(truth, classes, images)
+    if results:  # a protocol may leave out more
+        chosen_classes, chosen_images = results[0].chosen_classes, results[0].chosen_images
     seen_folder = os.fspath(folder) if folder and truth.account.pictures else None
     split = split_of(truth.source, read, seen_folder, looks_around=False)
     folder = folder or _folder_of_seen_pictures(truth)
@@ -162,7 +164,7 @@ def load_dataset(
         geometry=results[0].protocol.geometry if results else geometry_named(iou_type or _richest_geometry(truth)),
         audit=audit_splits([split]),
         pictures=PictureFolder(folder, truth.images) if folder else None,
-        chosen_images=results[0].chosen_images if results else chosen_images,
+        chosen_images=chosen_images,
         chosen_classes=chosen_classes,
         image_table=image_table,
     )

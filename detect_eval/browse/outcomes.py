@@ -14,6 +14,7 @@ from detect_eval.analysis.explain.error_types import NO_ERROR, TYPES, Errors, er
 from detect_eval.analysis.explain.mistakes import LOW_SCORE, label_errors
 from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, stable_order
 from detect_eval.data import GroundTruth
+from detect_eval.errors import UsageError
 from detect_eval.matching import FP, IGNORED, TP
 from detect_eval.results import Result
 
@@ -67,8 +68,11 @@ class Outcomes:
 
     @cached_property
     def errors(self) -> Errors | None:
-        """None where matching is by distance, which error types are not defined for."""
-        return None if self.result.protocol.geometry.is_distance else error_types(self.result)
+        """None for a result that error types are not defined for."""
+        try:
+            return error_types(self.result)
+        except UsageError:
+            return None
 
     @cached_property
     def suspects(self) -> Cases | None:
