@@ -83,6 +83,7 @@ def template_values(
         "glossary": glossary([*metrics, "P", "R", "F1", "TP", "FP", "FN", protocol.measure], protocol),
         "gate": gate and _gate_values(gate),
         "reach_of": reach_of,
+        "beside": result.beside,
         "thresholds_taken": threshold_sentences(dict(zip("AB", results, strict=False))) if len(results) > 1 else [],
         "totals": totals,
         "rows": {at: explanation.class_rows[at] for at in _shown_classes(explanation, results)},
