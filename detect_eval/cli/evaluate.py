@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 @detections_argument
 @output_options
 @html_option
+@option(OUTPUT, "--top", type=click.IntRange(0), metavar="N", help="Examples in each list of that page.  [default: 18]")
 @option(OUTPUT, "--sort", metavar="COLUMN", help="Such as AP, AP:asc, objects or name.")
 @protocol_option(several=True)
 @score_threshold_option("For P, R and F1: a number, or a file from 'thresholds'. By default, the one with the best F1.")
@@ -62,6 +63,7 @@ def command(
     detections: tuple[str, ...],
     protocols: list[str],
     plots: str | None,
+    top: int | None,
     sort: str | None,
     with_intervals: bool,
     score_one: bool,
@@ -102,7 +104,7 @@ def command(
             from detect_eval.plots import write_plots
 
             write_plots(result, plots)
-    run.write_page(result, intervals)
+    run.write_page(result, intervals, top)
     return report
 
 

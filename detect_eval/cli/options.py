@@ -217,7 +217,7 @@ truth_reading_options = together(
 )
 
 reading_options = together(
-    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and for --html."),
+    option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and to show them."),
     truth_reading_options,
     option(READING, "--dt-cuboid-format", metavar="WORDS", help="The same, for detections alone."),
     option(READING, "--dt-angle", metavar="NAME", help="As --gt-angle, for detections."),
@@ -249,12 +249,15 @@ output_options = together(
     ),
     option(OUTPUT, "--plots", type=OUTPUT_PATH, metavar="DIR", help="Write the plots into this folder."),
 )
-html_option = option(
-    OUTPUT,
-    "--html",
-    type=OUTPUT_PATH,
-    metavar="FILE",
-    help="Also write a page that opens offline. --images adds crops.",
+html_option = together(
+    option(
+        OUTPUT,
+        "--html",
+        type=OUTPUT_PATH,
+        metavar="FILE",
+        help="Also write a page that opens offline. --images adds pictures.",
+    ),
+    option(OUTPUT, "--title", metavar="TEXT", help="The heading of that page."),
 )
 
 RESAMPLING_KEYWORDS = ("resamples", "seed", "confidence", "group_by", "image_table")
