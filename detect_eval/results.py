@@ -197,7 +197,7 @@ class Result(_Printed):
 
     def on_plan(self, plan: "GroundPlan") -> "Result":
         """For drawing only: the same matches, with every shape in the pixels of a plan's pictures."""
-        truth = replace(self.truth, images=plan.truth.images, objects=plan.placed(self.truth.objects))
+        truth = replace(self.truth, images=plan.images, objects=plan.placed(self.truth.objects))
         return replace(self, truth=truth, detections=plan.placed(self.detections))
 
     def _object_ids(self) -> Anything:

@@ -26,6 +26,7 @@ from detect_eval.io.reading import read_records
 from detect_eval.io.run_files import short_names
 from detect_eval.loading import Data, InputOptions, load_inputs
 from detect_eval.options import ScoreThreshold
+from detect_eval.report.ground_plan import Backdrops, GroundPlan
 from detect_eval.results import Result
 from detect_eval.scoring import ProtocolLike, Request, choose, split_options
 
@@ -46,7 +47,7 @@ class Dataset:
     models: Sequence[Outcomes]
     geometry: Geometry
     audit: Audit
-    pictures: PictureFolder | None
+    pictures: Backdrops | None
     chosen_images: Bools | None
     chosen_classes: Bools | None
     image_table: Data | None = None
@@ -158,12 +159,16 @@ def load_dataset(
     seen_folder = os.fspath(folder) if folder and truth.account.pictures else None
     split = split_of(truth.source, read, seen_folder, looks_around=False)
     folder = folder or _folder_of_seen_pictures(truth)
+    geometry = results[0].protocol.geometry if results else geometry_named(iou_type or _richest_geometry(truth))
+    pictures: Backdrops | None = PictureFolder(folder, truth.images) if folder else None
+    if geometry.from_above:
+        pictures = GroundPlan(truth, [truth.objects, *(own.detections.take(own.matches.rows) for own in results)])
     return Dataset(
         truth=truth,
         models=[Outcomes(result, truth) for result in results],
-        geometry=results[0].protocol.geometry if results else geometry_named(iou_type or _richest_geometry(truth)),
+        geometry=geometry,
         audit=audit_splits([split]),
-        pictures=PictureFolder(folder, truth.images) if folder else None,
+        pictures=pictures,
         chosen_images=chosen_images,
         chosen_classes=chosen_classes,
         image_table=image_table,
@@ -179,6 +184,7 @@ def _read_in_spite_of_faults(source: Data, settings: InputOptions) -> FaultyTrut
 def _richest_geometry(truth: GroundTruth) -> IouType:
     """Rotated boxes, keypoints or masks before boxes, which they would hide behind."""
     columns = [column for column in reversed(get_args(ShapeColumn)) if column in truth.account.shapes]
+    columns.sort(key=lambda column: column == "cuboid")  # those belong on no picture
     return next((name for column in columns for name in MODULES if geometry_named(name).column == column), USUAL)
 
 

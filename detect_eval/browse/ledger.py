@@ -129,6 +129,8 @@ class Ledger:
         if choice.action == "relabel":
             category = truth.classes.ids[checked_index("class", choice.cls, len(truth.classes))]
             return Relabel(object=checked_index("object", labelled, len(truth.objects)), category=category)
+        if choice.action == "accept" and self.dataset.geometry.from_above:
+            raise UsageError("A file of fixes cannot hold a 3-D box. Labels can be deleted or given another class.")
         if choice.action == "accept":
             return self._accepted(choice, labelled)
         if choice.suspicion not in ABOUT:

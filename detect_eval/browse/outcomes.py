@@ -94,7 +94,7 @@ class Outcomes:
         ranked = len(matches.rows)
         error, about, overlap = np.full(ranked, NO_ERROR, np.int8), np.full(ranked, -1), np.zeros(ranked)
         if self.errors is not None:
-            error, about, overlap = self.errors.kind, self.errors.object.copy(), self.errors.overlap.copy()
+            error, about, overlap = self.errors.kind, self.errors.object.copy(), np.abs(self.errors.overlap)
         pairs = matches.taken(iou_index)
         about[pairs.position], overlap[pairs.position] = pairs.object, np.abs(pairs.overlap)
         return DetectionColumns(

@@ -1,7 +1,7 @@
 """What is on one image: its labels and detections as paths, with their outcomes, its suspicions and its decisions."""
 
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +20,7 @@ from detect_eval.geometry.entry import Outline, box_corners
 from detect_eval.io.fixes import Accept
 from detect_eval.io.pictures import NoPicture
 from detect_eval.report.document import shown
+from detect_eval.report.ground_plan import GroundPlan
 from detect_eval.report.html.drawing import svg_paths
 from detect_eval.report.text import printable
 
@@ -66,6 +67,8 @@ class Scenes:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._drawn = lru_cache(_CACHED_PATHS)(self._draw)  # tracing a mask takes about a millisecond
+        self._plan = dataset.pictures if isinstance(dataset.pictures, GroundPlan) else None
+        self._on_plan = self._plan and cache(self._plan.placed)
 
     def scene(self, image: int, view: View, decided: Decided) -> dict[str, Any]:
         """A pane for the model and one for the baseline, or else one for the labels alone."""
@@ -108,7 +111,7 @@ class Scenes:
     def _frame(self, image: int) -> Frame:
         """Of the labelled size, or else of the picture's, or else around the shapes."""
         dataset = self._dataset
-        size, corner = dataset.truth.images.size[image], np.zeros(2)
+        size, corner = (self._plan or dataset.truth).images.size[image], np.zeros(2)
         if not (size > 0).all() and dataset.pictures is not None:
             with suppress(NoPicture):
                 size = np.array(dataset.pictures.open(image).size, np.float64)
@@ -140,12 +143,15 @@ class Scenes:
             outline = Outline.of_rings(*box_corners(shapes.box[row : row + 1]))
         outline = outline.scaled(np.array(frame.factor), np.array(frame.origin))
         points = np.concatenate([*outline.lines, outline.dots]).round(1)
+        if not len(points):  # a region of the picture has no place on the ground
+            return _Drawn("", "", [0] * 4, [0] * 2)
         low, high = points.min(0), points.max(0)
         edge = low[1] if isinstance(shapes, Objects) else high[1]
         anchor = [float(points[points[:, 1] == edge, 0].min(initial=high[0])), float(edge)]
         return _Drawn(*svg_paths(outline), [*low.tolist(), *(high - low).round(1).tolist()], anchor)
 
     def _shape(self, shapes: Shapes, row: int, frame: Frame, status: str) -> Shape:
+        shapes = self._on_plan(shapes) if self._on_plan else shapes
         drawn, box = self._drawn(shapes, row, frame), frame.box(shapes.box[row])
         return Shape(row=row, cls=int(shapes.cls[row]), status=status, box=box, **drawn._asdict())
 

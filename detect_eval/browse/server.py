@@ -32,7 +32,7 @@ from detect_eval.browse.scene import Scenes
 from detect_eval.browse.suspicions import ABOUT
 from detect_eval.errors import DetectEvalError, Option, UsageError, with_flags
 from detect_eval.io.pictures import MISSING, NoPicture
-from detect_eval.report.document import overlap_text, shown
+from detect_eval.report.document import shown
 from detect_eval.report.html.names import file_title
 from detect_eval.report.html.rendering import asset, render, script_source
 from detect_eval.report.text import printable
@@ -209,7 +209,7 @@ def _setup(dataset: Dataset) -> dict[str, Any]:
         "imageCount": len(dataset.truth.images),
         "models": [_model(name, result) for name, result in zip(dataset.model_names, results, strict=True)],
         "measure": dataset.geometry.measure,
-        "rule": overlap_text(dataset.geometry.measure, overlap) if isinstance(overlap, float) else "",
+        "rule": results[0].protocol.threshold_text(overlap) if isinstance(overlap, float) else "",
         "fields": [(name, field.values) for name, field in dataset.fields.items()],
         "errorTypes": MEANINGS | {LOW_SCORE: "found only under the threshold"},
         "suspicionKinds": {kind: about._asdict() for kind, about in ABOUT.items()},

@@ -122,7 +122,7 @@ class Outline(NamedTuple):
     def bounds(self) -> Floats:
         """(2, 2) the top left and the bottom right corner."""
         points = np.concatenate([*self.lines, self.dots])
-        return np.array([points.min(0), points.max(0)])
+        return np.array([points.min(0), points.max(0)]) if len(points) else np.zeros((2, 2))
 
 
 class Extents(NamedTuple):

@@ -73,6 +73,8 @@ class Summary(ABC):
 
     headline: ClassVar[str]  # the metric that verdicts, rankings and bare limits are about; classes have it too
     needs_scores: ClassVar[bool] = True
+    # Few objects cap its metrics. Half of the images then count twice where bias is estimated, or the cap would show.
+    is_capped_by_count: ClassVar[bool] = False
     reads_miss_rates: ClassVar[bool] = False  # its plots then show them
 
     truth: GroundTruth

@@ -46,6 +46,7 @@ def _name(family: str, level: str, at_11: bool = False) -> str:
 
 class KittiSummary(Summary):
     headline = "AP"
+    is_capped_by_count = True
 
     @cached_property
     def _ranking(self) -> Ranking:

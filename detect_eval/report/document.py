@@ -138,11 +138,6 @@ def p_value_phrase(p_value: float) -> str:
     return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
 
 
-def overlap_text(measure: str, threshold: float) -> str:
-    """Such as "IoU 0.5" or "OKS 0.75"."""
-    return f"{measure} {threshold:.4g}"
-
-
 def threshold_text(threshold: float) -> str:
     """A score threshold, rounded down so that as it is shown it still keeps the detection that it was set at."""
     if not math.isfinite(threshold):

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from detect_eval.arrays import Floats
 from detect_eval.data import GroundTruth, Shapes
 from detect_eval.geometry.cuboids import HEADING, Y, Z, footprint_bounds, sensor_positions
+from detect_eval.io.pictures import PictureFolder
 
 Table = TypeVar("Table", bound=Shapes)
 
@@ -37,8 +38,7 @@ class GroundPlan:
         self._top_left = (low + high) / 2 + extent / 2 * (-1, 1)  # (I, 2) on the ground
         self._size = np.ceil(extent * self._scale[:, None])
         self._sensor = (sensor - self._top_left) * self._scale[:, None] * (1, -1)
-        images = replace(truth.images, size=self._size)
-        self.truth = replace(truth, images=images, objects=self.placed(truth.objects), normalised=False)
+        self.images = replace(truth.images, size=self._size)
 
     def placed(self, shapes: Table) -> Table:
         """The same rows, with outlines and boxes in the pixels of these pictures."""
@@ -54,8 +54,11 @@ class GroundPlan:
     def holds(self, image: int) -> bool:
         return True
 
-    def open(self, image: int) -> Image.Image:
-        """The bare ground, with a grid through the sensor."""
+    def warnings(self) -> list[str]:
+        return []
+
+    def open(self, image: int, longest_side: int | None = None) -> Image.Image:
+        """The bare ground, with a grid through the sensor; shrunk if a side is given."""
         (width, height), (x, y) = self._size[image].astype(int).tolist(), self._sensor[image].tolist()
         step = 10 ** np.floor(np.log10(_LONGER_SIDE / self._scale[image] / 2))
         pixels = step * self._scale[image]
@@ -69,7 +72,11 @@ class GroundPlan:
             pen.ellipse((x - 8, y - 8, x + 8, y + 8), _INK)
             pen.text((x + 14, y), "sensor", _INK, font, "lm")
         pen.text((12, height - 12), f"From above. Squares of {step:g} m.", _INK, font, "ld")
+        picture.thumbnail((longest_side or _LONGER_SIDE + 1,) * 2)
         return picture
+
+
+Backdrops = PictureFolder | GroundPlan  # what shapes are drawn on
 
 
 def _bounds(tables: Sequence[Shapes], image_count: int) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ from detect_eval.browse.server import listening_socket
 from detect_eval.io import image_sizes
 from detect_eval.io.fixes import Delete, read_fixes, update_fixes
 from tests.browse.serving import GT, IMAGES, A, B, command, serving
+from tests.driving.scenes import Row, dont_care, write_kitti
 from tests.scenes import AS_GIVEN, detection, realistic, saved, truth_of
 
 LEFT, RIGHT, BELOW = [10, 10, 50, 50], [200, 10, 50, 50], [10, 300, 50, 50]
@@ -291,3 +292,16 @@ def test_the_command_refuses_before_it_serves(cli, fixes):
     with listening_socket(0) as taken:
         assert taken.getsockname()[0] == "127.0.0.1"
         assert "Give another with --port" in cli("browse", GT, "--port", taken.getsockname()[1]).stderr
+
+
+def test_3d_boxes_are_drawn_from_above_and_cannot_be_accepted(browse, tmp_path):
+    frames = [([Row(), dont_care((0, 0, 9, 9))], [Row(score=0.9), Row(place=(-9, 1.5, 40), score=0.95)])]
+    visitor = browse(*write_kitti(tmp_path, frames))
+    scene = visitor.get("/images/0")
+    (pane,) = scene["panes"]
+    farther, nearer = pane["detections"]
+    assert (farther["status"], nearer["status"], nearer["box"]) == ("false", "hit", pane["objects"][0]["box"])
+    assert 0 < farther["box"][0] < nearer["box"][0] and 0 < farther["box"][1] < nearer["box"][1] < scene["size"][1]
+    assert Image.open(io.BytesIO(visitor.request("GET", "/images/0/picture").content)).format == "JPEG"
+    refusal = visitor.request("POST", "/decisions", json={"action": "accept", "image": 0, "model": 0, "detection": 1})
+    assert "cannot hold a 3-D box" in refusal.text

@@ -157,6 +157,7 @@ def test_the_analyses_are_about_the_headline(tmp_path, cli):
     result = evaluate(labels, poor)
     ap = intervals(result, resamples=20).metrics["AP"]
     assert ap.low < ap.value == result.metrics["AP_3d_moderate"] < ap.high
+    assert ap.high - ap.value < 2 * (ap.value - ap.low)  # halves of 25 cars must not pass their cap off as bias
     assert compare(labels, poor, good, resamples=20).verdict == "better"
     errors = explain(result).errors
     assert (errors.base, errors.count["location"]) == (ap.value, 25)

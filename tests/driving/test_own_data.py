@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from detect_eval import Evaluator, InputError, UsageError, evaluate
+from detect_eval import Evaluator, InputError, UsageError, evaluate, write_html
 from detect_eval.geometry.cuboid_formats import OURS
 from detect_eval.plots import plot_overlay
 
@@ -122,3 +122,8 @@ def test_formats_that_cannot_hold_them_are_refused(tmp_path, cli):
     assert evaluate(tmp_path / "copy.csv", table(street(), True)).metrics["AP"] == pytest.approx(1)
     with pytest.raises(UsageError, match="Did you mean 'y-down'"):
         evaluate(tmp_path / "gt.csv", table(street(), True), cuboid_format="ydown")
+
+
+def test_the_page_shows_mistakes_from_above_without_any_pictures(tmp_path):
+    write_html(evaluate(table(street()), table(street()[:30], True)), tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count('"jpeg"') >= 10

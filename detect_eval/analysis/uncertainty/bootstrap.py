@@ -219,7 +219,8 @@ def replicate(
     class_rows = [names.index(name) for name in by_class if name in names]
     observed = Values._make(part[..., 0] for part in metrics.values(np.ones((draws.units.count, 1))))
     resampled = _in_batches(metrics, draws.weights, class_rows, len(result.catalogue), progress)
-    halved = _in_batches(metrics, draws.halves, list(range(len(names))), len(result.catalogue))
+    halves = draws.halves * np.uint8(2) if result.layout.is_capped_by_count else draws.halves
+    halved = _in_batches(metrics, halves, list(range(len(names))), len(result.catalogue))
 
     units = _support(result, draws.units.of_image, metrics.scopes.values())
     images = _support(result, draws.units.single_images(), metrics.scopes.values()) if draws.units.group_by else units

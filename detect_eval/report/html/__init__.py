@@ -28,6 +28,7 @@ from detect_eval.io.output import refuse_to_overwrite, write_text
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.loading import Data
 from detect_eval.options import PathLike, checks_types
+from detect_eval.report.ground_plan import Backdrops
 from detect_eval.report.html.content import script_data, template_values
 from detect_eval.report.html.rendering import asset, render
 from detect_eval.results import Result
@@ -87,7 +88,9 @@ def write_html(
         raise UsageError("These intervals are not of this result. Leave them out, or give intervals(result).")
     if not result.classes:
         raise UsageError("There are no objects and no detections, so there is nothing to report.")
-    folder = None if pictures is None else PictureFolder(pictures, result.truth.images)
+    folder: Backdrops | None = None if pictures is None else PictureFolder(pictures, result.truth.images)
+    if result.protocol.geometry.from_above:
+        folder = result.ground_plan
 
     tested = comparison or intervals or (ranking.best.intervals if ranking else None)
     if tested:

@@ -14,7 +14,6 @@ from detect_eval.analysis.uncertainty.comparison import Comparison, threshold_se
 from detect_eval.analysis.uncertainty.differences import Difference
 from detect_eval.analysis.uncertainty.intervals import Intervals
 from detect_eval.analysis.uncertainty.ranking import Ranking, ranking_text, standing
-from detect_eval.io.pictures import PictureFolder
 from detect_eval.io.run_files import short_names
 from detect_eval.metrics.summary import recall_name
 from detect_eval.report.evaluation import (
@@ -23,6 +22,7 @@ from detect_eval.report.evaluation import (
     describe_score_threshold,
     full_table,
 )
+from detect_eval.report.ground_plan import Backdrops
 from detect_eval.report.html.galleries import gallery_data
 from detect_eval.report.html.names import ALL, file_title, image_title, without_folders
 from detect_eval.report.html.slider import curves, slider
@@ -73,6 +73,7 @@ def template_values(
         "protocol": describe_protocol(protocol.changed(name=file_title(protocol.name))),
         "rules": {rule: value for rule, value in protocol.to_dict().items() if rule != "name"},
         "measure": protocol.measure,
+        "threshold_text": protocol.threshold_text,
         "operating_point": describe_operating_point(result),
         "score_rule": describe_score_threshold(result),
         "headline": headline,
@@ -124,7 +125,7 @@ def _shown_classes(explanation: Explanation, results: list[Result]) -> list[int]
 
 
 def script_data(
-    explanation: Explanation, comparison: Comparison | None, classes: list[int], folder: PictureFolder | None, top: int
+    explanation: Explanation, comparison: Comparison | None, classes: list[int], folder: Backdrops | None, top: int
 ) -> dict[str, Any]:
     """Classes are keyed by their index in the catalogue, as text."""
     result, errors, scores = explanation.result, explanation.errors, explanation.calibration

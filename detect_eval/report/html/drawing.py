@@ -15,8 +15,9 @@ from detect_eval.arrays import Floats, Ints, offsets, stable_order
 from detect_eval.data import Shapes
 from detect_eval.errors import counted
 from detect_eval.geometry.entry import Outline
-from detect_eval.io.pictures import NoPicture, PictureFolder, pixels_per_unit
+from detect_eval.io.pictures import NoPicture, pixels_per_unit
 from detect_eval.matching import FP
+from detect_eval.report.ground_plan import Backdrops, GroundPlan
 from detect_eval.results import Result
 
 _CROP_SIDE, _WHOLE_SIDE = 384, 720  # the most pixels of the longer side; nothing is stored larger than it is
@@ -66,9 +67,11 @@ def svg_paths(shape: Outline) -> tuple[str, str]:
     return "".join(f"M{numbers(line)}" for line in shape.lines), "".join(f"M{numbers(dot)}h0" for dot in shape.dots)
 
 
-def make_crops(subjects: Sequence[Subject], folder: PictureFolder, most: int) -> tuple[dict[Subject, Crop], str]:
+def make_crops(subjects: Sequence[Subject], folder: Backdrops, most: int) -> tuple[dict[Subject, Crop], str]:
     """Crops of the first ``most`` subjects whose pictures can be read, and a note that counts what has none."""
-    contents = {result: _Contents(result) for result in {subject.result for subject in subjects}}
+    results = {subject.result for subject in subjects}
+    drawn = {own: own.on_plan(folder) if isinstance(folder, GroundPlan) else own for own in results}
+    contents = {own: _Contents(drawn[own]) for own in results}
     crops: dict[Subject, Crop] = {}
     failed: dict[int, str] = {}
     tried = 0
@@ -85,7 +88,9 @@ def make_crops(subjects: Sequence[Subject], folder: PictureFolder, most: int) ->
             except NoPicture as error:
                 failed[image] = error.reason
             else:
-                crops |= {subject: _crop(picture, subject, contents[subject.result]) for subject in these}
+                crops |= {
+                    own: _crop(picture, own._replace(result=drawn[own.result]), contents[own.result]) for own in these
+                }
     notes = [f"Only the first {most:,} examples have a picture, to keep this file small."] * (tried < len(subjects))
     if failed:
         needed = counted(len({subject.image for subject in subjects[:tried]}), "picture")

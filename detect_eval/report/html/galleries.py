@@ -12,8 +12,8 @@ from detect_eval.analysis.explain import Explanation
 from detect_eval.analysis.explain.findings import MEANINGS
 from detect_eval.analysis.explain.mistakes import LOW_SCORE
 from detect_eval.analysis.uncertainty.comparison import Comparison, found_rule
-from detect_eval.io.pictures import PictureFolder
 from detect_eval.report.document import shown
+from detect_eval.report.ground_plan import Backdrops
 from detect_eval.report.html.drawing import Subject, make_crops
 from detect_eval.report.html.names import ALL, image_title
 from detect_eval.report.text import printable
@@ -73,7 +73,7 @@ class Gallery(NamedTuple):
 
 
 def gallery_data(
-    explanation: Explanation, comparison: Comparison | None, classes: list[int], folder: PictureFolder | None, top: int
+    explanation: Explanation, comparison: Comparison | None, classes: list[int], folder: Backdrops | None, top: int
 ) -> dict[str, Any]:
     """Each gallery's ``totals`` and ``rows`` by class, the ``crops`` that rows index, and the ``pictureNote``.
 
@@ -112,7 +112,7 @@ def _example_galleries(
     explanation: Explanation,
     comparison: Comparison | None,
     lengths: dict[int | None, int],
-    folder: PictureFolder | None,
+    folder: Backdrops | None,
 ) -> Iterator[tuple[str, Gallery]]:
     def gallery(title: str, about: str, of: str, cases: Cases, either_side: bool = False) -> Gallery:
         lists = {}
@@ -136,7 +136,7 @@ def _example_galleries(
             yield title.lower(), gallery(title, about, "objects", cases)
 
 
-def _ranks(images: list[int], count: int, folder: PictureFolder | None) -> list[int]:
+def _ranks(images: list[int], count: int, folder: Backdrops | None) -> list[int]:
     """The first rows and, where the folder holds only some of the pictures, the first that it holds one of."""
     first = range(min(count, len(images)))
     if folder is None:
@@ -144,7 +144,7 @@ def _ranks(images: list[int], count: int, folder: PictureFolder | None) -> list[
     return sorted({*first, *islice((rank for rank, image in enumerate(images) if folder.holds(image)), count)})
 
 
-def _examples(cases: Cases, count: int, of_objects: bool, folder: PictureFolder | None) -> Ranked:
+def _examples(cases: Cases, count: int, of_objects: bool, folder: Backdrops | None) -> Ranked:
     result, deepest = cases.result, max(count, _DEEPEST if folder else 0)
     found, objects = result.detections, result.truth.objects
     sides = zip(cases.detection[:deepest].tolist(), cases.object[:deepest].tolist(), strict=True)
@@ -165,7 +165,7 @@ def _row(rank: int, example: Example, of_objects: bool, digits: int) -> ExampleR
     return ExampleRow(rank, image, _REASONS[example.kind], labelled, detected, score, overlap, x, y, width, height)
 
 
-def _worst_images(explanation: Explanation, cls: int | None, count: int, folder: PictureFolder | None) -> Ranked:
+def _worst_images(explanation: Explanation, cls: int | None, count: int, folder: Backdrops | None) -> Ranked:
     mistakes = explanation.mistakes
     images = mistakes.worst_images(max(count, _DEEPEST if folder else 0), cls)
     ranks = _ranks([own.image for own in images], count, folder)
@@ -178,7 +178,7 @@ def _worst_images(explanation: Explanation, cls: int | None, count: int, folder:
     return Ranked(mistakes.image_count(cls), rows, [Subject(explanation.result, images[rank].image) for rank in ranks])
 
 
-def _add_crops(galleries: Iterable[Gallery], folder: PictureFolder) -> tuple[list[Any], str]:
+def _add_crops(galleries: Iterable[Gallery], folder: Backdrops) -> tuple[list[Any], str]:
     """Note each row's crop in it. The overall lists get theirs first, and then the classes in turns."""
     wanted: list[tuple[int, Subject, Any]] = [  # how soon it gets a crop, of what, and the row to note it in
         (-1 if key == ALL else turn, subject, row)

@@ -15,7 +15,6 @@ from detect_eval.errors import counted
 from detect_eval.report.document import (
     DETECTION_COLOUR,
     TRUTH_COLOUR,
-    overlap_text,
     p_value_phrase,
     p_value_text,
     percent,
@@ -28,7 +27,7 @@ from detect_eval.report.html.names import image_title
 from detect_eval.report.text import printable
 
 _STRICT = '"use strict";\n'
-_NUMBER_FORMATS = overlap_text, p_value_phrase, p_value_text, percent, signed, signed_span, span
+_NUMBER_FORMATS = p_value_phrase, p_value_text, percent, signed, signed_span, span
 
 
 def asset(name: str) -> str:

@@ -9,7 +9,6 @@ from detect_eval.analysis.arguments import class_thresholds
 from detect_eval.analysis.score_curves import Judged
 from detect_eval.arrays import Floats
 from detect_eval.metrics.counts import Counts, candidate_thresholds
-from detect_eval.report.document import overlap_text
 from detect_eval.report.html.names import ALL
 from detect_eval.results import Result
 
@@ -84,7 +83,7 @@ def _changes(counts: Counts) -> list[list[float]]:
 def curves(result: Result, baseline: Result | None, classes: list[int]) -> list[dict[str, Any]]:
     """One curve for each model. Without scores there is no PR curve, so F1 is drawn against the overlap."""
     lines = pr_lines if result.has_scores else _f1_lines
-    rule = overlap_text(result.protocol.measure, result.protocol.iou_thresholds[result.threshold_index()])
+    rule = result.protocol.threshold_text(result.protocol.iou_thresholds[result.threshold_index()])
     models = {"B": result, "A": baseline} if baseline else {rule if result.has_scores else "F1": result}
     return [{"label": label, "lines": lines(model, classes)} for label, model in models.items()]
 

@@ -34,6 +34,7 @@ _MEANINGS = {
 }
 _FAMILY = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
 _FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
+_VIEWS = {"2d": "of the boxes in the picture", "bev": "of the footprints from above", "3d": "of the 3-D boxes"}
 _OPTION = "\0"
 # A clause or a sentence, with what sets it off from the one before.
 _CLAUSES = re.compile(r"(?<=[.?])(?=\s+[A-Z\0])|(?=; )")
@@ -51,13 +52,19 @@ def meaning_of(name: str, protocol: Protocol) -> str:
     if not suffix:
         levels = f" and over {protocol.measure} {thresholds[0]:.4g} to {thresholds[-1]:.4g}" * (len(thresholds) > 1)
         return _MEANINGS[metric].format(levels=levels)
-    sizes = {ending.lstrip("_"): protocol.strata[stratum] for ending, stratum in size_suffixes(protocol).items()}
+    sizes = {ending.lstrip("_"): protocol.stratum_names[stratum] for ending, stratum in size_suffixes(protocol).items()}
+    sizes[protocol.main_stratum] = protocol.main_stratum
     part = suffix.lstrip("_")
     if metric == "AR" and part in map(str, (*protocol.caps, protocol.max_dets_per_image)):
         within = "image and class" if part in map(str, protocol.caps) else "image"
         return f"AR with at most {part} detection{'s' * (part != '1')} for each {within}."
     if part.isdecimal():
         return f"{metric} where a detection needs {protocol.measure} {int(part) / 100:g} with its object to be right."
+    if part.endswith("m") and protocol.geometry.is_distance and part not in sizes:
+        return f"{metric} where a detection must lie within {part[:-1]} m of its object to be right."
+    view, _, level = part.partition("_")
+    if view in _VIEWS and level in protocol.strata:
+        return f"{metric} {_VIEWS[view]}, on the {level} objects."
     if part in _FREQUENCIES and part not in sizes:
         return f"{metric} on the {_FREQUENCIES[part]} classes alone."
     if part in sizes:
