@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, run_starts, runs, stable_order
 from detect_eval.data import GroundTruth
+from detect_eval.geometry.entry import require_pixels
 from detect_eval.matching.candidates import Edges
 from detect_eval.protocols import Protocol
+from detect_eval.strata import SIZES, Quantities
 
 
 class Roles(NamedTuple):
@@ -52,10 +54,23 @@ def roles_of(
         reusable |= flag & is_reusable
     if protocol.drop_empty_objects:
         dropped |= area <= 0
-    counted = protocol.in_strata(area) & ~ignored & ~dropped
+    may_count = ~ignored & ~dropped
+    counted = protocol.in_strata(Quantities(truth, protocol.stratum_limits).of_objects(area, may_count)) & may_count
     if truth.normalised:
-        counted[1:] = False  # areas in pixels are unknown, so results by size are undefined
+        by_size = strata_by_size(protocol)
+        if by_size[0]:
+            require_pixels(truth, f"the {protocol.name} protocol chooses objects by their size in pixels")
+        counted[by_size] = False  # sizes in pixels are unknown, so results by size are undefined
     return Roles(counted, region, reusable, ~dropped)
+
+
+def strata_by_size(protocol: Protocol) -> Bools:
+    """(A,) whether each stratum needs sizes in pixels. The area range "all" does not."""
+    by_size = []
+    for name, limits in zip(protocol.stratum_names, protocol.stratum_limits, strict=True):
+        sizes = {"width", "height"} if name == "all" else SIZES
+        by_size.append(any(limit.quantity in sizes for limit in limits))
+    return np.array(by_size)
 
 
 Lanes = NDArray[np.uint64]
@@ -81,12 +96,14 @@ def settle(
     protocol: Protocol,
     earns_group: Bools | None = None,
     tie_keys: Callable[[Edges], list[Anything]] = lambda edges: [],
+    in_strata: Callable[[Edges], Bools] | None = None,
 ) -> Settled:
     """Match edges whose detection indices rise as scores fall, and whose object indices follow file order.
 
     Args:
         earns_group: Which detections may be the one true positive of a counted region; by default, all.
         tie_keys: Where pairs are taken in order of overlap, the sort keys of those with equal overlaps.
+        in_strata: (A, E) the strata in which each edge may be taken; by default, all.
     """
     by_overlap = protocol.match_order == "overlap"
     edges = edges.take(_by_overlap(edges, tie_keys) if by_overlap else _by_score(edges, protocol))
@@ -102,10 +119,13 @@ def settle(
     word_of_passed = np.packbits(bits, axis=1, bitorder="little").view("<u2").T
     stratum, word = np.divmod(np.arange(len(roles.counted) * word_count), word_count)
 
+    allowed = None if in_strata is None else in_strata(edges)
     taken, hit = np.empty((2, len(stratum), len(d)), np.uint16)
     for start in range(0, len(stratum), _WORDS_PER_PASS):
         these = slice(start, start + _WORDS_PER_PASS)
         lanes = _packed(word_of_passed[word[these]]).take(passed)
+        if allowed is not None:
+            lanes &= _packed(allowed[stratum[these]] * np.uint16(0xFFFF))
         counted = _packed(roles.counted[stratum[these]] * np.uint16(0xFFFF))
         won, true = _match_lanes(d, g, lanes, counted, roles, protocol, earns_group)
         for words, packed in ((taken[these], won), (hit[these], true)):

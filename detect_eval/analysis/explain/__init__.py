@@ -182,12 +182,12 @@ def _overall_blocks(explanation: Explanation) -> Document:
     document: Document = [
         Heading(f"What each error costs, from an {errors.metric} of {shown(errors.base)} at {_at(explanation)}"),
         error_table(errors.to_dict(), errors.metric),
-        f"A cost is the {errors.metric} gained by fixing that error alone, so costs do not add up."
+        f"A cost is the {errors.metric} {errors.verb} by fixing that error alone, so costs do not add up."
         + " Counts are at any score." * explanation.result.has_scores,
     ]
     scored = [index for index, row in explanation.class_rows.items() if row["objects"]]
     if len(scored) > 1 and top:
-        weakest = sorted(scored, key=lambda index: errors.class_base[index])[: 2 * top]
+        weakest = sorted(scored, key=lambda index: errors.class_base[index] * errors.direction)[: 2 * top]
         share = f" (the weakest {len(weakest)} of {len(scored):,})" if len(weakest) < len(scored) else ""
         rows = [
             [
@@ -273,11 +273,11 @@ def class_blocks(explanation: Explanation, detail: ClassExplanation) -> Document
 def _size_blocks(result: Result, detail: ClassExplanation) -> Document:
     objects, metric = result.matches.positives[:, detail.index].tolist(), result.headline
     rows = [
-        [result.protocol.strata[stratum], objects[stratum], detail.metrics.get(metric + suffix)]
+        [result.protocol.stratum_names[stratum], objects[stratum], detail.metrics.get(metric + suffix)]
         for suffix, stratum in ({"": 0} | size_suffixes(result.protocol)).items()
     ]
     hint = f"The {result.protocol.name} protocol has no object sizes. --area-ranges adds them." * (len(rows) == 1)
-    return [Table(["size", "objects", metric], rows), hint]
+    return [Table(["stratum" if result.protocol.strata else "size", "objects", metric], rows), hint]
 
 
 def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -> Document:

@@ -1,4 +1,4 @@
-"""Gates for continuous integration: floors under metrics, and limits on how far they may fall from a baseline."""
+"""Gates for continuous integration: bounds on metrics, and limits on how much worse than a baseline they may be."""
 
 import math
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ from detect_eval.analysis.uncertainty.replicating import RATES
 from detect_eval.analysis.uncertainty.slices import Part, field_names, parts_of
 from detect_eval.arrays import holm
 from detect_eval.errors import Option, UsageError, listed, quoted, require_type, suggestion
-from detect_eval.io.gate_rules import FAIL_UNDER, MAX_SIGNIFICANT_DROP, Rule, require_baseline
+from detect_eval.io.gate_rules import BOUNDS, FAIL_OVER, FAIL_UNDER, MAX_SIGNIFICANT_DROP, Rule, require_baseline
 from detect_eval.loading import Data
 from detect_eval.options import checks_types
 from detect_eval.results import LeftOnCluster, Result
@@ -127,12 +127,12 @@ def _checked(
         measurer.remember(model, replicates)
 
     found = [
-        (measurer.value if rule.kind == FAIL_UNDER else measurer.change)(subject, metric)
+        (measurer.value if rule.kind in BOUNDS else measurer.change)(subject, metric)
         for rule, metric, subject in questions
     ]
     titles, confidence = class_titles(result), draws.resampling.confidence if draws else math.nan
     checks = [
-        _check(question, measurement, test, confidence)._replace(
+        _check(question, measurement, test, confidence, result.direction(question.metric))._replace(
             class_name=None if question.subject.cls is None else titles[question.subject.cls],
             score_threshold=measurer.score_threshold(question.metric),
         )
@@ -161,9 +161,12 @@ def _tests(questions: list[_Question], found: list[Measurement], confidence: flo
     return tests
 
 
-def _check(question: _Question, found: Measurement, test: _Test, confidence: float) -> Check:
+def _check(question: _Question, found: Measurement, test: _Test, confidence: float, direction: int) -> Check:
     rule, metric, subject = question
-    margin = found.value - rule.limit if rule.kind == FAIL_UNDER else rule.limit - (found.baseline - found.value)
+    if rule.kind in BOUNDS:
+        margin = (found.value - rule.limit) * direction
+    else:
+        margin = rule.limit - (found.baseline - found.value) * direction
     passed = margin >= -ROUNDING  # a perfect AP is 0.9999999999999998 under COCO's rules, and must pass a floor of 1
     if rule.kind == MAX_SIGNIFICANT_DROP and margin < 0:
         # Without a test, what a rule names is held to its limit, or a tiny test set would let anything through.
@@ -183,6 +186,7 @@ def _check(question: _Question, found: Measurement, test: _Test, confidence: flo
         high=found.high,
         p_adjusted=test.p_adjusted,
         detectable_drop=found.detectable_drop(risk) if found.lowest_p_value < risk else math.nan,
+        lower_is_better=direction < 0,
     )
 
 
@@ -195,6 +199,7 @@ def _questions(rules: list[Rule], result: Scorecard, noise: _Noise | None) -> li
     for rule in rules:
         try:
             metric = _metric(rule, result)
+            _require_sense(rule, metric, result)
             asked += [_Question(rule, metric, subject) for subject in _subjects(rule, result, noise)]
         except UsageError as error:
             raise UsageError(f"{rule.source}: ", error.notice) from None
@@ -217,6 +222,16 @@ def _metric(rule: Rule, result: Scorecard) -> str:
         of = "a class" if of_class else "the summary"
         raise UsageError(f"{quoted(wanted)} is not a metric of {of} here. Choose from {listed(known.values(), 24)}.")
     return wanted if wanted in names else known[wanted.casefold()]
+
+
+def _require_sense(rule: Rule, metric: str, result: Scorecard) -> None:
+    """A floor under a miss rate would fail only the models that are too good."""
+    better, bound = ("lower", FAIL_OVER) if result.direction(metric) < 0 else ("higher", FAIL_UNDER)
+    if rule.kind in BOUNDS and rule.kind != bound:
+        cause = f"a {better} {metric} is better, so this would fail only the better models. Use "
+        raise UsageError(cause, Option(bound), ".")
+    if rule.limit > 1 and result.layout.is_fraction(metric):
+        raise UsageError(rule.out_of_range(metric))
 
 
 def _subjects(rule: Rule, result: Scorecard, noise: _Noise | None) -> list[Subject]:
