@@ -63,7 +63,7 @@ class Dataset:
         return self.pictures is not None and self.audit.splits[0].pictures is None
 
     def with_pictures_checked(self) -> "Dataset":
-        if self.pictures is None or not self.has_unchecked_pictures:
+        if not isinstance(self.pictures, PictureFolder) or not self.has_unchecked_pictures:
             return self
         read = FaultyTruth(self.truth, self.audit.splits[0].refused)
         return replace(self, audit=audit_splits([split_of(self.truth, read, self.pictures.name, looks_around=False)]))

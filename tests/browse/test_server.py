@@ -297,7 +297,7 @@ def test_the_command_refuses_before_it_serves(cli, fixes):
 def test_3d_boxes_are_drawn_from_above_and_cannot_be_accepted(browse, tmp_path):
     frames = [([Row(), dont_care((0, 0, 9, 9))], [Row(score=0.9), Row(place=(-9, 1.5, 40), score=0.95)])]
     visitor = browse(*write_kitti(tmp_path, frames))
-    scene = visitor.get("/images/0")
+    scene = visitor.get("/images/0", model=0, score=0)
     (pane,) = scene["panes"]
     farther, nearer = pane["detections"]
     assert (farther["status"], nearer["status"], nearer["box"]) == ("false", "hit", pane["objects"][0]["box"])

@@ -57,6 +57,16 @@ def test_absent_classes_count_unless_the_classes_are_chosen(tmp_path):
     assert evaluate(*inputs, classes=["car"]).metrics["NDS"] == pytest.approx(1)
 
 
+def test_overlaps_are_scored_by_cocos_rules(tmp_path):
+    result = evaluate(*write_nuscenes(tmp_path, cars(3)), iou_type="bev")
+    assert (result.protocol.name, result.metrics["AP"]) == ("coco", pytest.approx(1))
+
+
+def test_results_without_a_box_score_nothing(tmp_path):
+    metrics = evaluate(*write_nuscenes(tmp_path, [Sample([Box()], [])])).metrics
+    assert (metrics["AP"], metrics["NDS"], metrics["ATE"]) == (0, 0, 1)
+
+
 def test_the_tables_are_found_from_the_root_or_by_their_annotations(tmp_path):
     tables, results = write_nuscenes(tmp_path, cars(2))
     for truth in (tmp_path, tables / "sample_annotation.json"):
