@@ -40,7 +40,7 @@ def unscored_warnings(truth: GroundTruth, found: Detections, protocol: Protocol)
     is_labelled = np.full(len(truth.objects), True) if truth.objects.crowd is None else ~truth.objects.crowd
     objects = int((~scored.take(truth.objects.cls) & is_labelled).sum())
     detections = int((~scored.take(found.cls[found.cls >= 0])).sum())
-    if not (detections or (objects and truth.account.format != protocol.name)):
+    if not (detections or (objects and not protocol.name.startswith(truth.account.format))):
         return []
     cause = (
         f"{protocol.name} scores only {listed(protocol.scored_classes)}, so {counted(objects, 'object')} and "

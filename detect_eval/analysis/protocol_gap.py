@@ -14,7 +14,8 @@ from detect_eval.results import Result
 from detect_eval.scoring import score_tables
 
 _FLAGS = {"crowd": "crowd", "difficult": "difficult", "group_of": "group_of", "ignore_flag": "ignore"}
-_STRATA = ("area_ranges", "strata", "main_stratum")  # these share names, so they change in one step
+# The rules of each group refer to each other, so they change in one step.
+_TOGETHER = ("area_ranges", "strata", "main_stratum"), ("iou_thresholds", "iou_by_class")
 _VISIBLE_CHANGE = 5e-5
 
 
@@ -37,19 +38,22 @@ def rule_effects(start: Result, end: Result) -> dict[str, float]:
     effects: dict[str, float] = {}
     metric = start.headline
     protocol, before = start.protocol, start.metrics[metric]
+    if start.protocol.geometry.is_distance != end.protocol.geometry.is_distance:
+        return {}  # no steps lead from thresholds on distances to thresholds on overlaps
+    # The labels and the choice of classes as they were given, before any rule changed them.
+    truth = (end if start.protocol.neighbour_classes else start).truth
+    classes = (end if start.protocol.scored_classes else start).chosen_classes
     rules = differing_rules([start.protocol, end.protocol])
-    for rule, (_, value) in rules.items():
+    for rule in rules:
         if len(effects) == len(rules) - 1:
             after = end.metrics[metric]
         elif rule in _FLAGS and getattr(start.truth.objects, _FLAGS[rule]) is None:
             after = before  # no object carries the flag
         else:
-            steps = {name: getattr(end.protocol, name) for name in _STRATA} if rule in _STRATA else {rule: value}
-            protocol = replace(protocol, **steps)
+            names = next((group for group in _TOGETHER if rule in group), (rule,))
+            protocol = replace(protocol, **{name: getattr(end.protocol, name) for name in names})
             overall = protocol.changed(area_ranges={}, strata={})  # only the main stratum bears on the headline
-            after = score_tables(
-                start.truth, start.detections, overall, start.chosen_classes, start.chosen_images
-            ).metrics[metric]
+            after = score_tables(truth, start.detections, overall, classes, start.chosen_images).metrics[metric]
         effects[rule], before = after - before, after
     return effects
 
@@ -78,7 +82,7 @@ def side_by_side(results: Sequence[Result], sort: str | None = None) -> tuple[Do
         classes,
         Table(["summary", *names], [[name, *(result.metrics.get(name) for result in results)] for name in metrics]),
         Heading("Rules in which they differ"),
-        Table(["rule", *names], [[rule, *map(_rule_text, values)] for rule, values in rules.items()]),
+        Table(["rule", *names], [[rule, *(_rule_text(rule, own) for own in values)] for rule, values in rules.items()]),
     ]
     if felt := [rule for rule in rules if any(abs(steps.get(rule, 0)) >= _VISIBLE_CHANGE for steps in effects)]:
         changes = [[rule, *(signed(steps[rule], 4) if rule in steps else None for steps in effects)] for rule in felt]
@@ -92,9 +96,11 @@ def side_by_side(results: Sequence[Result], sort: str | None = None) -> tuple[Do
     return [*document, input_lines(first)], classes, values
 
 
-def _rule_text(value: Any) -> str:
+def _rule_text(rule: str, value: Any) -> str:
+    if isinstance(value, tuple) and value and isinstance(value[0], str):
+        return counted(len(value), "class")
     if isinstance(value, tuple) and value:
         return f"{value[0]:.4g}..{value[-1]:.4g}" if len(value) > 3 else ",".join(f"{item:g}" for item in value)
     if isinstance(value, dict) and value:
-        return counted(len(value), "range")
+        return counted(len(value), "class" if "class" in rule else "range")
     return ("yes" if value else "no") if isinstance(value, bool) else str(value or "none")

@@ -60,7 +60,7 @@ class Dataset:
     @property
     def has_unchecked_pictures(self) -> bool:
         """Opening every picture of a large set takes longer than scoring it, so that waits until it is asked for."""
-        return self.pictures is not None and self.audit.splits[0].pictures is None
+        return isinstance(self.pictures, PictureFolder) and self.audit.splits[0].pictures is None
 
     def with_pictures_checked(self) -> "Dataset":
         if not isinstance(self.pictures, PictureFolder) or not self.has_unchecked_pictures:

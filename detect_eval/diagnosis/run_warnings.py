@@ -26,7 +26,10 @@ def input_warnings(truth: GroundTruth, found: Detections, protocol: Protocol, ap
     if protocol.geometry.column != "box":  # chance is judged on boxes, which may be mere stand-ins beside other shapes
         return [warning for warning in warnings if code_of(warning) != CHANCE or not ap > 0.1]
     held = sorted(found.account.shapes)
-    if found.account.detections and "box" not in held and truth.account.shapes.isdisjoint(held):
+    if held == ["cuboid"]:
+        cause = f"{found.source}: holds only 3-D boxes, so the bounds of their footprints were scored. See also "
+        warnings.append(Notice(cause, Option("iou_type", "bev"), ".", code="scored-as-boxes"))
+    elif found.account.detections and "box" not in held and truth.account.shapes.isdisjoint(held):
         cause = (
             f"{found.source}: holds no boxes and {truth.source} nothing else, so the bounds of its shapes were scored."
         )

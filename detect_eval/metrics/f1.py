@@ -152,7 +152,7 @@ class F1Summary(Summary):
 
     @classmethod
     def table_columns(cls, protocol: Protocol) -> list[str]:
-        is_one_of_several = len(protocol.iou_thresholds) > 1 and protocol.threshold_index(0.5) is not None
+        is_one_of_several = len(protocol.iou_thresholds) > 1 and protocol.named_thresholds()["50"] is not None
         return [
             "objects",
             "detections",

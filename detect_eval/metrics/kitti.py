@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Floats, Ints, defined_mean
 from detect_eval.data import Classes
-from detect_eval.errors import Notice, Option, UsageError
+from detect_eval.errors import Notice, Option, UsageError, listed
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.metrics.curves import Curves, Tally, accumulate, tally
 from detect_eval.metrics.entry import Grid, Reweighted, Scope, Summary
@@ -153,7 +153,7 @@ class KittiSummary(Summary):
         return {"by_level": rows}
 
     def notices(self) -> list[str]:
-        return [*self._of_few_objects(), *self._of_short_detections()]
+        return [*self._of_few_objects(), *self._of_undetected_classes(), *self._of_short_detections()]
 
     def _of_few_objects(self) -> list[str]:
         few = [
@@ -164,6 +164,14 @@ class KittiSummary(Summary):
         ]
         cause = f"KITTI's AP cannot reach 1 with fewer than {SLOTS} objects, however good the model: "
         return [Notice(cause, ", ".join(few[:9]), ", ..." * (len(few) > 9), ".", code="few-objects")] if few else []
+
+    def _of_undetected_classes(self) -> list[str]:
+        is_undetected = (np.diff(self.matches.class_start) == 0) & (self.matches.positives[0] > 0)
+        if not (is_undetected.any() and len(self.matches.rows)):
+            return []
+        names = [self.catalogue.names[at] for at in np.flatnonzero(is_undetected).tolist()]
+        cause = f"There is no detection of {listed(names)}, which counts as 0 in the means. If the model is not for "
+        return [Notice(cause, "every class, name its own with ", Option("classes"), ".", code="undetected-classes")]
 
     def _of_short_detections(self) -> list[str]:
         if not (len(self.detections) and self._ranking.is_short.all()):

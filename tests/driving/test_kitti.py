@@ -104,6 +104,16 @@ def test_a_van_excuses_a_car_everywhere_and_a_region_only_in_the_picture(tmp_pat
     assert (metrics["AP_2d_easy"], metrics["AP_3d_easy"]) == pytest.approx((1, 41 / 42))
 
 
+def test_a_class_without_detections_counts_as_0_and_is_named(tmp_path):
+    result = evaluate(*write_kitti(tmp_path, [*cars(41), ([Row("Cyclist")], [])]))
+    assert result.metrics["AP"] == 0.5 and any("no detection of 'Cyclist'" in own for own in result.warnings)
+
+
+def test_coco_and_kitti_stand_side_by_side(tmp_path, cli):
+    run = cli("evaluate", *write_kitti(tmp_path, [*cars(3), ([Row("Van")], [])]), "--protocol", "coco,kitti")
+    assert run.exit_code == 0 and "kitti" in run.stdout
+
+
 def test_a_missing_file_is_refused_unless_the_images_are_chosen(tmp_path):
     labels, found = write_kitti(tmp_path, cars(3))
     (found / "000001.txt").unlink()
