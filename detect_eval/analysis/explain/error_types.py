@@ -149,8 +149,9 @@ def error_types(result: Result, iou: float | None = None, background: float | No
 
 
 def _background(result: Result, iou_index: int, stated: float | None) -> float:
-    thresholds = result.protocol.thresholds_of(result.truth.classes)[iou_index]
-    if result.protocol.geometry.is_distance:
+    protocol = result.protocol
+    thresholds = np.array([protocol.iou_thresholds, *protocol.iou_by_class.values()])[:, iou_index]
+    if protocol.geometry.is_distance:
         farthest = float(thresholds.max())
         if stated is not None and not farthest < stated < math.inf:
             raise UsageError(f"The background distance is {stated}. It must be above the threshold, {farthest:.4g}.")
