@@ -134,9 +134,10 @@ class Scenes:
         return points.min(0) - margin, extent + 2 * margin
 
     def _draw(self, shapes: Shapes, row: int, frame: Frame) -> _Drawn:
-        try:
+        outline = Outline([])
+        with suppress(InputError):  # a broken mask, which is among the suspicions
             outline = self._dataset.geometry.drawn(shapes, row, self._dataset.classes)
-        except InputError:  # a broken mask, which is among the suspicions
+        if not sum(map(len, outline.lines)):
             outline = Outline.of_rings(*box_corners(shapes.box[row : row + 1]))
         outline = outline.scaled(np.array(frame.factor), np.array(frame.origin))
         points = np.concatenate([*outline.lines, outline.dots]).round(1)

@@ -136,4 +136,4 @@ def test_a_file_of_ids_gives_its_labels_their_ids_back(cli, folder):
     run = cli("convert", folder / "cvat.xml", "-")
 
     assert run.exit_code == 0, run.stderr
-    assert_holds(json.loads(run.stdout), json.loads((folder / "boxes-gt.json").read_text()))
+    assert_holds(json.loads(run.stdout), json.loads((folder / "boxes-gt.json").read_text()), "/detect_eval/origin")

@@ -3,7 +3,6 @@
 import re
 
 from detect_eval.errors import Notice, Option
-from detect_eval.metrics.summary import size_suffixes
 from detect_eval.protocols import Protocol
 
 _MEANINGS = {
@@ -33,7 +32,8 @@ _MEANINGS = {
     "RQ": "Recognition quality: the F1 of the segments.",
 }
 _FAMILY = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
-_FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
+_PARTS = {"s": "small objects", "m": "medium objects", "l": "large objects"}
+_PARTS |= {"r": "rare classes", "c": "common classes", "f": "frequent classes"}
 _OPTION = "\0"
 # A clause or a sentence, with what sets it off from the one before.
 _CLAUSES = re.compile(r"(?<=[.?])(?=\s+[A-Z\0])|(?=; )")
@@ -51,18 +51,15 @@ def meaning_of(name: str, protocol: Protocol) -> str:
     if not suffix:
         levels = f" and over {protocol.measure} {thresholds[0]:.4g} to {thresholds[-1]:.4g}" * (len(thresholds) > 1)
         return _MEANINGS[metric].format(levels=levels)
-    sizes = {ending.lstrip("_"): protocol.strata[stratum] for ending, stratum in size_suffixes(protocol).items()}
     part = suffix.lstrip("_")
     if metric == "AR" and part in map(str, (*protocol.caps, protocol.max_dets_per_image)):
         within = "image and class" if part in map(str, protocol.caps) else "image"
         return f"AR with at most {part} detection{'s' * (part != '1')} for each {within}."
     if part.isdecimal():
         return f"{metric} where a detection needs {protocol.measure} {int(part) / 100:g} with its object to be right."
-    if part in _FREQUENCIES and part not in sizes:
-        return f"{metric} on the {_FREQUENCIES[part]} classes alone."
-    if part in sizes:
-        return f"{metric} on the {sizes[part]} objects alone."
-    return f'{metric} on the benchmark\'s part "{part.replace("_", ", ")}".'
+    if part in _PARTS:
+        return f"{metric} on the {_PARTS[part]} alone."
+    return f"{metric} for “{part.replace('_', ', ')}” alone."
 
 
 def glossary(names: list[str], protocol: Protocol) -> dict[str, str]:
