@@ -88,6 +88,10 @@ class Scorecard:
         """The name of the metric that verdicts, rankings and bare limits are about."""
         return self.layout.headline
 
+    def direction(self, metric: str | None = None) -> int:
+        """1 where more of a metric is better, and -1 where less is. By default, of the headline."""
+        return -1 if self.layout.lower_is_better(metric or self.headline) else 1
+
     @property
     def inputs(self) -> dict[str, dict[str, Any]]:
         """What was read from the ground truth and from the detections, and how."""
@@ -189,7 +193,8 @@ class Scorecard:
         point = self.operating_point
         values = {_for_loggers(name): value for name, value in self.metrics.items()}
         values |= {name: point[name] for name in ("P", "R", "F1") if name not in values}
-        by_class = ("AP", "AP50", "AR") if self.has_scores else ("F1_50", "F1")
+        usual = ("AP", "AP50", "AR") if self.has_scores else ("F1_50", "F1")
+        by_class = tuple(metric for metric in dict.fromkeys((*usual, self.headline)) if metric in self.class_columns)
         for row in self.classes if per_class else ():
             if not row["objects"] and row["name"] == str(row["id"]):  # a label that the model may stop giving
                 continue

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, get_args
 import click
 
 from detect_eval.geometry import MODULES
-from detect_eval.options import BoxFormat
+from detect_eval.options import BoxFormat, OdgtBox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Format = Literal["table", "json", "csv", "markdown"]
@@ -92,6 +92,13 @@ def _area_range(word: str) -> list[tuple[str, tuple[float, float]]]:
     return [(name, (float(low), float(high)))]
 
 
+def _stratum(word: str) -> list[tuple[str, str]]:
+    name, limits = word.split("=", 1)
+    if "<" in name or ">" in name or limits.startswith("="):
+        raise ValueError("the limits have no name")
+    return [(name.strip(), limits.strip())]
+
+
 def _number_or_path(ctx: click.Context, param: click.Parameter, value: str | None) -> float | str | None:
     try:
         return None if value is None else float(value)
@@ -116,7 +123,8 @@ def protocol_option(several: bool = False) -> Callable[[Function], Function]:
         multiple=several,
         callback=_protocol_names if several else None,
         metavar="NAME",
-        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy or FILE.toml. "
+        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy, "
+        + "citypersons, crowdhuman, crowdpose or FILE.toml. "
         + ("Several, with commas, are shown side by side. " if several else "")
         + "By default the ground truth's own benchmark, else coco.",
     )
@@ -151,6 +159,12 @@ scoring_options = together(
         help="In square pixels, such as tiny=0:256,big=256:1e10.",
         **listed(_area_range, "tiny=0:256,big=256:1e10"),
     ),
+    option(
+        SCORING,
+        "--strata",
+        help="More parts to score apart, such as 'tall=height>=50,hidden=visibility<0.5 and height>=20'.",
+        **listed(_stratum, "'tall=height>=50,hidden=visibility<0.5'"),
+    ),
     option(SCORING, "--sigmas", help="One for each keypoint.", **listed(lambda word: [float(word)], "0.05,0.07")),
     option(SCORING, "--class-agnostic", is_flag=True, default=None, help="Pool all classes into one."),
     option(
@@ -179,6 +193,13 @@ truth_reading_options = together(
     option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
     option(READING, "--split", metavar="NAME", help="The split of a data set, or all."),
     option(READING, "--encoding", metavar="NAME", help="Of text that is not Unicode, such as cp1252 or gbk."),
+    option(
+        READING,
+        "--odgt-box",
+        type=click.Choice(get_args(OdgtBox)),
+        metavar="NAME",
+        help="Which of CrowdHuman's boxes: full (the default), visible or head.",
+    ),
     option(READING, "--image-labels", metavar="FILE", help="Open Images' verified image-level labels."),
     option(READING, "--hierarchy", metavar="FILE", help="Open Images' class hierarchy."),
     option(
@@ -250,6 +271,7 @@ resampling_options = together(
 
 gate_options = together(
     option(GATE, "--fail-under", multiple=True, metavar="FLOOR", help="Such as 0.5 (for AP) or AP50=0.7. Repeatable."),
+    option(GATE, "--fail-over", multiple=True, metavar="CEILING", help="Where lower is better, such as MR=0.1."),
     option(GATE, "--gate", metavar="FILE", help="A TOML file of rules, which may be for single classes and slices."),
 )
 

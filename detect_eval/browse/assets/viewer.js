@@ -137,6 +137,7 @@ async function showViewer(image, view) {
   const signal = nextScene();
   const [scene, place] = await Promise.all(["", "/place"].map((part) => ask(`/images/${image}${part}`, { view, signal })));
   const isNewImage = scene.image !== viewer.scene?.image || !byId("viewer").open;
+  const settledBefore = viewer.cards.filter((card) => card.isOpen === false).map(({ id }) => id);
   Object.assign(viewer, { scene, place });
   if (!byId("viewer").open) byId("viewer").showModal();
 
@@ -151,7 +152,8 @@ async function showViewer(image, view) {
   const firstOpen = (viewer.cards.find((card) => card.isWanted) ?? viewer.cards.find((card) => card.isOpen))?.id ?? null;
   const hasSettled = viewer.movesOn && viewer.selected?.startsWith("suspicion");
   if (isNewImage) zoomToFit();
-  select(isNewImage || hasSettled ? firstOpen : viewer.selected);
+  const reopened = viewer.cards.find((card) => card.isOpen && settledBefore.includes(card.id)); // by an undo
+  select(isNewImage || hasSettled ? firstOpen : (reopened?.id ?? viewer.selected));
   if (hasSettled && stage.zoom > 1) zoomToSelected();
   viewer.movesOn = false;
   if (isNewImage || !byId("viewer").contains(document.activeElement)) byId("viewer").focus();
