@@ -1,4 +1,3 @@
-
 // The column of filters. The controls are made once, so that they keep the focus; the counted lists are redrawn.
 
 const SLIDER_STEPS = 200;
@@ -28,7 +27,13 @@ function following(key) {
 function makeFilters() {
   const models = data.models.map(({ name, metric, value }, at) => [at, `${name} (${metric} ${value})`]);
   const classes = data.shownClasses.map((at) => [at, data.classes[at]]);
-  const typed = el("input", { id: "score", type: "number", step: "any", placeholder: "by class", ...following("score") });
+  const typed = el("input", {
+    id: "score",
+    type: "number",
+    step: "any",
+    placeholder: "by class",
+    ...following("score"),
+  });
   const slider = el("input", { id: "slider", type: "range", "aria-label": "Score threshold", ...following("score") });
   const reset = el("button", { id: "reset", class: "link", click: () => filterBy({ score: null }) }, "reset");
   const search = { type: "search", "data-key": "name", placeholder: "File name", "aria-label": "File name" };
@@ -38,13 +43,17 @@ function makeFilters() {
     models.length > 1 ? labelled("Model", choice("model", models)) : [],
     models.length > 1 ? labelled("Against", choice("baseline", [["none", "nothing"], ...models])) : [],
     labelled("Class", choice("class", [["", "all"], ...classes])),
-    data.fields.map(([name, values]) => labelled(name, choice(FIELD + name, [["", "all"], ...values.map((value) => [value, value])]))),
+    data.fields.map(([name, values]) =>
+      labelled(name, choice(FIELD + name, [["", "all"], ...values.map((value) => [value, value])])),
+    ),
     data.models[0]?.hasScores ? el("div", { id: "threshold" }, labelled("Score from", typed), reset, slider) : [],
   );
 }
 
 function showFilters(view) {
-  const values = new Map(Object.entries({ model: view.model, baseline: view.baseline ?? "none", class: view.cls, name: view.name }));
+  const values = new Map(
+    Object.entries({ model: view.model, baseline: view.baseline ?? "none", class: view.cls, name: view.name }),
+  );
   for (const [name, value] of Object.entries(view.fields)) values.set(FIELD + name, value);
   for (const control of all("#choices [data-key]")) {
     const isBeingTyped = control.type === "search" && control === document.activeElement && document.hasFocus();
@@ -57,7 +66,10 @@ function showFilters(view) {
 }
 
 function showThreshold(view) {
-  const { threshold, scoreRange: [min, max] } = data.models[view.model];
+  const {
+    threshold,
+    scoreRange: [min, max],
+  } = data.models[view.model];
   const score = view.score ?? threshold;
   Object.assign(byId("slider"), { min, max, step: (max - min) / SLIDER_STEPS, value: score ?? min });
   if (byId("score") !== document.activeElement) byId("score").value = score ?? "";
@@ -90,11 +102,29 @@ async function checkPictures({ target }) {
 
 function showFacets(view, { filters: { error, finding, change }, hasUncheckedPictures }) {
   const types = (side) => Object.entries(data.errorTypes).map(([type, meaning]) => [`${side}:${type}`, meaning]);
-  const errors = [["false", "False positives", "of-false"], ...types("false"), ["missed", "Misses", "of-missed"], ...types("missed")];
-  const kinds = Object.entries(data.suspicionKinds).filter(([kind]) => kind !== "missing_picture").map(([kind, { title }]) => [kind, title.toLowerCase()]);
-  const findings = [["any", "Suspects", "of-suspect"], ...kinds, ["open", "Still to review", "whole"], ["decided", "Decisions", "whole"]];
-  const pictures = [["pictured", "At hand", "whole"], ["missing_picture", "Missing", "whole"]];
-  const changes = [["gained", "Newly found", "of-gained"], ["lost", "Newly missed", "of-missed"]];
+  const errors = [
+    ["false", "False positives", "of-false"],
+    ...types("false"),
+    ["missed", "Misses", "of-missed"],
+    ...types("missed"),
+  ];
+  const kinds = Object.entries(data.suspicionKinds)
+    .filter(([kind]) => kind !== "missing_picture")
+    .map(([kind, { title }]) => [kind, title.toLowerCase()]);
+  const findings = [
+    ["any", "Suspects", "of-suspect"],
+    ...kinds,
+    ["open", "Still to review", "whole"],
+    ["decided", "Decisions", "whole"],
+  ];
+  const pictures = [
+    ["pictured", "At hand", "whole"],
+    ["missing_picture", "Missing", "whole"],
+  ];
+  const changes = [
+    ["gained", "Newly found", "of-gained"],
+    ["lost", "Newly missed", "of-missed"],
+  ];
   const focused = document.activeElement.dataset.filter;
   fill(
     "facets",
@@ -102,7 +132,12 @@ function showFacets(view, { filters: { error, finding, change }, hasUncheckedPic
     view.model === null ? [] : facet("Mistakes", "error", errors, error, view.error),
     facet("Labels", "finding", findings, finding, view.finding),
     finding.missing_picture ? facet("Pictures", "finding", pictures, finding, view.finding) : [],
-    hasUncheckedPictures ? el("button", { id: "check", class: "link", click: checkPictures }, "Check every picture too") : [],
+    hasUncheckedPictures
+      ? el("button", { id: "check", class: "link", click: checkPictures }, "Check every picture too")
+      : [],
   );
-  if (focused) all("#facets button").find((button) => button.dataset.filter === focused)?.focus();
+  if (focused)
+    all("#facets button")
+      .find((button) => button.dataset.filter === focused)
+      ?.focus();
 }

@@ -1,4 +1,3 @@
-
 // The page of images. The list comes first, and each picture and its shapes are fetched as its tile comes into sight.
 
 const nextListing = latestOnly();
@@ -17,7 +16,9 @@ function shapesOf(scene, view, pane = 0) {
     return new Set(open.flatMap((suspicion) => keys.map((key) => suspicion[key])));
   };
   const [objects, detections] = [suspected("object", "other"), pane ? new Set() : suspected("detection")];
-  const decisionOn = new Map(scene.decisions.filter(({ action }) => action !== "dismiss").map((own) => [own.object, own]));
+  const decisionOn = new Map(
+    scene.decisions.filter(({ action }) => action !== "dismiss").map((own) => [own.object, own]),
+  );
   const shapes = [
     ...own.objects.map((shape) => ({
       ...shape,
@@ -47,17 +48,27 @@ const isMistake = ({ status }) => status === "false" || status === "missed";
 
 function markOf(shape) {
   const isGone = ["delete", "accept"].includes(shape.decision?.action);
-  const flags = { suspect: shape.isSuspect, faint: !shape.isPicked || isGone, gained: shape.change === "gained" && shape.status === "hit" };
+  const flags = {
+    suspect: shape.isSuspect,
+    faint: !shape.isPicked || isGone,
+    gained: shape.change === "gained" && shape.status === "hit",
+  };
   const kinds = Object.keys(flags).filter((kind) => flags[kind]);
-  return mark([shape.side, shape.status, ...kinds].join(" "), shape.lines + (shape.showsBox ? boxPath(shape.box) : ""), shape.dots);
+  return mark(
+    [shape.side, shape.status, ...kinds].join(" "),
+    shape.lines + (shape.showsBox ? boxPath(shape.box) : ""),
+    shape.dots,
+  );
 }
 
 // The labels that the decisions add. One whose detection is not in sight is drawn as its box.
 function addedMarks(scene) {
-  return scene.decisions.filter(({ box }) => box).map(({ box }) => {
-    const detection = scene.panes[0].detections.find((shape) => `${shape.box}` === `${box}`);
-    return mark("truth added", detection?.lines ?? boxPath(box), detection?.dots);
-  });
+  return scene.decisions
+    .filter(({ box }) => box)
+    .map(({ box }) => {
+      const detection = scene.panes[0].detections.find((shape) => `${shape.box}` === `${box}`);
+      return mark("truth added", detection?.lines ?? boxPath(box), detection?.dots);
+    });
 }
 
 // Mistakes are drawn last, so that nothing covers them.
@@ -67,7 +78,9 @@ async function drawTile(tile, view, signal) {
   const image = Number(tile.dataset.image);
   const scene = await ask(`/images/${image}`, { view: { ...view, page: 0 }, signal });
   // At this size a hit is clearer as one shape, so its detection is left out.
-  const shapes = shapesOf(scene, view).filter(({ side, status }) => side === "truth" || ["false", "under"].includes(status));
+  const shapes = shapesOf(scene, view).filter(
+    ({ side, status }) => side === "truth" || ["false", "under"].includes(status),
+  );
   const marks = [...inDrawingOrder(shapes).map(markOf), ...addedMarks(scene)];
   const source = scene.hasPicture ? pictureUrl(image, "small") : null;
   tile.querySelector(".frame").replaceChildren(markedPicture(source, scene.size, marks, scene.name));
@@ -98,13 +111,22 @@ function tileOf(row, view, before) {
   const aspect = width > 0 && height > 0 ? Math.min(Math.max(width / height, 0.7), 2.4) : 4 / 3;
   const link = address.read();
   link.set("image", row.image);
-  const flag = row.open ? el("span", { class: "flag" }, counted(row.open, "suspect")) : row.decided ? el("span", { class: "flag done" }, "✓ decided") : [];
+  const flag = row.open
+    ? el("span", { class: "flag" }, counted(row.open, "suspect"))
+    : row.decided
+      ? el("span", { class: "flag done" }, "✓ decided")
+      : [];
   return el(
     "a",
     { class: "tile", href: `#${link}`, style: `--aspect:${aspect}`, "data-image": row.image, "aria-busy": true },
     before?.querySelector(".frame") ?? el("div", { class: "frame" }),
     flag,
-    el("p", {}, el("span", { class: "name", title: row.name }, row.name), el("span", { class: "badges" }, badgesOf(row, view))),
+    el(
+      "p",
+      {},
+      el("span", { class: "name", title: row.name }, row.name),
+      el("span", { class: "badges" }, badgesOf(row, view)),
+    ),
   );
 }
 
@@ -164,7 +186,11 @@ function moveInGrid(key) {
   if (at < 0) return tiles[0]?.focus();
   if (key === "ArrowLeft" || key === "ArrowRight") return tiles[at + (key === "ArrowLeft" ? -1 : 1)]?.focus();
   const from = tiles[at];
-  const beyond = tiles.filter(({ offsetTop }) => (key === "ArrowUp" ? offsetTop < from.offsetTop : offsetTop > from.offsetTop));
+  const beyond = tiles.filter(({ offsetTop }) =>
+    key === "ArrowUp" ? offsetTop < from.offsetTop : offsetTop > from.offsetTop,
+  );
   const gap = (tile, measure) => Math.abs(tile[measure] - from[measure]);
-  beyond.sort((a, b) => gap(a, "offsetTop") - gap(b, "offsetTop") || gap(a, "offsetLeft") - gap(b, "offsetLeft"))[0]?.focus();
+  beyond
+    .sort((a, b) => gap(a, "offsetTop") - gap(b, "offsetTop") || gap(a, "offsetLeft") - gap(b, "offsetLeft"))[0]
+    ?.focus();
 }

@@ -1,4 +1,3 @@
-
 // Ties the parts together: the address says what to show, and keys and buttons change the address.
 
 let listedView = null; // as JSON
@@ -19,15 +18,34 @@ function show() {
 // After a decision, here or elsewhere.
 function refresh() {
   const [view, image] = [currentView(), openImage()];
-  return Promise.all([showGrid(view, false), image !== null && showViewer(image, view), byId("fixes").open && showFixes()]);
+  return Promise.all([
+    showGrid(view, false),
+    image !== null && showViewer(image, view),
+    byId("fixes").open && showFixes(),
+  ]);
 }
 
 function showHeadline(view) {
   const figure = ({ name, metric, value }) => el("span", {}, `${name} `, el("b", {}, `${metric} ${value}`));
   const [model, baseline] = [view.model, view.baseline].map((at) => data.models[at]);
   fill("headline", baseline ? [figure(baseline), " → "] : [], model ? figure(model) : "labels only");
-  const ofModel = [["hit", "hit"], ...(baseline ? [["gained", "newly found"]] : []), ["detection false", "false positive"], ["missed", "miss"]];
-  fill("legend", legend(...(model ? ofModel : [["hit", "label"], ["suspect", "suspect"]])));
+  const ofModel = [
+    ["hit", "hit"],
+    ...(baseline ? [["gained", "newly found"]] : []),
+    ["detection false", "false positive"],
+    ["missed", "miss"],
+  ];
+  fill(
+    "legend",
+    legend(
+      ...(model
+        ? ofModel
+        : [
+            ["hit", "label"],
+            ["suspect", "suspect"],
+          ]),
+    ),
+  );
 }
 
 const KEYS_OF_VIEWER = {
@@ -43,7 +61,9 @@ const KEYS_OF_VIEWER = {
   H: () => byId("stage").classList.toggle("bare"),
   ...Object.fromEntries([..."ACDX"].map((key) => [key, () => press(key)])),
 };
-const KEYS_OF_GRID = Object.fromEntries(["Left", "Right", "Up", "Down"].map((way) => [`Arrow${way}`, () => moveInGrid(`Arrow${way}`)]));
+const KEYS_OF_GRID = Object.fromEntries(
+  ["Left", "Right", "Up", "Down"].map((way) => [`Arrow${way}`, () => moveInGrid(`Arrow${way}`)]),
+);
 const KEYS_OF_BOTH = { U: undoLast, "?": () => byId("keys").showModal() };
 
 function onKey(event) {
@@ -63,7 +83,11 @@ function onKey(event) {
 makeFilters();
 makeViewer();
 fill("show-warnings", counted(data.warnings.length, "warning"));
-fill("warnings", el("h2", {}, "Warnings"), data.warnings.map((warning) => el("p", {}, warning)));
+fill(
+  "warnings",
+  el("h2", {}, "Warnings"),
+  data.warnings.map((warning) => el("p", {}, warning)),
+);
 byId("show-warnings").hidden = !data.warnings.length;
 byId("show-warnings").addEventListener("click", () => byId("warnings").showModal());
 byId("show-keys").addEventListener("click", KEYS_OF_BOTH["?"]);

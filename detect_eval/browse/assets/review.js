@@ -1,4 +1,3 @@
-
 // Decisions: the buttons that make them, undoing them, and the list of all. The server writes each one at once.
 
 const otherTabs = new BroadcastChannel("decisions");
@@ -43,7 +42,12 @@ function undoLast() {
 
 // `key` is the one on the keyboard that presses it while its card is selected.
 function actionButton(text, key, choice, kind = "") {
-  return el("button", { class: `action ${kind}`, "data-key": key, click: () => decide(choice) }, text, key ? el("kbd", {}, key) : []);
+  return el(
+    "button",
+    { class: `action ${kind}`, "data-key": key, click: () => decide(choice) },
+    text,
+    key ? el("kbd", {}, key) : [],
+  );
 }
 
 // Choosing in the list decides nothing yet, since arrow keys and typing change a closed list's value at each step.
@@ -63,7 +67,10 @@ function classChooser(image, label) {
 
 function labelActions(image, label) {
   if (label.decision?.action === "delete") return [];
-  return [classChooser(image, label), actionButton("Delete label", "D", { action: "delete", image, object: label.row })];
+  return [
+    classChooser(image, label),
+    actionButton("Delete label", "D", { action: "delete", image, object: label.row }),
+  ];
 }
 
 // `label` is the one that the detection disagrees with, if there is one.
@@ -72,16 +79,30 @@ function acceptButton(image, model, detection, label) {
   const name = data.classes[detection.cls];
   const accept = { action: "accept", image, model, detection: detection.row };
   if (!label) return actionButton(`Add as ${name}`, "A", accept, "main");
-  if (label.cls === detection.cls) return actionButton("Use the detection's shape", "A", { ...accept, object: label.row }, "main");
-  return actionButton(`Make it ${name}`, "A", { action: "relabel", image, object: label.row, cls: detection.cls }, "main");
+  if (label.cls === detection.cls)
+    return actionButton("Use the detection's shape", "A", { ...accept, object: label.row }, "main");
+  return actionButton(
+    `Make it ${name}`,
+    "A",
+    { action: "relabel", image, object: label.row, cls: detection.cls },
+    "main",
+  );
 }
 
 function suspicionActions(image, model, suspicion, { label, other, detection }) {
-  const dismiss = { action: "dismiss", image, model, suspicion: suspicion.kind, object: suspicion.object, detection: suspicion.detection };
+  const dismiss = {
+    action: "dismiss",
+    image,
+    model,
+    suspicion: suspicion.kind,
+    object: suspicion.object,
+    detection: suspicion.detection,
+  };
   const deleteButton = (shape, text, key) => actionButton(text, key, { action: "delete", image, object: shape.row });
   const ofPair = () => {
     const [name, otherName] = [label, other].map(({ cls }) => data.classes[cls]);
-    const texts = name === otherName ? ["Delete the second", "Delete the first"] : [`Delete ${name}`, `Delete ${otherName}`];
+    const texts =
+      name === otherName ? ["Delete the second", "Delete the first"] : [`Delete ${name}`, `Delete ${otherName}`];
     return [deleteButton(label, texts[0], "D"), deleteButton(other, texts[1], null), classChooser(image, label)];
   };
   return [
@@ -92,14 +113,21 @@ function suspicionActions(image, model, suspicion, { label, other, detection }) 
 }
 
 const decisionLine = ({ key, text }, ...more) =>
-  el("p", { class: "decision" }, el("span", {}, text), more, el("button", { class: "link", click: () => undo(key) }, "Undo"));
+  el(
+    "p",
+    { class: "decision" },
+    el("span", {}, text),
+    more,
+    el("button", { class: "link", click: () => undo(key) }, "Undo"),
+  );
 
 const nextFixes = latestOnly();
 
 async function showFixes() {
   const signal = nextFixes();
   const { decisions, path, command } = await ask("/decisions", { signal });
-  const link = ({ image, name }) => el("button", { class: "link name", click: () => (byId("fixes").close(), go({ image })) }, name);
+  const link = ({ image, name }) =>
+    el("button", { class: "link name", click: () => (byId("fixes").close(), go({ image })) }, name);
   const scores = el("div", { id: "corrected" });
   fill(
     "fixes",
@@ -107,14 +135,31 @@ async function showFixes() {
     note(`Each is saved at once to ${path}. The ground truth is never changed.`),
     scores,
     el("h3", {}, "To write the corrected labels"),
-    el("p", { class: "command" }, el("code", {}, command), el("button", { class: "pill", click: ({ target }) => copy(command, target) }, "Copy")),
-    note("Add --to yolo, voc, cvat or labelstudio for another format, and --only-flagged for only the images that need a look."),
-    el("div", { class: "decisions" }, decisions.toReversed().map((decision) => decisionLine(decision, link(decision)))),
+    el(
+      "p",
+      { class: "command" },
+      el("code", {}, command),
+      el("button", { class: "pill", click: ({ target }) => copy(command, target) }, "Copy"),
+    ),
+    note(
+      "Add --to yolo, voc, cvat or labelstudio for another format, and --only-flagged for only the images that need a look.",
+    ),
+    el(
+      "div",
+      { class: "decisions" },
+      decisions.toReversed().map((decision) => decisionLine(decision, link(decision))),
+    ),
   );
   if (!byId("fixes").open) byId("fixes").showModal();
   if (!decisions.length || !data.models.length) return;
   const corrected = await ask("/corrected", { signal });
   const line = ({ name, metric }, at) =>
-    el("p", {}, `${metric} of ${name}: ${corrected[at][0]} → `, el("b", {}, corrected[at][1]), " on the corrected labels");
+    el(
+      "p",
+      {},
+      `${metric} of ${name}: ${corrected[at][0]} → `,
+      el("b", {}, corrected[at][1]),
+      " on the corrected labels",
+    );
   scores.append(...data.models.map(line));
 }

@@ -1,4 +1,3 @@
-
 // One image, large: a pane for each model, which zoom and move together. Boxes are [x, y, width, height].
 
 const MOST_ZOOM = 60;
@@ -28,7 +27,10 @@ function drawStage(scene, shapesByPane, titles, onPick) {
     for (const shape of shapes) shape.mark = markOf(shape);
     const marks = [...inDrawingOrder(shapes).map((shape) => shape.mark), ...addedMarks(scene)];
     const svg = markedPicture(source, scene.size, marks, scene.name);
-    const [tags, remark] = [el("div", { class: "tags" }), el("p", { class: "remark" }, source ? "" : "The picture is missing.")];
+    const [tags, remark] = [
+      el("div", { class: "tags" }),
+      el("p", { class: "remark" }, source ? "" : "The picture is missing."),
+    ];
     svg.firstChild.addEventListener("error", () => remark.append("The picture cannot be read."));
     const title = titles[at] ? el("p", { class: "title" }, titles[at]) : [];
     const pane = { node: el("div", { class: "pane" }, svg, tags, title, remark), svg, tags, shapes };
@@ -69,8 +71,13 @@ function tagText(shape) {
 // A label's name goes above its box and a detection's below, unless it would cover a name that matters more.
 function placeTags(pane) {
   const { left, top, scale } = windowOf(pane);
-  const weight = (shape) => 4 * shape.mark.matches(".selected, .hovered") + 2 * Boolean(shape.isSuspect || shape.change || shape.decision) + isMistake(shape);
-  const isNamed = (shape) => weight(shape) >= 4 || (shape.isPicked && (weight(shape) || (shape.side === "truth" && shape.bounds[2] * scale > 48)));
+  const weight = (shape) =>
+    4 * shape.mark.matches(".selected, .hovered") +
+    2 * Boolean(shape.isSuspect || shape.change || shape.decision) +
+    isMistake(shape);
+  const isNamed = (shape) =>
+    weight(shape) >= 4 ||
+    (shape.isPicked && (weight(shape) || (shape.side === "truth" && shape.bounds[2] * scale > 48)));
   const taken = [];
   const tags = [];
   for (const shape of pane.shapes.filter(isNamed).sort((a, b) => weight(b) - weight(a))) {
@@ -80,13 +87,26 @@ function placeTags(pane) {
     const length = 7 * text.length + 10;
     const place = {
       x: Math.max(Math.min((shape.anchor[0] - left) * scale - 1, pane.node.clientWidth - length), 0),
-      y: Math.min(Math.max(shape.side === "truth" ? y - TAG_HEIGHT - 1 : y + height + 1, 0), pane.node.clientHeight - TAG_HEIGHT),
+      y: Math.min(
+        Math.max(shape.side === "truth" ? y - TAG_HEIGHT - 1 : y + height + 1, 0),
+        pane.node.clientHeight - TAG_HEIGHT,
+      ),
       length,
     };
-    const covers = (other) => Math.abs(other.y - place.y) < TAG_HEIGHT && place.x < other.x + other.length && other.x < place.x + length;
+    const covers = (other) =>
+      Math.abs(other.y - place.y) < TAG_HEIGHT && place.x < other.x + other.length && other.x < place.x + length;
     if (taken.some(covers) || !isVisible(shape)) continue;
     taken.push(place);
-    tags.push(el("span", { class: [...shape.mark.classList].filter((kind) => kind !== "mark").join(" "), style: `left:${place.x}px;top:${place.y}px` }, el("b", {}, text)));
+    tags.push(
+      el(
+        "span",
+        {
+          class: [...shape.mark.classList].filter((kind) => kind !== "mark").join(" "),
+          style: `left:${place.x}px;top:${place.y}px`,
+        },
+        el("b", {}, text),
+      ),
+    );
     if (tags.length === MOST_TAGS) break;
   }
   pane.tags.replaceChildren(...tags);
@@ -161,5 +181,6 @@ function listenToPointer(pane, onPick) {
     pointerleave: () => hover(null),
     dblclick: (event) => zoomBy(2, pointOf(pane, event)),
   };
-  for (const [name, listener] of Object.entries(listeners)) pane.node.addEventListener(name, listener, { passive: false });
+  for (const [name, listener] of Object.entries(listeners))
+    pane.node.addEventListener(name, listener, { passive: false });
 }

@@ -1,4 +1,3 @@
-
 // The view in the address, and asking the server about it. Every count on the page comes from there.
 
 const data = JSON.parse(byId("data").textContent);
@@ -10,7 +9,8 @@ const FILTERS = ["class", "name", "error", "finding", "change"];
 // What the address says, with the defaults filled in. It has the fields of `View` in listing.py.
 function currentView() {
   const given = address.read();
-  const index = (key, limit) => (/^\d+$/.test(given.get(key)) && Number(given.get(key)) < limit ? Number(given.get(key)) : null);
+  const index = (key, limit) =>
+    /^\d+$/.test(given.get(key)) && Number(given.get(key)) < limit ? Number(given.get(key)) : null;
   const models = data.models.length;
   const model = index("model", models) ?? (models ? models - 1 : null);
   const wanted = given.get("baseline") === "none" ? null : (index("baseline", models) ?? (model === 0 ? 1 : 0));
@@ -34,9 +34,21 @@ function currentView() {
 
 // The first is the default.
 function sortsFor(model, baseline) {
-  const ofChanges = [["changes", "most changed"], ["lost", "most lost"], ["gained", "most gained"]];
-  const ofMistakes = [["mistakes", "most mistakes"], ["false", "most false positives"], ["missed", "most misses"]];
-  const ofLabels = [["suspicions", "most suspects"], ["objects", "most objects"], ["name", "name"]];
+  const ofChanges = [
+    ["changes", "most changed"],
+    ["lost", "most lost"],
+    ["gained", "most gained"],
+  ];
+  const ofMistakes = [
+    ["mistakes", "most mistakes"],
+    ["false", "most false positives"],
+    ["missed", "most misses"],
+  ];
+  const ofLabels = [
+    ["suspicions", "most suspects"],
+    ["objects", "most objects"],
+    ["name", "name"],
+  ];
   return [...(baseline === null ? [] : ofChanges), ...(model === null ? [] : ofMistakes), ...ofLabels];
 }
 

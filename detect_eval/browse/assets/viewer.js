@@ -1,4 +1,3 @@
-
 // The open image: its stage, and beside it a card for each suspicion and each shape. One card is selected.
 
 const MOST_CARDS = 300;
@@ -22,10 +21,18 @@ function describe(shape) {
 const nameOf = (shape) => [data.classes[shape.cls], shape.score].filter(Boolean).join(" ");
 
 function suspicionCard(scene, view, suspicion, at, find) {
-  const sides = { label: find("truth", suspicion.object), other: find("truth", suspicion.other), detection: find("detection", suspicion.detection) };
+  const sides = {
+    label: find("truth", suspicion.object),
+    other: find("truth", suspicion.other),
+    detection: find("detection", suspicion.detection),
+  };
   const { title, why } = data.suspicionKinds[suspicion.kind];
   const labels = [sides.other, sides.label].filter(Boolean).map(nameOf).join(" and ");
-  const facts = [labels && `labelled ${labels}`, sides.detection && `detected ${nameOf(sides.detection)}`, suspicion.detail];
+  const facts = [
+    labels && `labelled ${labels}`,
+    sides.detection && `detected ${nameOf(sides.detection)}`,
+    suspicion.detail,
+  ];
   const decision = scene.decisions.find(({ key }) => key === suspicion.settledBy);
   return {
     id: `suspicion ${at}`,
@@ -45,7 +52,8 @@ function shapeCard(scene, view, shape, find) {
   const [label, detection] = shape.side === "truth" ? [shape, partner] : [partner, shape];
   const disputed = ["class", "location"].includes(shape.error) ? label : null;
   const isAccepted = scene.decisions.some(({ box }) => `${box}` === `${shape.box}`);
-  const ofDetection = () => (shape.status === "false" && !isAccepted ? acceptButton(scene.image, view.model, shape, disputed) : []);
+  const ofDetection = () =>
+    shape.status === "false" && !isAccepted ? acceptButton(scene.image, view.model, shape, disputed) : [];
   return {
     id: `${shape.side} ${shape.row}`,
     kind: shape.change === "gained" ? "of-gained" : `of-${shape.status}`,
@@ -80,25 +88,47 @@ function cardNode(card) {
   const pick = () => (viewer.selected === card.id ? zoomToSelected() : select(card.id));
   const head = el("button", { class: "head", click: pick }, el("b", {}, card.heading), el("span", {}, card.words));
   const listeners = { pointerenter: () => hover(card.shapes[0] ?? null), pointerleave: () => hover(null) };
-  card.node = el("div", { class: `card ${card.kind}`, ...listeners }, head, card.always, el("div", { class: "actions" }));
+  card.node = el(
+    "div",
+    { class: `card ${card.kind}`, ...listeners },
+    head,
+    card.always,
+    el("div", { class: "actions" }),
+  );
   return card.node;
 }
 
 // A long list is cut short, but any shape can still be picked on the stage.
 function showSide(scene, groups) {
-  const section = (title, number, ...children) => el("section", {}, el("h3", {}, title, el("b", {}, count(number))), children);
+  const section = (title, number, ...children) =>
+    el("section", {}, el("h3", {}, title, el("b", {}, count(number))), children);
   const settling = new Set(scene.suspicions.map(({ settledBy }) => settledBy));
   const others = scene.decisions.filter(({ key }) => !settling.has(key));
   const lists = groups.map(([title, cards]) => {
     const nodes = cards.map(cardNode);
     for (const node of nodes.slice(MOST_CARDS)) node.classList.add("beyond");
-    return section(title, cards.length, nodes, nodes.length > MOST_CARDS ? note(`The first ${MOST_CARDS} are listed.`) : []);
+    return section(
+      title,
+      cards.length,
+      nodes,
+      nodes.length > MOST_CARDS ? note(`The first ${MOST_CARDS} are listed.`) : [],
+    );
   });
   const { undrawn } = scene.panes[0];
   fill(
     "side",
-    el("p", { class: "facts" }, scene.facts.map(([name, value]) => el("span", {}, `${name} `, el("b", {}, value)))),
-    others.length ? section("Decisions", others.length, others.map((decision) => decisionLine(decision))) : [],
+    el(
+      "p",
+      { class: "facts" },
+      scene.facts.map(([name, value]) => el("span", {}, `${name} `, el("b", {}, value))),
+    ),
+    others.length
+      ? section(
+          "Decisions",
+          others.length,
+          others.map((decision) => decisionLine(decision)),
+        )
+      : [],
     lists.length ? lists : note("Nothing is labelled or detected here."),
     undrawn ? note(`The ${counted(undrawn, "detection")} with the lowest scores are not drawn.`) : [],
   );
@@ -135,7 +165,9 @@ function pickShape(shape) {
 
 async function showViewer(image, view) {
   const signal = nextScene();
-  const [scene, place] = await Promise.all(["", "/place"].map((part) => ask(`/images/${image}${part}`, { view, signal })));
+  const [scene, place] = await Promise.all(
+    ["", "/place"].map((part) => ask(`/images/${image}${part}`, { view, signal })),
+  );
   const isNewImage = scene.image !== viewer.scene?.image || !byId("viewer").open;
   const settledBefore = viewer.cards.filter((card) => card.isOpen === false).map(({ id }) => id);
   Object.assign(viewer, { scene, place });
@@ -149,7 +181,8 @@ async function showViewer(image, view) {
   showSide(scene, groups);
   showPlace(scene, place);
 
-  const firstOpen = (viewer.cards.find((card) => card.isWanted) ?? viewer.cards.find((card) => card.isOpen))?.id ?? null;
+  const firstOpen =
+    (viewer.cards.find((card) => card.isWanted) ?? viewer.cards.find((card) => card.isOpen))?.id ?? null;
   const hasSettled = viewer.movesOn && viewer.selected?.startsWith("suspicion");
   if (isNewImage) zoomToFit();
   const reopened = viewer.cards.find((card) => card.isOpen && settledBefore.includes(card.id)); // by an undo
@@ -193,7 +226,12 @@ function makeViewer() {
     layOutStage();
   };
   const sample = (kind) => (["truth", "detection"].includes(kind) ? el("i", { class: kind }) : []);
-  fill("layers", layers.map(([name, kind]) => el("label", {}, el("input", { type: "checkbox", checked: "", change: toggle(kind) }), sample(kind), name)));
+  fill(
+    "layers",
+    layers.map(([name, kind]) =>
+      el("label", {}, el("input", { type: "checkbox", checked: "", change: toggle(kind) }), sample(kind), name),
+    ),
+  );
   const clicks = {
     close: closeViewer,
     previous: () => step("previous"),

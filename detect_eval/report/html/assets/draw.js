@@ -29,7 +29,10 @@ const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : no
 // Copies text, and says so on the button that was pressed.
 async function copy(text, button) {
   const label = button.textContent;
-  button.textContent = await navigator.clipboard.writeText(text).then(() => "Copied", () => "Not allowed");
+  button.textContent = await navigator.clipboard.writeText(text).then(
+    () => "Copied",
+    () => "Not allowed",
+  );
   setTimeout(() => (button.textContent = label), 1200);
 }
 
@@ -50,7 +53,10 @@ const address = {
 
 // One shape. Its kind is "truth" or "detection", with any classes that colour it. A dark edge sets it off the picture.
 function mark(kind, lines, dots) {
-  const paths = (role) => [el("path", { class: role, d: lines }), dots ? el("path", { class: `${role} dots`, d: dots }) : []];
+  const paths = (role) => [
+    el("path", { class: role, d: lines }),
+    dots ? el("path", { class: `${role} dots`, d: dots }) : [],
+  ];
   return el("g", { class: `mark ${kind}` }, paths("edge"), paths("ink"));
 }
 
@@ -59,7 +65,12 @@ function markedPicture(source, [width, height], marks, label) {
   const picture = source
     ? el("image", { href: source, width, height, preserveAspectRatio: "none" })
     : el("rect", { class: "blank", width, height });
-  return el("svg", { class: "picture", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, picture, marks);
+  return el(
+    "svg",
+    { class: "picture", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
+    picture,
+    marks,
+  );
 }
 
 const legend = (...entries) => entries.map(([kind, text]) => el("span", {}, el("i", { class: kind }), text));

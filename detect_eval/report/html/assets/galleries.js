@@ -1,8 +1,14 @@
-
 // The lists of examples and of images. Every tab's list is in the page, so that printing shows them all.
 
-const MARKS_OF_EXAMPLES = [["truth", "ground truth"], ["detection", "detection"]];
-const MARKS_OF_IMAGES = [["hit", "hit"], ["detection false", "false positive"], ["missed", "miss"]];
+const MARKS_OF_EXAMPLES = [
+  ["truth", "ground truth"],
+  ["detection", "detection"],
+];
+const MARKS_OF_IMAGES = [
+  ["hit", "hit"],
+  ["detection false", "false positive"],
+  ["missed", "miss"],
+];
 
 // A gallery's rows for one class, each as an object with a key for each column.
 function listOf(gallery, key) {
@@ -15,7 +21,8 @@ function captionOf(gallery, row) {
     return [el("b", {}, `#${row.rank} · ${mistakes}`), el("small", {}, row.image)];
   }
   const detected = row.score ? `${row.detected} (${row.score})` : row.detected;
-  const [what, other] = gallery.of === "objects" ? [row.labelled, `detected: ${detected}`] : [detected, `label: ${row.labelled}`];
+  const [what, other] =
+    gallery.of === "objects" ? [row.labelled, `detected: ${detected}`] : [detected, `label: ${row.labelled}`];
   return [
     el("b", {}, `${row.rank}. ${what}`),
     el("span", {}, row.why),
@@ -37,19 +44,41 @@ function enlarge(gallery, rows, at, key) {
   const dialog = byId("enlarged");
   const step = (by) => enlarge(gallery, rows, (at + by + rows.length) % rows.length, key);
   const button = (text, label, click) => el("button", { class: "pill", "aria-label": label, click }, text);
-  const buttons = [button("←", "Previous", () => step(-1)), button("→", "Next", () => step(1)), button("✕", "Close", () => dialog.close())];
+  const buttons = [
+    button("←", "Previous", () => step(-1)),
+    button("→", "Next", () => step(1)),
+    button("✕", "Close", () => dialog.close()),
+  ];
   const focused = all("button", dialog).indexOf(document.activeElement);
-  fill("enlarged", el("figure", {}, pictureOf(gallery, rows[at], key), el("figcaption", {}, captionOf(gallery, rows[at]))), el("p", {}, buttons));
-  dialog.onkeydown = ({ key: pressed }) => pressed.match(/^Arrow(Left|Right)$/) && step(pressed === "ArrowLeft" ? -1 : 1);
+  fill(
+    "enlarged",
+    el("figure", {}, pictureOf(gallery, rows[at], key), el("figcaption", {}, captionOf(gallery, rows[at]))),
+    el("p", {}, buttons),
+  );
+  dialog.onkeydown = ({ key: pressed }) =>
+    pressed.match(/^Arrow(Left|Right)$/) && step(pressed === "ArrowLeft" ? -1 : 1);
   if (!dialog.open) dialog.showModal();
   buttons.at(focused).focus();
 }
 
 function listTable(gallery, rows) {
   const columns = gallery.columns.filter((column) => column !== "crop" && rows.some((row) => row[column] !== ""));
-  const cells = (tag, texts) => el("tr", {}, texts.map((text) => el(tag, { class: "words" }, text)));
-  const head = cells("th", columns.map((column) => (column === "overlap" ? data.measure : column.replace("_", " "))));
-  const body = rows.map((row) => cells("td", columns.map((column) => row[column])));
+  const cells = (tag, texts) =>
+    el(
+      "tr",
+      {},
+      texts.map((text) => el(tag, { class: "words" }, text)),
+    );
+  const head = cells(
+    "th",
+    columns.map((column) => (column === "overlap" ? data.measure : column.replace("_", " "))),
+  );
+  const body = rows.map((row) =>
+    cells(
+      "td",
+      columns.map((column) => row[column]),
+    ),
+  );
   return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, body)));
 }
 
@@ -58,10 +87,15 @@ function listPanel(name, key, rule, isOpen) {
   const [rows, total] = [listOf(gallery, key), gallery.totals[key]];
   const [seen, unseen] = [rows.filter(({ crop }) => crop !== null), rows.filter(({ crop }) => crop === null)];
   const figures = seen.map((row, at) => {
-    const button = el("button", { title: "Enlarge", click: () => enlarge(gallery, seen, at, key) }, pictureOf(gallery, row, key));
+    const button = el(
+      "button",
+      { title: "Enlarge", click: () => enlarge(gallery, seen, at, key) },
+      pictureOf(gallery, row, key),
+    );
     return el("figure", {}, button, el("figcaption", {}, captionOf(gallery, row)));
   });
-  const share = rows.length < total ? `Showing ${count(rows.length)} of ${count(total)}.` : `Showing all ${count(total)}.`;
+  const share =
+    rows.length < total ? `Showing ${count(rows.length)} of ${count(total)}.` : `Showing all ${count(total)}.`;
   const table = () => [gallery.columns, ...gallery.rows[key]].map((row) => row.slice(0, -1));
   const fileName = () => `${gallery.title.toLowerCase().replaceAll(" ", "-")}.csv`;
   const foot = [note(`${share} ${gallery.about} ${rule} ${data.pictureNote}`), exportButtons(fileName, table)];
@@ -85,7 +119,9 @@ function showGallery(card, key, open) {
     tab.textContent = `${title} (${count(totals[key])})`;
     tab.setAttribute("aria-pressed", tab.dataset.gallery === shown);
   }
-  card.querySelector(".panels").replaceChildren(...names.map((name) => listPanel(name, key, card.dataset.rule, name === shown)));
+  card
+    .querySelector(".panels")
+    .replaceChildren(...names.map((name) => listPanel(name, key, card.dataset.rule, name === shown)));
 }
 
 function makeGallery(card, onTab) {

@@ -1,4 +1,3 @@
-
 // Shows the part of the data that belongs to the class, score threshold and tabs in the address.
 
 const data = JSON.parse(byId("data").textContent);
@@ -28,7 +27,8 @@ function stopOf(score) {
 }
 
 // The chosen class's threshold at the current stop. Of all classes there may be no single one.
-const threshold = () => stops[state.stop] ?? data.slider[state.stop === BEST_STOP ? "best" : "own"][state.chosen] ?? null;
+const threshold = () =>
+  stops[state.stop] ?? data.slider[state.stop === BEST_STOP ? "best" : "own"][state.chosen] ?? null;
 
 // TP, FP, FN, P, R and F1 at the current stop. A class has a row only for the stops where they change.
 const countsOf = (key) => data.slider.rows[key].findLast(([stop]) => stop <= state.stop).slice(1);
@@ -51,7 +51,8 @@ function showThreshold() {
   byId("reset").hidden = state.stop === OWN_STOP;
   fill("printed-threshold", value ?? "of each class");
   fill("snapped");
-  if (data.hasScores) for (const row of all("#table tr[data-class]")) writeCounts([...row.cells].slice(-3), row.dataset.class);
+  if (data.hasScores)
+    for (const row of all("#table tr[data-class]")) writeCounts([...row.cells].slice(-3), row.dataset.class);
   writeCounts(all(".counts dd"), state.chosen);
   showCurve();
 }
@@ -60,7 +61,8 @@ function typeThreshold() {
   const typed = byId("threshold").valueAsNumber;
   go({ score: Number.isNaN(typed) ? null : stops[nearestStop(typed)] });
   showThreshold();
-  if (typed !== threshold() && !Number.isNaN(typed)) fill("snapped", `This is the nearest to ${typed} that the page holds.`);
+  if (typed !== threshold() && !Number.isNaN(typed))
+    fill("snapped", `This is the nearest to ${typed} that the page holds.`);
 }
 
 function showCurve() {
@@ -77,7 +79,9 @@ function showCurve() {
   fill(
     "curve",
     chart("Recall", "Precision", [...series, { kind: "point", label: "at the threshold", dots }]),
-    note(`The best precision that a threshold gives with at least this recall. Up and to the right is better.${pooled}`),
+    note(
+      `The best precision that a threshold gives with at least this recall. Up and to the right is better.${pooled}`,
+    ),
   );
 }
 
@@ -86,20 +90,27 @@ function showCurve() {
 function showErrors() {
   const rows = data.errors[state.chosen].map(([cost, number], at) => {
     const [name, meaning] = data.errorTypes[at];
-    return [[name, el("small", {}, meaning)], cost ?? 0, [el("b", {}, rate(cost)), el("small", {}, `${count(number)}×`)]];
+    return [
+      [name, el("small", {}, meaning)],
+      cost ?? 0,
+      [el("b", {}, rate(cost)), el("small", {}, `${count(number)}×`)],
+    ];
   });
   fill("costs", bars(rows));
 }
 
 const involves = ([truth, detected]) => [ALL, truth, detected].includes(state.chosen);
-const acrossClasses = data.confusion.filter(([truth, detected]) => truth !== null && detected !== null && truth !== detected);
+const acrossClasses = data.confusion.filter(
+  ([truth, detected]) => truth !== null && detected !== null && truth !== detected,
+);
 
 function showConfusions() {
   const rows = acrossClasses
     .filter(involves)
     .slice(0, MOST_CONFUSIONS)
     .map(([truth, detected, number]) => [`${data.names[truth]} → ${data.names[detected]}`, number, count(number)]);
-  const none = classKeys.length > 1 ? "No object is taken for another class." : "One class has no other to be taken for.";
+  const none =
+    classKeys.length > 1 ? "No object is taken for another class." : "One class has no other to be taken for.";
   fill("confusions", rows.length ? bars(rows) : el("p", { class: "soft" }, none));
 }
 
@@ -108,7 +119,10 @@ function matrixClasses() {
   if (state.wholeMatrix || classKeys.length <= MATRIX_CLASSES) return classKeys;
   const ranked = state.chosen === ALL ? [...acrossClasses, ...data.confusion] : acrossClasses.filter(involves);
   const keys = new Set([state.chosen, ...ranked.flatMap((cell) => cell.slice(0, 2))]);
-  return [...keys].filter((key) => key in data.names).slice(0, MATRIX_PART).sort((a, b) => a - b);
+  return [...keys]
+    .filter((key) => key in data.names)
+    .slice(0, MATRIX_PART)
+    .sort((a, b) => a - b);
 }
 
 function showMatrix() {
@@ -123,11 +137,35 @@ function showMatrix() {
     const number = counts.get(`${truth} ${detected}`);
     if (!number) return el("td");
     const title = `${data.names[truth] ?? "nothing"} → ${data.names[detected] ?? "missed"}`;
-    return el("td", { class: truth === detected ? "right" : "", style: `--share:${shade(number)}%`, title }, count(number));
+    return el(
+      "td",
+      { class: truth === detected ? "right" : "", style: `--share:${shade(number)}%`, title },
+      count(number),
+    );
   };
-  const head = el("tr", {}, el("th"), keys.map((key) => heading(key, "(missed)")));
-  const rows = keys.map((truth) => el("tr", {}, heading(truth, "(nothing)"), keys.map((detected) => cell(truth, detected))));
-  fill("matrix", el("table", { class: keys.length <= 10 ? "few" : "", style: `--columns:${keys.length}` }, el("thead", {}, head), el("tbody", {}, rows)));
+  const head = el(
+    "tr",
+    {},
+    el("th"),
+    keys.map((key) => heading(key, "(missed)")),
+  );
+  const rows = keys.map((truth) =>
+    el(
+      "tr",
+      {},
+      heading(truth, "(nothing)"),
+      keys.map((detected) => cell(truth, detected)),
+    ),
+  );
+  fill(
+    "matrix",
+    el(
+      "table",
+      { class: keys.length <= 10 ? "few" : "", style: `--columns:${keys.length}` },
+      el("thead", {}, head),
+      el("tbody", {}, rows),
+    ),
+  );
 
   const toggle = el("button", { class: "pill", "aria-pressed": state.wholeMatrix }, "Show all classes");
   toggle.addEventListener("click", () => {
@@ -150,7 +188,14 @@ function showReliability() {
     3 + 6 * Math.sqrt(number / most),
     `${count(number)} detections: mean score ${rate(score)}, precision ${rate(precision)}`,
   ]);
-  const ideal = { kind: "second", label: "calibrated", line: [[0, 0], [1, 1]] };
+  const ideal = {
+    kind: "second",
+    label: "calibrated",
+    line: [
+      [0, 0],
+      [1, 1],
+    ],
+  };
   fill("reliability", chart("Score", "Precision", [ideal, { kind: "main", label: "this model", line: dots, dots }]));
 }
 
@@ -212,7 +257,15 @@ for (const link of all("nav a")) {
   });
 }
 for (const table of all("table[data-export]")) {
-  table.closest(".card").querySelector(".foot").append(exportButtons(() => `${table.dataset.export}.csv`, () => rowsOf(table)));
+  table
+    .closest(".card")
+    .querySelector(".foot")
+    .append(
+      exportButtons(
+        () => `${table.dataset.export}.csv`,
+        () => rowsOf(table),
+      ),
+    );
 }
 addEventListener("popstate", show);
 addEventListener("beforeprint", () => all("details").forEach((details) => (details.open = true)));

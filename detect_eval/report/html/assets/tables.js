@@ -1,4 +1,3 @@
-
 // Charts, sortable tables, and taking a table away.
 
 // Both axes run from 0 to 1. A series is {kind, label} with a line of [x, y], or dots of [x, y, radius, tooltip].
@@ -12,7 +11,9 @@ function chart(xLabel, yLabel, series) {
   ]);
   const marks = series.flatMap(({ kind, line = [], dots = [] }) => [
     el("path", { class: `line ${kind}`, d: line.map(([u, v], at) => `${at ? "L" : "M"}${x(u)} ${y(v)}`).join("") }),
-    ...dots.map(([u, v, r, tip]) => el("circle", { class: `dot ${kind}`, cx: x(u), cy: y(v), r }, el("title", {}, tip))),
+    ...dots.map(([u, v, r, tip]) =>
+      el("circle", { class: `dot ${kind}`, cx: x(u), cy: y(v), r }, el("title", {}, tip)),
+    ),
   ]);
   const titles = [
     el("text", { x: x(0.5), y: 263, "text-anchor": "middle" }, xLabel),
@@ -58,10 +59,13 @@ function makeSortable(table) {
       sortTable(table);
     });
   }
-  table.closest(".card").querySelector("input[type=search]")?.addEventListener("input", ({ target }) => {
-    const wanted = target.value.trim().toLowerCase();
-    for (const row of table.givenRows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
-  });
+  table
+    .closest(".card")
+    .querySelector("input[type=search]")
+    ?.addEventListener("input", ({ target }) => {
+      const wanted = target.value.trim().toLowerCase();
+      for (const row of table.givenRows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+    });
 }
 
 // Buttons to copy rows for a spreadsheet, or save them. `rows` is called for the header and the rows as they are then.
@@ -72,7 +76,10 @@ function exportButtons(fileName, rows) {
     const text = (isFormula(`${value}`) ? "'" : "") + value;
     return /[",]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
   };
-  const lines = (separator) => rows().map((row) => `${row.map(cell).join(separator)}\n`).join("");
+  const lines = (separator) =>
+    rows()
+      .map((row) => `${row.map(cell).join(separator)}\n`)
+      .join("");
   const save = () => {
     const href = URL.createObjectURL(new Blob([lines(",")], { type: "text/csv" }));
     el("a", { href, download: fileName() }).click();
