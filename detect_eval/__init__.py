@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from detect_eval import classification as classification
     from detect_eval import plots as plots
+    from detect_eval.analysis.agreement import Agreement as Agreement
+    from detect_eval.analysis.agreement import agreement as agreement
     from detect_eval.analysis.audit import Audit as Audit
     from detect_eval.analysis.audit import audit as audit
     from detect_eval.analysis.confusion import confusion_matrix as confusion_matrix
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from detect_eval.streaming import Evaluator as Evaluator
 
 _HOMES = {
+    "Agreement": "analysis.agreement",
     "Audit": "analysis.audit",
     "ClusterResult": "results",
     "Comparison": "analysis.uncertainty.comparison",
@@ -73,6 +76,7 @@ _HOMES = {
     "Scorecard": "scorecard",
     "Thresholds": "analysis.thresholds.operating_points",
     "UsageError": "errors",
+    "agreement": "analysis.agreement",
     "ap_with_score_one": "analysis.score_one",
     "audit": "analysis.audit",
     "average_precision": "metrics.curves",

@@ -6,7 +6,7 @@ Shapes: I images, K classes, G objects, D detections, N rows of either kind, P k
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -48,6 +48,21 @@ class SeenPictures(NamedTuple):
     stored: Floats
 
 
+class Answers(NamedTuple):
+    """How many raw answers of a vision-language model there were, and how many of each kind."""
+
+    total: int
+    empty: int  # blank, or saying that there is nothing
+    unparsed: int
+    cut_off: int
+    bad_boxes: int  # not four finite numbers, and left out
+
+    @classmethod
+    def added(cls, parts: Iterable["Answers | None"]) -> "Answers | None":
+        given = [part for part in parts if part]
+        return cls(*map(sum, zip(*given, strict=True))) if given else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Account:
     """What was read from one input, and what was left out. Every report says it in a line."""
@@ -58,6 +73,10 @@ class Account:
     shapes: frozenset[ShapeColumn] = frozenset({"box"})  # those that it states, as against those derived from them
     exact_polygons: bool = False  # its ``segmentation`` came as WKT or the like, and is not meant as masks
     has_scores: bool = True  # of detections
+    possible_scores: tuple[str, ...] = ()  # where none is named as the score, the columns that look like one
+    plainly: Literal["labels", "results"] | None = None  # what it is made as, whichever side it was given for
+    answers: Answers | None = None
+    is_second_labelling: bool = False  # it stands in the place of detections, for the agreement of the two
     kept_scores: str = ""  # where scores were dropped after a threshold, such as "score >= 0.5, as stated"
     files: int = 1
     shards: int = 1
@@ -227,6 +246,7 @@ class Detections(Shapes):
 
     score: Floats
     area: Floats | None = None  # None means the box's width times its height
+    other_label: Anything | None = None  # what the file calls a class that the ground truth lacks; else None
     account: Account = Account()
     reading: Reading = field(default_factory=Reading)  # how the file's numbers and ids were taken
     stated: Reading = field(default_factory=Reading)  # the part of that which the user gave
@@ -237,6 +257,11 @@ class Detections(Shapes):
     @property
     def has_scores(self) -> bool:
         return self.account.has_scores
+
+    def class_name(self, row: int, classes: Classes) -> str:
+        """The ground truth's name for one detection's class or, if it has none, the label as it was written."""
+        written = None if self.other_label is None else self.other_label[row]
+        return classes.names[self.cls[row]] if written is None else str(written)
 
     def __repr__(self) -> str:
         return f"<Detections from {self.source}: {len(self):,} rows>"

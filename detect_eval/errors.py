@@ -27,9 +27,13 @@ class Option(NamedTuple):
         return f"{self.name}=" + ("..." if self.value is None else repr(self.value))
 
     def as_flag(self) -> str:
+        if self == ("match_order", "overlap"):
+            return "--ignore-scores"
         flag = _FLAGS_WITH_OTHER_NAMES.get(self.name, "--" + self.name.replace("_", "-"))
         if self.value is None or self.value is True:
             return flag
+        if self.value is False:
+            return "--no-" + flag.removeprefix("--")
         if isinstance(self.value, Mapping):
             return f"{flag} " + shlex.quote(",".join(f"{key}={value}" for key, value in self.value.items()))
         return f"{flag} " + shlex.quote(str(self.value))

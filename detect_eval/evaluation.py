@@ -8,10 +8,10 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
-from detect_eval.data import Label
+from detect_eval.data import Detections, GroundTruth, Label
 from detect_eval.errors import Option, UsageError, require_type
 from detect_eval.geometry import IouType
-from detect_eval.loading import Data, load_inputs
+from detect_eval.loading import Data, InputOptions, load_sides
 from detect_eval.options import EvaluationOptions, ScoreThreshold, Settings
 from detect_eval.parallel import using_threads
 from detect_eval.results import ClusterResult, Result
@@ -69,7 +69,8 @@ def evaluate(
 
     Args:
         ground_truth: A path, COCO data in memory, a data frame, or the result of ``load_ground_truth``.
-        detections: The same, or a list of paths that are shards of one run.
+        detections: The same, or a list of paths that are shards of one run. Without scores they get F1 in place
+            of AP, and a second labelling gets its agreement with the first.
         protocol: A preset's name, a TOML file or a ``Protocol``. By default the benchmark that the ground truth
             plainly belongs to, or else COCO.
         iou_type: The geometry. By default the protocol's own if the detections hold it, else the one that they do hold.
@@ -145,9 +146,14 @@ def evaluate_each(
     reading, rules = split_options(settings)
     request = Request(list(protocols), iou_type, rules)
     with using_threads(threads):
-        truth, found = load_inputs(ground_truth, models, request.purpose(), **reading)
+        truth, loaded = load_sides(ground_truth, list(models), request.purpose(), True, reading)
+        found = [table for table in loaded if isinstance(table, Detections)]
         if score_threshold is not None and not any(detections.has_scores for detections in found):
-            raise UsageError(f"{found[0].source}: has no scores, so ", Option("score_threshold"), " cannot apply.")
+            raise UsageError(f"{loaded[0].source}: has no scores, so ", Option("score_threshold"), " cannot apply.")
+        if loaded and isinstance(second := loaded[0], GroundTruth):
+            from detect_eval.labellings import score_labellings
+
+            return score_labellings(truth, second, request, InputOptions(**reading).stated("dt"), classes, images)
         chosen = choose(truth, classes, images)
         for detections in found if images is None and truth.account.split_of_image else ():
             require_every_split(truth, np.bincount(detections.image, minlength=len(truth.images)) > 0)

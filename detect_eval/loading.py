@@ -13,7 +13,7 @@ import numpy as np
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis.input_warnings import truth_warnings
 from detect_eval.diagnosis.runs import Readings, joined_run
-from detect_eval.errors import Option, UsageError, require_type, suggestion
+from detect_eval.errors import InputError, Option, UsageError, require_type, suggestion
 from detect_eval.geometry import MODULES, USUAL, IouType, geometry_named
 from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.entry import Geometry
@@ -23,8 +23,8 @@ from detect_eval.in_memory.records import held_readings, is_held
 from detect_eval.io.builder import to_ground_truth
 from detect_eval.io.names import IMAGE_KEYS, by_id
 from detect_eval.io.reading import read_records, readings_of
-from detect_eval.io.records import ReadOptions
-from detect_eval.io.source import Source
+from detect_eval.io.records import ReadOptions, Records
+from detect_eval.io.source import Source, open_source
 from detect_eval.io.tabular.table import is_frame
 from detect_eval.options import DetectionOptions, PathLike, TruthOptions
 from detect_eval.parallel import thread_count
@@ -70,6 +70,7 @@ class InputOptions:
     hierarchy: PathLike | None = None
     encoding: str | None = None
     shards: bool | None = None  # the files of detections are parts of one run, however much they overlap
+    agreement: bool | None = None  # whether they are a second labelling; None: if they plainly are
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -77,6 +78,8 @@ class InputOptions:
                 require_type(name, value, str | os.PathLike | None, "a path")
             elif name == "class_map":
                 require_type(name, value, str | int | os.PathLike | Mapping | None, "a map's name, a path or a dict")
+            elif name == "agreement":
+                require_type(name, value, bool | None, "True or False")
             elif name != "shards":
                 require_type(name, value, str | None, "text")
 
@@ -174,22 +177,34 @@ def load_inputs(
     ground_truth: Any, models: Iterable[Any], purpose: Purpose, **options: Any
 ) -> tuple[GroundTruth, list[Detections]]:
     """The ground truth and each model's detections. Tables that are already loaded pass through."""
-    settings, models = InputOptions(**options), list(models)
+    truth, loaded = load_sides(ground_truth, list(models), purpose, False, options)
+    return truth, typing.cast(list[Detections], loaded)
+
+
+def load_sides(
+    ground_truth: Any, models: list[Any], purpose: Purpose, takes_labelling: bool, options: Mapping[str, Any]
+) -> tuple[GroundTruth, list[Detections | GroundTruth]]:
+    """As ``load_inputs``. If it ``takes_labelling``, the one model may turn out to be a second labelling."""
+    settings = InputOptions(**options)
     settings.stated("dt")  # a bad option should not wait for the files
     sources = [ground_truth, *(shard for model in models for shard in _shards(model))]
     if sum(isinstance(source, str) and source == "-" for source in sources) > 1:
         raise UsageError("Only one input can come from standard input (-).")
-    if isinstance(ground_truth, Detections) or any(isinstance(model, GroundTruth) for model in models):
+    takes_labelling = takes_labelling and len(sources) == 2 and settings.agreement is not False
+    if settings.agreement and not takes_labelling:
+        raise UsageError(Option("agreement", True), " is for scoring one labelling against one other.")
+    are_labels = not takes_labelling and any(isinstance(model, GroundTruth) for model in models)
+    if isinstance(ground_truth, Detections) or are_labels:
         raise UsageError("The arguments are swapped: give the ground truth first, then the detections.", code="swapped")
     for side, loaded in (("gt", [ground_truth]), ("dt", models)):
-        late = [name for name, value in options.items() if value and _side_of(name) == side]
+        late = [name for name, value in options.items() if value and _side_of(name) == side and name != "agreement"]
         if late and all(isinstance(table, GroundTruth | Detections) for table in loaded):
             raise UsageError(Option(late[0]), " cannot apply to a table that is already loaded. Give it when loading.")
 
     read_ahead: list[Readings] = []
     if isinstance(ground_truth, GroundTruth):
         truth = ground_truth
-    elif thread_count() > 1 and sources[1:] and _is_large_file(sources[1]):
+    elif thread_count() > 1 and sources[1:] and _is_large_file(sources[1]) and not settings.agreement:
         # Worker processes parse the detections while this one is busy with the ground truth.
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(copy_context().run, read_ground_truth, ground_truth, settings, purpose)
@@ -205,7 +220,71 @@ def load_inputs(
             return _of_this_truth(model, truth)
         return _read_run(_shards(model), read_ahead, truth, settings, purpose)
 
+    if takes_labelling and not isinstance(models[0], Detections):
+        return truth, [_labelling_or_run(sources[1], read_ahead, truth, settings, purpose)]
+    if settings.agreement:
+        raise UsageError(f"{models[0].source}: was loaded as detections. Load a labelling with load_ground_truth.")
     return truth, [loaded_model(model) for model in models]
+
+
+def _labelling_or_run(
+    source: Any, read_ahead: list[Readings], truth: GroundTruth, settings: InputOptions, purpose: Purpose
+) -> Detections | GroundTruth:
+    if isinstance(source, GroundTruth):
+        return source
+    require_readable("The detections", source)
+    if settings.agreement:
+        return _read_second_labelling(source, settings, purpose)
+    source = kept_open(source, settings.encoding)
+    readings = read_ahead.pop() if read_ahead else _readings(source, truth, settings, purpose)
+    records = readings[0]
+    # A Label Studio export without predictions, given twice, is of a model that found nothing.
+    is_own_export = not len(records) and records.source == truth.source
+    if records.account.plainly == "labels" and not (records.account.possible_scores or is_own_export):
+        _require_right_order(truth, records, settings)
+        try:
+            return _read_second_labelling(source, settings, purpose)
+        except InputError as error:
+            if error.code != "no-objects":
+                raise
+    return _read_run([source], [readings], truth, settings, purpose)
+
+
+def kept_open(source: Any, encoding: str | None) -> Any:
+    """A pipe can be read only once, so it is held in memory. Anything else stays as it is."""
+    is_path = isinstance(source, str | os.PathLike)
+    is_pipe = is_path and (
+        source == "-" or (os.path.exists(source) and not (os.path.isfile(source) or os.path.isdir(source)))
+    )
+    return open_source(source, encoding) if is_pipe else source
+
+
+def _read_second_labelling(source: Any, settings: InputOptions, purpose: Purpose) -> GroundTruth:
+    """As ground truth, but under the options of the detections, which its messages then name too."""
+    own = {name.replace("dt_", "gt_"): value for name, value in vars(settings).items() if name.startswith("dt_")}
+    try:
+        labelling = read_ground_truth(source, replace(settings, **own), purpose)
+    except InputError as error:
+        parts = (
+            part._replace(name=part.name.replace("gt_", "dt_")) if isinstance(part, Option) else part
+            for part in error.notice.parts
+        )
+        raise InputError(*parts, code=error.code) from None
+    is_named = isinstance(source, str | os.PathLike | Source)
+    return labelling if is_named else replace(labelling, source="the second labelling")
+
+
+def _require_right_order(truth: GroundTruth, records: Records, settings: InputOptions) -> None:
+    """Labels may keep a model's scores. Then the other side must plainly be a model's output, or the user say so."""
+    may_be_labels = records.score is None and records.account.plainly != "results"
+    if truth.account.plainly == "results" and may_be_labels and len(records) and not settings.gt_format:
+        raise InputError(
+            f"{truth.source} looks like a model's results, and {records.source} has no scores, so the arguments look "
+            "swapped: give the ground truth first. If the order is right, state ",
+            Option("gt_format", truth.account.format),
+            ".",
+            code="swapped",
+        )
 
 
 def geometry_of(truth: GroundTruth, models: Sequence[Detections], usual: IouType) -> IouType:
@@ -235,7 +314,7 @@ def require_readable(role: str, source: object) -> None:
 def _side_of(option: str) -> str | None:
     if option in _OF_BOTH_SIDES:
         return None
-    return "dt" if option.startswith("dt_") or option in ("class_map", "image_key", "shards") else "gt"
+    return "dt" if option.startswith("dt_") or option in ("class_map", "image_key", "shards", "agreement") else "gt"
 
 
 def one_side(side: str, options: Mapping[str, Any]) -> InputOptions:
@@ -274,11 +353,14 @@ def _read_run(
 ) -> Detections:
     """``read_ahead`` may hold the readings of the first source, and is emptied."""
     require_readable("The detections", sources[0])
-    options = purpose.detection_options(settings, truth)
-    if is_held(sources[0]):
-        read_ahead = [held_readings(sources[0], options, truth)]
-    shards = [read_ahead.pop() if read_ahead else readings_of(source, options) for source in sources]
+    shards = [read_ahead.pop() if read_ahead else _readings(source, truth, settings, purpose) for source in sources]
+    _require_right_order(truth, shards[0][0], settings)
     return joined_run(shards, truth, settings.stated("dt"), purpose.protocol, bool(settings.shards))
+
+
+def _readings(source: Any, truth: GroundTruth, settings: InputOptions, purpose: Purpose) -> Readings:
+    options = purpose.detection_options(settings, truth)
+    return held_readings(source, options, truth) if is_held(source) else readings_of(source, options)
 
 
 def _of_this_truth(detections: Detections, truth: GroundTruth) -> Detections:

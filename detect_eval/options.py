@@ -117,6 +117,7 @@ class _DetectionSide(_EitherSide, _Pictures, total=False):
     class_map: ClassMap | None
     image_key: ImageKey | None
     shards: bool | None  # the files are parts of one run, however much they overlap
+    agreement: bool | None  # whether they are a second labelling; by default, if they plainly are
 
 
 class _WithoutPrefix(TypedDict, total=False):

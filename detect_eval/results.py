@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from detect_eval.arrays import Anything, Bools, Floats, Ints, as_floats, defined_mean, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Shapes
 from detect_eval.diagnosis.run_warnings import cap_warning, repeat_warning, without_caps
+from detect_eval.diagnosis.unknown_labels import UnknownLabels
 from detect_eval.errors import UsageError, require_type
 from detect_eval.geometry.entry import Outline, Overlaps
 from detect_eval.matching import IGNORED, TP, Matches, match_tables
@@ -65,7 +66,7 @@ class Result(_Printed):
         """Where a cap or repeated detections may have changed AP, that takes another evaluation without them."""
         found, warnings = self.detections, list(self.notices)
         if not self.has_scores:
-            return warnings
+            return warnings + self.unknown_labels.warnings(found.source)
         ap = defined_mean(self.curves.ap[0])
         if self.matches.capped:
             uncapped = self._ap_of(found, without_caps(self.protocol), self.overlaps)
@@ -96,7 +97,14 @@ class Result(_Printed):
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        return self.summary.details()
+        return self.summary.details() | ({} if self.has_scores else {"unknown_labels": self.unknown_labels.to_dict()})
+
+    @cached_property
+    def unknown_labels(self) -> UnknownLabels:
+        """The labels that the ground truth lacks, as far as they count as false positives."""
+        matches, are_counted = self.matches, self.catalogue.has_other_labels
+        rows = matches.rows[matches.class_start[-2] :] if are_counted else matches.rows[:0]
+        return UnknownLabels.of(self.truth, self.detections.take(rows))
 
     def by_threshold(self) -> tuple[str, Floats]:
         return self.summary.by_threshold()
@@ -155,9 +163,12 @@ class Result(_Printed):
         pairs = matches.taken(threshold)
         taken, overlap = np.full(len(found), -1), np.full(len(found), np.nan)
         taken[matches.rows[pairs.position]], overlap[matches.rows[pairs.position]] = pairs.object, np.abs(pairs.overlap)
+        named = self._named(found.image, found.cls, found.box)
+        if found.other_label is not None and not self.has_scores:
+            named["class"] = np.where(found.other_label == None, named["class"], found.other_label)  # noqa: E711
         return {
             "detection": np.arange(len(found)),
-            **self._named(found.image, found.cls, found.box),
+            **named,
             "score": found.score.copy() if self.has_scores else np.full(len(found), np.nan),
             "outcome": object_array(["FP", "TP", "ignored"])[outcome],
             "object": taken,

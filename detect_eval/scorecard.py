@@ -14,7 +14,7 @@ import numpy as np
 
 from detect_eval import __version__
 from detect_eval.arrays import Anything, Bools, Floats, Ints, distinct, object_array
-from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
+from detect_eval.data import POOLED, Answers, Classes, Detections, GroundTruth, Label
 from detect_eval.errors import Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.io.class_maps import find_classes
 from detect_eval.matching import Matches
@@ -240,7 +240,22 @@ def detection_account(found: Detections, truth: GroundTruth) -> dict[str, Any]:
         "images_without_detections": len(truth.images) - covered,
     }
     bare = f", and none on {len(truth.images) - covered:,}" if covered < len(truth.images) else ""
-    return _account(found, counts, f"{counted(count, 'detection')} on {counted(covered, 'image')}{bare}")
+    noun = "object" if found.account.is_second_labelling else "detection"
+    contents = f"{counted(count, noun)} on {counted(covered, 'image')}{bare}"
+    if (answers := found.account.answers) is None:
+        return _account(found, counts, contents)
+    shares = {f"{kind}_share": getattr(answers, kind) / max(answers.total, 1) for kind in ("unparsed", "cut_off")}
+    return _account(found, counts, f"{contents}; {_of_answers(answers)}") | {"answers": answers._asdict() | shares}
+
+
+def _of_answers(answers: Answers) -> str:
+    def share(count: int) -> str:
+        return f"{count:,} ({count / max(answers.total, 1):.1%})"
+
+    return (
+        f"of {counted(answers.total, 'answer')}, {share(answers.unparsed)} could not be parsed, "
+        f"{share(answers.cut_off)} cut off and {share(answers.empty)} empty"
+    )
 
 
 def _account(table: GroundTruth | Detections, counts: dict[str, int], contents: str) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from detect_eval.arrays import Bools, Floats
 from detect_eval.data import OTHER_LABELS, Classes, Detections, GroundTruth
 from detect_eval.errors import code_of
 
+_ONLY_WITH_SCORES = ("equal-scores", "high-scores", "unknown-classes")  # codes of warnings
+
 
 def without_scores(found: Detections, threshold: float | Floats | None, why: str = "as stated") -> Detections:
     """Those at or above a score threshold, which is one number or (K,), with their scores forgotten."""
@@ -21,7 +23,7 @@ def without_scores(found: Detections, threshold: float | Floats | None, why: str
         kept = ("each class's own threshold" if np.ndim(threshold) else f"score >= {threshold:.10g}") + f", {why}"
         note = f"kept the {len(found):,} at {kept}"
     account = replace(found.account, has_scores=False, kept_scores=kept, notes=(*found.account.notes, note))
-    warnings = tuple(own for own in found.warnings if not code_of(own).endswith("-scores"))
+    warnings = tuple(own for own in found.warnings if code_of(own) not in _ONLY_WITH_SCORES)
     return replace(found, score=np.ones(len(found)), account=account, warnings=warnings)
 
 

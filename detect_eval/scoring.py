@@ -17,7 +17,7 @@ from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
-from detect_eval.geometry.entry import row_notices
+from detect_eval.geometry.entry import Overlaps, row_notices
 from detect_eval.io.class_maps import find_classes
 from detect_eval.io.names import find_images
 from detect_eval.io.splits import several_splits
@@ -144,8 +144,9 @@ def score_tables(
     images: Bools | None = None,
     *,
     score_threshold: ScoreThreshold = None,
+    overlaps: Overlaps | None = None,
 ) -> Result:
-    """Evaluate loaded tables, optionally only on the flagged classes and images."""
+    """Evaluate loaded tables, optionally only on the flagged classes and images, or with other ``overlaps``."""
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
@@ -157,7 +158,7 @@ def score_tables(
             truth, classes = with_other_labels(truth, classes)
             detections = in_other_labels(detections, truth)
 
-    overlaps = protocol.overlaps(truth, detections)
+    overlaps = overlaps or protocol.overlaps(truth, detections)
     matches = match_tables(truth, detections, protocol, overlaps, images=images, classes=classes)
     summary = summary_named(protocol.summary)(
         truth=truth, detections=detections, protocol=protocol, overlaps=overlaps, matches=matches, chosen_images=images

@@ -24,7 +24,7 @@ LAYERS = [
     {"loading", "report"},
     {"results", "classification"},
     {"scoring"},
-    {"streaming", "distributed"},
+    {"streaming", "distributed", "labellings"},
     {"evaluation"},
     {"analysis"},
     {"plots", "html"},

@@ -76,7 +76,7 @@ class Cases:
         image = int(found.image[detection] if detection >= 0 else objects.image[labelled])
         sides: dict[str, Any] = {}
         if detection >= 0:
-            sides |= {"detection": detection, "detected_class": names[found.cls[detection]]}
+            sides |= {"detection": detection, "detected_class": found.class_name(detection, truth.classes)}
             score = float(found.score[detection]) if found.has_scores else None
             sides |= {"score": score, "detection_box": found.box[detection].tolist()}
         if labelled >= 0:

@@ -1,6 +1,5 @@
 """``detect-eval convert``: any readable format to another, with fixes applied."""
 
-import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
@@ -54,7 +53,7 @@ class Changes(NamedTuple):
     "--as",
     "side",
     type=click.Choice(["gt", "dt"]),
-    help="Whether IN is ground truth or detections. By default it is detections if it has scores.",
+    help="Whether IN is ground truth or detections. By default, detections if it has scores or is a list of results.",
 )
 @option(OUTPUT, "--iou-type", type=click.Choice(list(MODULES)), help="The shape to write, where a format holds one.")
 @option(OUTPUT, "--url-prefix", metavar="TEXT", help="For Label Studio: what goes before each picture's name.")
@@ -104,7 +103,7 @@ def command(
     else:
         export = _alone(source, side, changes, run.options)
     records = export.records
-    if writer.needs_images and records.score is not None and not ground_truth:
+    if writer.needs_images and records.are_detections and not ground_truth:
         raise UsageError(f"{to} needs the images and classes of the detections. Give them with --ground-truth.")
     export.column = iou_type and geometry_named(iou_type).column
     export.url_prefix = export.url_prefix if url_prefix is None else url_prefix
@@ -198,12 +197,11 @@ def _side_of_options(options: dict[str, Any]) -> Side | None:
 
 
 def _read(path: str, side: Side | None, settings: "InputOptions", has_fixes: bool) -> OneSide:
-    """Without a stated side, the input is detections if it reads as such and has scores."""
+    """Without a stated side, the input is detections if it reads as such, and has scores or is plainly results."""
     from detect_eval.io.reading import read_records
-    from detect_eval.io.source import open_source
+    from detect_eval.loading import kept_open
 
-    is_pipe = path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
-    source = open_source(path, settings.encoding) if is_pipe else path  # a pipe can be read only once
+    source = kept_open(path, settings.encoding)
 
     def read(side: Side) -> "Records":
         return read_records(source, replace(settings.read_options(side, None), keeps_unlisted_classes=has_fixes))
@@ -213,14 +211,17 @@ def _read(path: str, side: Side | None, settings: "InputOptions", has_fixes: boo
     complaint = None
     try:
         found = read("dt")
-        if found.score is not None and not found.conventions.holds_both_sides and (len(found) or not found.images):
+        has_scores = found.score is not None and not found.conventions.holds_both_sides
+        is_results = has_scores or (found.score is None and found.account.plainly == "results")
+        if is_results and (len(found) or not found.images or found.account.answers):
             return OneSide("dt", found)
     except DetectEvalError as error:
         complaint = error
     try:
         truth = read("gt")
     except DetectEvalError as error:
-        raise (complaint if complaint and complaint.code != "no-scores" else error) from None
+        is_labels = complaint and complaint.code == "no-scores" and error.code != "swapped"
+        raise (complaint if complaint and not is_labels else error) from None
     if complaint and truth.score is not None:
         raise complaint
     return OneSide("gt", truth)

@@ -69,10 +69,13 @@ def command(
     """Score the detections DT against the ground truth GT: a table of classes, then the summary.
 
     Each is a file or a folder in any supported format, or - for standard input. Several DT files are shards of one run.
+    Detections without scores get F1 in place of AP, and a second labelling gets its agreement with the first.
 
     \b
     detect-eval evaluate gt.json dt.json
     detect-eval evaluate data.yaml predictions.json --protocol coco,ultralytics
+    detect-eval evaluate gt.json answers.jsonl
+    detect-eval evaluate labels_a.json labels_b.json
     detect-eval evaluate gt.json dt.json --html report.html --images val/
     """
     with_intervals = with_intervals or bool(run.resampling)
@@ -124,10 +127,17 @@ def _intervals(result: "Result", run: Run) -> "Intervals":
 def _report(result: "Result", sort: str | None, intervals: "Intervals | None", gate_section: "Document") -> Report:
     from detect_eval.report.evaluation import full_table, result_document
 
-    document = result_document(result, sort, result.stated_threshold is not None)
     table = full_table(result, sort)
     warnings = result.warnings + (intervals.warnings if intervals else [])
     values = _values(result, sort, warnings)
+    more: Document = []
+    if result.header.account.is_second_labelling:
+        from detect_eval.analysis.agreement import Agreement
+
+        agreement = Agreement(result)
+        more = agreement.sections()
+        values |= {"metrics": agreement.metrics, "agreement": agreement.details()}
+    document = result_document(result, sort, result.stated_threshold is not None, more)
     if intervals is not None:
         from detect_eval.analysis.uncertainty.intervals import intervals_document, with_interval_columns
 

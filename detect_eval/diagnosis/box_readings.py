@@ -12,8 +12,14 @@ from detect_eval.data import Detections, GroundTruth, Reading
 from detect_eval.diagnosis.sample import Evidence, Sample, draw_sample, fit
 from detect_eval.geometry import rotated
 from detect_eval.geometry.boxes import BOX_FORMATS, CORNER_FORMATS, convert
-from detect_eval.geometry.frames import to_pixels
+from detect_eval.geometry.frames import PATCH, to_pixels
 from detect_eval.io.shape_columns import looks_like_corners, looks_like_fractions
+
+# The frames of vision-language models, with the usual limits on the tokens of an image.
+_OF_LANGUAGE_MODELS = (
+    *("1000x1000", "smart-resize", "pixels"),
+    *(f"smart-resize:{tokens * PATCH**2}" for tokens in (1280, 256, 512, 640, 768, 1024, 2048, 2560, 4096, 5120, 8192)),
+)
 
 
 class Side(NamedTuple):
@@ -130,6 +136,8 @@ def _candidates(
 
     yield from (changed(at, layout, False) for at in suspects for layout in layouts[at][1:])
     yield from ((*pair, False) for pair in product(() if truth_stated else layouts[0][1:], layouts[1][1:]))
+    if predicted.reading.scale in _OF_LANGUAGE_MODELS:
+        yield from (changed(1, predicted.reading._replace(scale=scale), True) for scale in _OF_LANGUAGE_MODELS)
     for at in suspects[: 2 if misfit[0] > 0.15 else suspects.index(1) + 1]:
         for layout in layouts[at]:
             if layout.scale == "pixels" and layout.box_format != "yxhw":

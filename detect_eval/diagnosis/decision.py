@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Ints
+from detect_eval.arrays import Ints, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import box_readings, class_readings
 from detect_eval.diagnosis.nets import CHANCE, chance_warning, is_chance
 from detect_eval.diagnosis.sample import Evidence, Sample, draw_sample, fit_of
 from detect_eval.diagnosis.verdict import Doubt, Tables, judged
-from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, listed
-from detect_eval.io.builder import require_scores, to_detections
-from detect_eval.io.class_maps import class_names, join_classes
+from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, listed, quoted
+from detect_eval.io.builder import require_sound_scores, to_detections
+from detect_eval.io.class_maps import by_class_name, class_names, join_classes, loose_name
 from detect_eval.io.names import as_number, image_names, join_images, possible_joins
 from detect_eval.io.records import SOLE_CLASS, Records, ambiguous_readings
 from detect_eval.io.shape_columns import first_reading, looks_like_corners, looks_like_fractions
@@ -53,6 +53,24 @@ class Joined(NamedTuple):
         names = class_names(self.records)
         return [names[code] for code in np.unique(self.records.category.codes[self.found.cls < 0]).tolist()]
 
+    def labelled(self, truth: GroundTruth) -> "Joined":
+        """With the labels that the ground truth lacks as they were written, and a note of those that were respelt."""
+        found, names, codes = self.found, class_names(self.records), self.records.category.codes
+        cls = np.full(len(names), -1)
+        cls[codes] = found.cls
+        if not found.reading.class_map and (pairs := _plurals(names, cls, truth)):
+            note = f"read {', '.join(pairs[:3])}" + f" and {len(pairs) - 3:,} more" * (len(pairs) > 3)
+            found = replace(found, account=replace(found.account, notes=(*found.account.notes, note)))
+        if found.cls.min(initial=0) < 0:
+            found = replace(found, other_label=np.where(cls < 0, object_array(names), np.array(None)).take(codes))
+        return self._replace(found=found)
+
+
+def _plurals(names: Sequence[Label], cls: Ints, truth: GroundTruth) -> list[str]:
+    known = [(name, truth.classes.names[at]) for name, at in zip(names, cls.tolist(), strict=True) if at >= 0]
+    differing = [(name, own) for name, own in known if loose_name(name) != loose_name(own)]
+    return sorted(f"{quoted(name)} as {quoted(own)}" for name, own in differing if by_class_name([name], [own])[0] == 0)
+
 
 def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> Joined:
     """The one of several readings that the evidence bears out. Raises if two fit and differ."""
@@ -70,11 +88,13 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
 
     fits = [fit_of(truth, each.found) for each in joined]
     near_the_best = [each for each, fit in zip(joined, fits, strict=True) if 2 * fit > max(fits)]
+    fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
+    if not fitting and len(readings[0]) and readings[0].conventions.needs_evidence:
+        raise ambiguous_readings(readings[0], readings[1], "dt_format")
     if not near_the_best:  # none finds anything, so the likeliest stands, or else what is wrong with it
         if likeliest_fails:
             raise faults[0]
         return joined[0]
-    fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
     fitting = fitting or near_the_best[:1]
     differing = [each for each in fitting if not np.array_equal(each.found.box, fitting[0].found.box)]
     if differing and differing[0].records.account.format != fitting[0].records.account.format:
@@ -83,7 +103,7 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
 
 
 def _settled(records: Records, truth: GroundTruth, stated: Reading) -> Joined:
-    require_scores(records)
+    require_sound_scores(records)
     usual_map = None if stated.class_map else class_readings.usual_class_map(records, truth)
     reading = first_reading(records, stated)._replace(class_map=stated.class_map or usual_map)
     if not stated.scale and truth.reading.scale == "normalised" and looks_like_fractions(records.box):
@@ -337,7 +357,7 @@ def _of_both_normalised(truth: GroundTruth, found: Detections, protocol: Protoco
         if truth.stated.box_format or not truth.images.has_size().any():
             return [misread]
         raise InputError(misread)
-    return [Notice(f"{cause}. That does not change AP, but every object counts as small. ", *fix, code="misread")]
+    return [Notice(f"{cause}. That changes no overlap, but every object counts as small. ", *fix, code="misread")]
 
 
 def _of_spills(truth: GroundTruth) -> list[Notice]:

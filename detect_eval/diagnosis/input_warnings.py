@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, run_starts
-from detect_eval.data import Detections, GroundTruth, Label
+from detect_eval.data import Account, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import fault_warnings
 from detect_eval.errors import Notice, Option, counted, listed
 from detect_eval.io.names import by_id
@@ -90,15 +90,22 @@ def area_warnings(truth: GroundTruth) -> list[str]:
     return warnings
 
 
-def detection_warnings(source: str, survey: Survey, truth: GroundTruth, unknown: Sequence[Label] = ()) -> list[str]:
+def detection_warnings(
+    source: str, survey: Survey, truth: GroundTruth, account: Account, unknown: Sequence[Label] = ()
+) -> list[str]:
     """``unknown`` is what the file calls the classes that the ground truth lacks."""
     if not survey.total:
         return [Notice(f"{source}: holds no detections, so every class that has objects scores 0.", code="empty")]
-    warnings = [_of_few_images(survey, truth), _of_unlabelled_pictures(survey, truth), _of_odd_scores(survey)]
+    answers_every_image = account.answers is not None and account.answers.total >= len(truth.images)
+    warnings = [
+        None if answers_every_image else _of_few_images(survey, truth),
+        _of_unlabelled_pictures(survey, truth),
+        _of_odd_scores(survey) if account.has_scores else None,
+    ]
     if survey.negative:
         cause = f"{counted(survey.negative, 'detection')} with a negative width or height can match nothing."
         warnings.append(Notice(f"{cause} Check how the export computes sizes.", code="negative-size"))
-    if survey.unknown:
+    if survey.unknown and account.has_scores:  # without scores they count, and the result says how
         cause = (
             f"{survey.unknown:,} of the detections have a category that the ground truth does not list "
             f"({listed(unknown, 8)}), and are not scored. If these are other names or ids for its classes, use "
@@ -147,7 +154,8 @@ def _of_odd_scores(survey: Survey) -> Notice | None:
     low, high = survey.lowest_score, survey.highest_score
     order = "so AP depends on the order of the detections"
     if low == high and survey.total > 1:
-        return Notice(f"every score is equal ({low:g}), {order}. Export real scores.", code="equal-scores")
+        fix = "Export real scores or, if the detector has none, get its F1 with ", Option("match_order", "overlap"), "."
+        return Notice(f"every score is equal ({low:g}), {order}. ", *fix, code="equal-scores")
     if survey.total < 50:
         return None
     if (survey.scores == high).mean() > 0.5:

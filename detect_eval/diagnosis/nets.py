@@ -6,7 +6,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints, falling_order
 from detect_eval.data import Detections, GroundTruth, Shapes
-from detect_eval.diagnosis.sample import HIT_IOU, Sample, draw_sample
+from detect_eval.diagnosis.sample import HIT_IOU, Sample, by_content, draw_sample
 from detect_eval.errors import InputError, Notice, Option, Part, listed, quoted
 from detect_eval.geometry.boxes import matched_iou
 from detect_eval.geometry.entry import Geometry
@@ -108,6 +108,8 @@ def check_shapes_in_boxes(truth: GroundTruth, found: Detections, geometry: Geome
 
 def _sampled_rows(shapes: Shapes) -> Ints:
     """Some rows that have a box: of detections, confident ones."""
+    if isinstance(shapes, Detections) and not shapes.has_scores:
+        return by_content(shapes, np.flatnonzero(shapes.box[:, 2:].min(1) > 0))[:_SHAPES_TO_CHECK]
     rows: Ints = np.arange(0, len(shapes), len(shapes) // (20 * _SHAPES_TO_CHECK) + 1)
     rows = rows.compress(shapes.box[rows, 2:].min(1) > 0)
     if isinstance(shapes, Detections):

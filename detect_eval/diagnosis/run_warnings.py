@@ -37,7 +37,8 @@ def run_warnings(truth: GroundTruth, protocol: Protocol, matches: Matches) -> li
     """Those that need no second evaluation."""
     warnings = [*_flags(truth, protocol), *_annotation_ids(truth, protocol, matches)]
     if not matches.positives[0].any():
-        cause = "No object counts under these rules and this choice of classes and images, so AP is undefined."
+        metric = "AP" if protocol.match_order == "score" else "recall"
+        cause = f"No object counts under these rules and this choice of classes and images, so {metric} is undefined."
         warnings.append(Notice(cause, code="no-objects"))
     if truth.normalised and len(protocol.strata) > 1:
         cause = f"{truth.source}: image sizes are unknown, so results by object size are undefined. "

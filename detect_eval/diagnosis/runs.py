@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Ints
-from detect_eval.data import Detections, GroundTruth, Label, Reading
+from detect_eval.data import Answers, Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import shard_overlap as overlap
 from detect_eval.diagnosis.decision import Joined, check, settle
 from detect_eval.diagnosis.input_warnings import Survey, detection_warnings
 from detect_eval.diagnosis.nets import is_chance
 from detect_eval.diagnosis.sample import draw_sample
 from detect_eval.errors import InputError, counted
+from detect_eval.io.builder import require_no_overlooked_scores
 from detect_eval.io.concatenation import concatenated, shard_title
+from detect_eval.io.formats.answers import without_confidences
 from detect_eval.io.records import Records
 from detect_eval.protocols import Protocol
 
@@ -67,6 +69,7 @@ def decide(
     if not are_shards:
         models = dict.fromkeys(model for own in readings for model in own[0].models)
         overlap.require_one_model(shard_title([own[0].source for own in readings]), list(models))
+    readings = _with_confidences_on_all_or_none(readings)
     shards: dict[int, Shard] = {}
     warnings: list[str] = []
     unknown: dict[Label, None] = {}
@@ -76,8 +79,10 @@ def decide(
             concatenated([readings[member][own.index(way)] for member, own in zip(members, choices, strict=True)])
             for way in ways
         ]
-        joined = settle(candidates, truth, stated)
+        joined = settle(candidates, truth, stated).labelled(truth)
         protocol = protocol_for(truth, [joined.found])
+        if protocol.match_order == "score":
+            require_no_overlooked_scores(joined.found.source, joined.found.account)
         warnings += [*joined.found.warnings, *check(joined, truth, protocol)]
         unknown |= dict.fromkeys(joined.unknown_classes())
 
@@ -87,11 +92,30 @@ def decide(
             shards[member] = Shard(choice, part.found)
             if 1 < len(members) <= _SHARDS_TO_CHECK_ALONE:
                 _check_alone(part, truth, protocol)
+    _require_scores_on_all_or_none([shard.found for shard in shards.values()])
     return Decision([shards[member] for member in range(len(readings))], warnings, list(unknown))
 
 
+def _with_confidences_on_all_or_none(readings: Sequence[Readings]) -> Sequence[Readings]:
+    """A language model may state confidences in one shard of its answers, and not in another."""
+    filled = [own[0] for own in readings if len(own[0])]
+    if not all(records.account.answers for records in filled) or all(own.score is not None for own in filled):
+        return readings
+    return [[without_confidences(records) for records in own] for own in readings]
+
+
+def _require_scores_on_all_or_none(shards: Sequence[Detections]) -> None:
+    sources = {shard.has_scores: shard.source for shard in shards if len(shard)}
+    if len(sources) > 1:
+        raise InputError(
+            f"{sources[False]}: has no scores, but {sources[True]} has. The shards of a run need scores on every "
+            "detection, or on none. If these are different models, use compare.",
+            code="no-scores",
+        )
+
+
 def _way(records: Records) -> tuple[object, ...]:
-    return records.conventions, records.variant, records.box_format, records.normalised, records.angle
+    return records.conventions, records.variant, records.box_format, records.normalised, records.scale, records.angle
 
 
 def _groups(readings: Sequence[Readings]) -> list[tuple[list[int], list[tuple[object, ...]]]]:
@@ -139,6 +163,7 @@ def described(decision: Decision, survey: Survey, repeated_images: int, truth: G
     parts = [shard.found for shard in decision.shards]
     filled = [part for part in parts if len(part)] or parts
     accounts = list({id(part.account): part.account for part in filled}.values())  # the shards of a group share one
+    every_account = {id(part.account): part.account for part in parts}.values()
     source = shard_title([part.source for part in parts])
     notes = [note for account in accounts for note in account.notes]
     if repeated_images:
@@ -149,9 +174,10 @@ def described(decision: Decision, survey: Survey, repeated_images: int, truth: G
         shapes=frozenset.intersection(*(account.shapes for account in accounts)),
         files=sum(account.files for account in accounts),
         shards=len(parts),
+        answers=Answers.added(account.answers for account in every_account),
         detections=survey.total,
         images_with_detections=int(survey.covered.sum()),
         notes=tuple(dict.fromkeys(notes)),
     )
-    warnings = [*decision.warnings, *detection_warnings(source, survey, truth, decision.unknown_classes)]
+    warnings = [*decision.warnings, *detection_warnings(source, survey, truth, account, decision.unknown_classes)]
     return replace(filled[0].sliced(slice(0)), source=source, account=account, warnings=tuple(dict.fromkeys(warnings)))

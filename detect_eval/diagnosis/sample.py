@@ -1,12 +1,15 @@
-"""A sample of objects, each beside the most confident detections of its image, on which readings are tried."""
+"""A sample of objects, each beside the most confident detections of its image, on which readings are tried.
+
+Without scores, shapes are drawn by what they are and not by where they stand, so the order of a file does not matter.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, falling_order, offsets, run_starts, runs, spans, stable_order
-from detect_eval.data import Detections, GroundTruth
+from detect_eval.arrays import Floats, Ints, falling_order, offsets, row_hashes, run_starts, runs, spans, stable_order
+from detect_eval.data import Detections, GroundTruth, Shapes
 from detect_eval.geometry import boxes
 from detect_eval.matching.blocks import ByImage
 
@@ -23,6 +26,7 @@ class Sample(NamedTuple):
     pair_detection: Ints
     first_pair: Ints  # (S,)
     iou: Floats  # of each pair, as the files were read
+    has_scores: bool
 
     def overlaps(self, object_boxes: Floats, detection_boxes: Floats) -> Floats:
         """The IoU of each pair, from xywh boxes of the sampled rows."""
@@ -34,8 +38,12 @@ class Sample(NamedTuple):
         return np.fmax.reduceat(overlaps, self.first_pair) if len(overlaps) else overlaps
 
     def covering(self, overlaps: Floats, least: float = HIT_IOU) -> tuple[Ints, Ints]:
-        """The objects that a detection of any class covers and the most confident such one, as sample indices."""
-        pairs = np.flatnonzero(overlaps >= least)
+        """The objects that a detection of any class covers and the most confident such one, as sample indices.
+
+        Without scores it is the one that overlaps most.
+        """
+        bar = least if self.has_scores else np.fmax(self.best(overlaps), least).take(self.pair_object)
+        pairs = np.flatnonzero(overlaps >= bar)
         pairs = pairs.take(run_starts(self.pair_object.take(pairs)))
         return self.pair_object.take(pairs), self.pair_detection.take(pairs)
 
@@ -67,8 +75,11 @@ def draw_sample(truth: GroundTruth, found: Detections, pair_budget: int = 16_000
 
     stretches = np.flatnonzero(chosen.take(predicted.image))
     rows = spans(predicted.start.take(stretches), predicted.size.take(stretches))
-    rows = rows.take(falling_order(found.score.take(rows)))
     object_rows = np.flatnonzero(chosen.take(truth.objects.image))
+    if found.has_scores:
+        rows = rows.take(falling_order(found.score.take(rows)))
+    else:
+        rows, object_rows = by_content(found, rows), by_content(truth.objects, object_rows)
 
     def first_of_each_image(rows: Ints, image: Ints, sizes: Ints, kept: Ints) -> Ints:
         by_image = rows.take(stable_order(image.take(rows)))
@@ -83,9 +94,15 @@ def draw_sample(truth: GroundTruth, found: Detections, pair_budget: int = 16_000
         spans(first, count),
         offsets(count)[:-1],
         np.zeros(0),
+        found.has_scores,
     )
     iou = sample.overlaps(truth.objects.box.take(sample.objects, 0), found.box.take(sample.detections, 0))
     return sample._replace(iou=iou)
+
+
+def by_content(shapes: Shapes, rows: Ints) -> Ints:
+    """The rows in an order that is as good as random, and the same however the file is ordered."""
+    return rows.take(np.argsort(row_hashes([*shapes.box.take(rows, 0).T, shapes.cls.take(rows)])))
 
 
 def fit(best: Floats) -> float:

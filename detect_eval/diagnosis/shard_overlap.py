@@ -66,7 +66,13 @@ def shared_images(shards: Sequence[Contents], image_count: int) -> Bools | None:
 
 
 def objects_found(truth: GroundTruth, shard: Detections, images: Bools) -> Ints:
-    """The rows of the objects that one shard finds on some images, the most confidently found first."""
+    """The rows of the objects that one shard finds on some images, the most confidently found first.
+
+    Without scores, those that it fits best come first.
+    """
+    if not shard.has_scores:
+        pairs = match_tables(truth, shard, _LOOSE_RULES.without_scores(), images=images).hits(0)
+        return pairs.object.take(falling_order(pairs.overlap))
     matches = match_tables(truth, shard, _LOOSE_RULES, images=images)
     pairs = matches.hits(0)
     return pairs.object.take(falling_order(shard.score.take(matches.rows.take(pairs.position))))

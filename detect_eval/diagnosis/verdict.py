@@ -10,9 +10,11 @@ from detect_eval.errors import InputError, Notice, Option, Part, counted
 from detect_eval.geometry import IouType
 from detect_eval.matching import match_tables
 from detect_eval.metrics.curves import accumulate, tally
+from detect_eval.metrics.f1 import F1Summary
 from detect_eval.protocols import COCO_THRESHOLDS, Protocol
+from detect_eval.scoreless import in_other_labels, with_other_labels
 
-NEAR_NOTHING = 0.2  # of the other reading's AP
+NEAR_NOTHING = 0.2  # of the other reading's AP or F1
 _SHARD_SHARE = 0.6  # a file that covers less is judged on its own images, since on all it scores little in any case
 _LAYOUTS = {
     "xywh": "[x, y, width, height] (xywh)",
@@ -36,11 +38,26 @@ class Doubt(NamedTuple):
     proven: bool = False  # the ground truth as read contradicts itself, so a refusal needs no better AP
 
 
-def class_ap(truth: GroundTruth, found: Detections, rules: Protocol, images: Bools | None = None) -> Floats:
-    """(T, K) AP over all sizes."""
-    rules = rules.changed(area_ranges={})
-    ap: Floats = accumulate(tally(match_tables(truth, found, rules, images=images)), rules).ap[0]
-    return ap
+class _Quality(NamedTuple):
+    """AP over all sizes or, without scores, F1."""
+
+    overall: float
+    by_class: Floats  # (T, K); NaN for a class without objects
+
+    @classmethod
+    def of(cls, tables: Tables, rules: Protocol, images: Bools | None) -> "_Quality":
+        (truth, found), rules = tables, rules.changed(area_ranges={})
+        if found.has_scores:
+            ap = accumulate(tally(match_tables(truth, found, rules, images=images)), rules).ap[0]
+            return cls(defined_mean(ap), ap)
+        truth, rules = with_other_labels(truth, None)[0], rules.without_scores()
+        found = in_other_labels(found, truth)
+        overlaps = rules.overlaps(truth, found)
+        matches = match_tables(truth, found, rules, overlaps, images=images)
+        summary = F1Summary(
+            truth=truth, detections=found, protocol=rules, overlaps=overlaps, matches=matches, chosen_images=images
+        )
+        return cls(summary.metrics()["F1"], np.where(summary.counts.support > 0, summary.counts.f1, np.nan))
 
 
 def judged(as_read: Tables, doubt: Doubt, protocol: Protocol) -> Notice | None:
@@ -52,7 +69,7 @@ def judged(as_read: Tables, doubt: Doubt, protocol: Protocol) -> Notice | None:
     iou_type: IouType = "bbox" if moves_only_boxes else protocol.iou_type
     pixels = protocol.inclusive_pixels and not truth.normalised
     rules = protocol.changed(iou_type=iou_type, inclusive_pixels=pixels)
-    measure = "AP" if iou_type == protocol.iou_type else "box AP"
+    measure = "box " * (iou_type != protocol.iou_type) + ("AP" if found.has_scores else "F1")
 
     covered = np.zeros(len(truth.images), np.bool_)
     covered[found.image] = covered[mended.found.image] = True
@@ -60,17 +77,16 @@ def judged(as_read: Tables, doubt: Doubt, protocol: Protocol) -> Notice | None:
     if images is not None:
         measure = f"on the {counted(int(covered.sum()), 'image')} with detections, {measure}"
 
-    ap_now, ap_then = (class_ap(*tables, rules, images) for tables in (as_read, mended))
-    now, then = defined_mean(ap_now), defined_mean(ap_then)
+    present, other = (_Quality.of(tables, rules, images) for tables in (as_read, mended))
+    now, then = present.overall, other.overall
     if not (doubt.proven or then > now + 0.001):
         return None
     if len(rules.iou_thresholds) < 5:  # one loose threshold hides how badly large boxes are misread
         strict = rules.changed(iou_thresholds=COCO_THRESHOLDS)
-        ap_now, ap_then = (class_ap(*tables, strict, images) for tables in (as_read, mended))
-    concerned = (ap_now != ap_then).any(0)
-    is_decisive = doubt.proven or defined_mean(ap_now[:, concerned]) <= NEAR_NOTHING * defined_mean(
-        ap_then[:, concerned]
-    )
+        present, other = (_Quality.of(tables, strict, images) for tables in (as_read, mended))
+    concerned = (present.by_class != other.by_class).any(0)
+    there_now, there_then = (defined_mean(own.by_class[:, concerned]) for own in (present, other))
+    is_decisive = doubt.proven or there_now <= NEAR_NOTHING * there_then
 
     causes, mend, keep = _differences(as_read, mended)
     message = f"{'. '.join(causes)}. As read, {measure} is {now:.3f}; with ", *_spaced(mend), f" it is {then:.3f}."

@@ -20,10 +20,11 @@ from detect_eval.diagnosis.runs import Decision, ProtocolFor, decide, described,
 from detect_eval.distributed import tallies, tasks
 from detect_eval.distributed.connection import connected
 from detect_eval.distributed.tasks import Instructions, Job, Plan
-from detect_eval.errors import InputError, UsageError
+from detect_eval.errors import InputError, Option, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.loading import InputOptions, read_ground_truth
+from detect_eval.metrics import summary_named
 from detect_eval.metrics.summary import summarise
 from detect_eval.options import ScoreThreshold
 from detect_eval.parallel import using_threads
@@ -81,6 +82,13 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
+        if not header.has_scores or used.match_order != "score" or not summary_named(used.summary).needs_scores:
+            raise UsageError(
+                f"{header.source}: a cluster adds up AP, which takes scores. F1 without scores, and the agreement of "
+                "two labellings, are worked out in one process. Leave out ",
+                Option("client"),
+                ".",
+            )
         catalogue = POOLED if used.class_agnostic else truth.classes
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)
         totals = run.totals(used, stated_threshold)

@@ -8,6 +8,7 @@
 | ``letterbox:640x640`` | pixels of the image shrunk to fit that size and centred in it |
 | ``fit:640x640`` | the same, but placed at the top left |
 | ``short:800x1333`` | pixels of the image with its shorter side made 800, or its longer 1333 if that is smaller |
+| ``smart-resize:1003520`` | pixels of the image with sides that are multiples of 28, and at most that many pixels |
 | ``x2.5`` or ``x2.5,3`` | pixels once multiplied by that factor, or by one factor for each axis |
 """
 
@@ -21,6 +22,9 @@ from detect_eval.errors import UsageError
 
 _FRAME = re.compile(r"(?:(letterbox|fit|short):)?([1-9]\d{0,5})(?:x([1-9]\d{0,5}))?")
 _FACTOR = re.compile(r"x(\d{1,6}(?:\.\d+)?)(?:,(\d{1,6}(?:\.\d+)?))?")
+_SMART_RESIZE = re.compile(r"smart-resize(?::([1-9]\d{3,9}))?")
+PATCH = 28  # pixels on each side of what Qwen2.5-VL makes one token
+_LEAST_PIXELS, _MOST_PIXELS = 4 * PATCH**2, 16384 * PATCH**2  # its processor's defaults
 
 
 class Transform(NamedTuple):
@@ -40,12 +44,30 @@ class Transform(NamedTuple):
 
 def checked_scale(scale: str) -> str:
     scale = scale.lower().replace("normalized", "normalised")
-    if scale in ("pixels", "normalised") or _FRAME.fullmatch(scale) or _FACTOR.fullmatch(scale):
+    if scale in ("pixels", "normalised") or any(kind.fullmatch(scale) for kind in (_FRAME, _FACTOR, _SMART_RESIZE)):
         return scale
     raise UsageError(
         f"There is no scale {scale!r}. Use pixels, normalised, a network size such as 640x640, letterbox:640x640, "
-        "fit:640x640 or short:800x1333, or a factor such as x2.5."
+        "fit:640x640, short:800x1333 or smart-resize:1003520, or a factor such as x2.5."
     )
+
+
+def is_stretched(scale: str) -> bool:
+    """Whether it is a grid over the whole image, so that fractions of the image follow without its size."""
+    return (found := _FRAME.fullmatch(scale)) is not None and not found[1]
+
+
+def smart_resized(size: Floats, most_pixels: int = _MOST_PIXELS) -> Floats:
+    """The (N, 2) sizes at which Qwen2.5-VL sees images: whole patches, and an area within its limits.
+
+    >>> smart_resized(np.array([[640.0, 480], [4000, 3000]]), 1003520).tolist()
+    [[644.0, 476.0], [1148.0, 840.0]]
+    """
+    nearest, area = np.maximum((size / PATCH).round(), 1), size.prod(1, keepdims=True)
+    shrunk = np.maximum(np.floor(size / np.sqrt(area / most_pixels) / PATCH), 1)
+    grown = np.ceil(size * np.sqrt(_LEAST_PIXELS / area) / PATCH)
+    pixels = nearest.prod(1, keepdims=True) * PATCH**2
+    return np.where(pixels > most_pixels, shrunk, np.where(pixels < _LEAST_PIXELS, grown, nearest)) * PATCH
 
 
 def to_pixels(scale: str, size: Floats) -> Transform:
@@ -53,6 +75,8 @@ def to_pixels(scale: str, size: Floats) -> Transform:
     none = np.zeros_like(size)
     if found := _FACTOR.fullmatch(scale):
         return Transform(none, none + np.array([found[1], found[2] or found[1]], np.float64))
+    if found := _SMART_RESIZE.fullmatch(scale):
+        return Transform(none, size / smart_resized(size, int(found[1] or _MOST_PIXELS)))
     if found := _FRAME.fullmatch(scale):
         frame = np.array([found[2], found[3] or found[2]], np.float64)
         if not found[1]:

@@ -20,6 +20,7 @@ from detect_eval.errors import InputError, UsageError, listed, quoted
 from detect_eval.geometry.entry import LARGEST_COORDINATE, Geometry
 from detect_eval.geometry.rotated import corners_of
 from detect_eval.io.names import as_number
+from detect_eval.io.score_columns import is_named_like_scores
 from detect_eval.tensors import as_array, is_tensor, joined, plain
 
 # What a row holds where its image's dict lacks an optional key.
@@ -86,6 +87,10 @@ def read_batch(predictions: Dicts, targets: Dicts, geometry: Geometry, angle: st
     found = read_side(predictions, "predictions", geometry, angle)
     labelled = read_side(targets, "targets", geometry, angle)
     tables = found.tables | labelled.tables
+    columns = tables["predictions"].columns
+    if columns and "scores" not in columns and any(image.get("scores") is not None for image in targets):
+        cause = "predictions: the key 'scores' is missing, and the targets have it."
+        raise InputError(f"{cause} Check that the arguments are not swapped.", code="swapped")
     if geometry.from_batch:
         _require_one_mask_size(geometry.batch_key, tables["predictions"], tables["targets"])
     file_names = [ours or theirs for ours, theirs in zip(labelled.file_names, found.file_names, strict=True)]
@@ -144,7 +149,7 @@ class _Side:
 
     def shapes(self, angle: str | None) -> Rows:
         scored, given = self.scored, set().union(*self.images)
-        required = [self.geometry.batch_key, *["scores"] * scored]
+        required = [self.geometry.batch_key, *["scores"] * (scored and self._has_scores())]
         optional = ["boxes"] if required[0] != "boxes" else []
         optional += [] if scored else ["area", "num_keypoints", "open_layout", *FLAGS]
         keys = required + [key for key in optional if key in given]
@@ -160,6 +165,16 @@ class _Side:
                 is_points = self.geometry.column == "keypoints"
                 rows.columns[self.geometry.column] = self._points() if is_points else self._corners(angle)
         return rows
+
+    def _has_scores(self) -> bool:
+        """Whether any image with a detection has scores. Under another key, they must not pass for none."""
+        filled = list(compress(self.images, self.counts))
+        if any(image.get("scores") is not None for image in filled):
+            return True
+        keys = {str(key) for image in filled for key, value in image.items() if value is not None}
+        if like_scores := sorted(filter(is_named_like_scores, keys)):
+            raise InputError(f"{self.name}: the key 'scores' is missing. Rename {listed(like_scores)} to that.")
+        return False
 
     def _lengths(self, key: str) -> list[int]:
         self.values[key] = [image.get(key) for image in self.images]
@@ -183,7 +198,7 @@ class _Side:
                 continue
             where = f"{self.name}[{index}]"
             if missing := [name for name in (key, "labels") if image.get(name) is None]:
-                hint = " Check that the arguments are not swapped." if key == "scores" else ""
+                hint = " Give every detection a score, or none." if key == "scores" else ""
                 raise InputError(f"{where}: the key {missing[0]!r} is missing; it has {quoted(list(image))}.{hint}")
             raise InputError(f"{where}: {key!r} has {length} rows and 'labels' has {count}. Give one for each object.")
 

@@ -69,6 +69,7 @@ def records_of(batches: Sequence[Batch], side: Side, order: Ints, ids: list[Labe
         image=Labels(ids, rows.image),
         category=rows.labels(),
         box=no_boxes(len(rows.image)) if box is None else box,
+        are_detections=side == "predictions",
         score=rows.get("scores", np.float64),
         area=rows.get("area", np.float64),
         segmentation=rows.get(geometry.batch_key) if geometry.from_batch else None,
@@ -152,6 +153,8 @@ def _records(images: Sequence[Image], options: ReadOptions, name: str) -> Record
         records.box_format = "xyxy"
     else:
         records.box_format, records.normalised = None, None
+    if len(records) and all(image.get("scores") is not None for image in images):
+        records.mark("results")
     if names := stated_names([batch], side):
         records.classes = named_classes(records.category.values, names)
     return records

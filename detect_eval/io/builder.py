@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
+from detect_eval.data import Account, Classes, Detections, GroundTruth, Images, Label, Objects, Reading, label_order
 from detect_eval.errors import InputError, Option, Part, counted, listed, quoted
 from detect_eval.io.class_maps import find_classes, join_classes
 from detect_eval.io.files import base_name
@@ -77,7 +77,7 @@ def build_detections(records: Records, places: Places, reading: Reading, truth: 
     columns = shape_columns(_with_skeleton_of(truth, records), reading, places.image, places.images, truth.normalised)
     if records.area is not None:
         columns["area"] = records.area
-    has_scores = records.score is not None or not len(records)
+    has_scores = records.score is not None or not (len(records) or records.account.answers)
     return Detections(
         image=places.image,
         cls=places.cls,
@@ -131,16 +131,26 @@ def _given_areas(records: Records, reading: Reading) -> Floats:
     return np.where(negative, np.nan, records.area)
 
 
-def require_scores(records: Records) -> None:
-    if records.score is None and len(records):
+def require_sound_scores(records: Records) -> None:
+    if records.score is not None:
+        fix = (
+            "Give every detection a score, or none. A NaN score often means that training diverged or overflowed in "
+            "half precision."
+        )
+        hint = (" If this is a labelling, state ", Option("agreement", True), ".") * records.conventions.is_for_labels
+        records.refuse(~np.isfinite(records.score), "the score is missing, NaN or infinite", fix, *hint)
+
+
+def require_no_overlooked_scores(source: str, account: Account) -> None:
+    """Scores under a name that is not known must not pass for no scores, which would leave AP undefined."""
+    if account.possible_scores:
         raise InputError(
-            f"{records.source}: has no scores, and every detection needs one. "
-            "If this is the ground truth, the arguments are swapped: give it first.",
+            f"{source}: has no column called score, but {listed(account.possible_scores)} looks like one. Rename it "
+            "to score. If it is something else, remove it or state ",
+            Option("match_order", "overlap"),
+            ".",
             code="no-scores",
         )
-    if records.score is not None:
-        fix = "A NaN score often means that training diverged or overflowed in half precision. Correct or remove them."
-        records.refuse(~np.isfinite(records.score), "the score is NaN or infinite", fix)
 
 
 def to_detections(records: Records, truth: GroundTruth, reading: Reading, image_of_label: Ints) -> Detections:
@@ -148,7 +158,7 @@ def to_detections(records: Records, truth: GroundTruth, reading: Reading, image_
 
     ``image_of_label`` is the ground truth's index for each distinct image label, from ``join_images``.
     """
-    require_scores(records)
+    require_sound_scores(records)
     other_splits = _other_splits(truth) if (image_of_label < 0).any() else ()
     _require_known_images(records, image_of_label, truth.images, truth.source, *other_splits)
     image = image_of_label.take(records.image.codes)

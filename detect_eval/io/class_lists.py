@@ -171,9 +171,7 @@ def _counts_from_one(records: Records, labels: list[Label], names: dict[Label, s
     """Whether COCO results number a list of names from 1, as Ultralytics' do, which also name their pictures."""
     if not records.conventions.counts_from_one or list(names) != list(range(len(names))) or 0 in labels:
         return False
-    return len(names) in labels or (
-        records.classes is None and records.score is not None and records.images is not None
-    )
+    return len(names) in labels or (records.classes is None and records.are_detections and records.images is not None)
 
 
 def _sigmas(files: Files, path: str, classes: int) -> dict[str, list[Any]]:

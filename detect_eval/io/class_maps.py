@@ -13,6 +13,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,16 +29,51 @@ from detect_eval.io.source import open_source
 
 COCO_IDS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
+_PLURALS = (
+    *(("s", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe")),
+    *((ending + "es", ending) for ending in ("s", "x", "z", "ch", "sh", "o")),
+    *(("people", "person"), ("men", "man"), ("children", "child"), ("mice", "mouse"), ("geese", "goose")),
+    *(("feet", "foot"), ("teeth", "tooth")),
+)
+_SHORTEST_SINGULAR = 3  # "as" is no plural of the class "a"
+
 ClassMap = str | Mapping[Label, Label]
 
 
-def _loose(name: Any) -> str:
+def loose_name(name: Any) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold().rstrip(".")
 
 
-def _by_name(names: Sequence[Any], known: Sequence[str]) -> Ints:
-    exact = look_up(list(map(str, names)), known)
-    return exact if (exact >= 0).all() else np.where(exact >= 0, exact, look_up(names, known, _loose))
+def _singulars(word: str) -> set[str]:
+    """What an English word may be the plural of."""
+    forms = {word.removesuffix(plural) + singular for plural, singular in _PLURALS if word.endswith(plural)}
+    return set() if word.endswith("ss") else {form for form in forms if len(form) >= _SHORTEST_SINGULAR}
+
+
+def by_class_name(names: Sequence[Any], known: Sequence[str]) -> Ints:
+    """Each name's index among the known ones: as it is spelt, else in any case and spacing, else in either number.
+
+    >>> by_class_name(["Traffic_Lights", "buses", "glasses", "dog"], ["traffic light", "bus", "glass", "Glasses"])
+    array([ 0,  1,  3, -1], dtype=int32)
+    """
+    index = look_up(list(map(str, names)), known)
+    if (index >= 0).all():
+        return index
+    index = np.where(index >= 0, index, look_up(names, known, loose_name))
+    if len(unknown := np.flatnonzero(index == UNKNOWN)):
+        index[unknown] = _by_number([loose_name(names[at]) for at in unknown.tolist()], list(map(loose_name, known)))
+    return index
+
+
+def _by_number(words: Sequence[str], known: Sequence[str]) -> list[int]:
+    """The one known word that each is the plural or the singular of; UNKNOWN where there are none or several."""
+    itself, plural_of = defaultdict(set), defaultdict(set)
+    for at, word in enumerate(known):
+        itself[word].add(at)
+        for singular in _singulars(word):
+            plural_of[singular].add(at)
+    fits = (plural_of[word].union(*(itself[singular] for singular in _singulars(word))) for word in words)
+    return [own.pop() if len(own) == 1 else UNKNOWN for own in fits]
 
 
 def find_classes(labels: Sequence[Label], classes: Classes) -> Ints:
@@ -45,7 +81,7 @@ def find_classes(labels: Sequence[Label], classes: Classes) -> Ints:
     index = by_id(labels, classes.ids)
     if (index >= 0).all():
         return index
-    named = _by_name(labels, classes.names)
+    named = by_class_name(labels, classes.names)
     if all(isinstance(as_number(label), int) for label in labels):  # names may be numbers too, but never in part
         return named if (named >= 0).sum() > (index >= 0).sum() else index
     return np.where(index >= 0, index, named)
@@ -77,6 +113,9 @@ def join_classes(records: Records, truth: GroundTruth, class_map: ClassMap | Non
                 f"The class map names {quoted(target)}, which the ground truth lacks. "
                 + suggestion(str(target), classes.names)
             )
+        respelt = by_class_name(class_names(records), list(map(str, pairs)))
+        is_respelt = (respelt >= 0) & (index == UNKNOWN)
+        index[is_respelt] = targets[respelt[is_respelt]]
         for keys in (class_names(records), labels):
             at = look_up(keys, list(pairs), as_number)
             index[at >= 0] = targets[at[at >= 0]]
@@ -105,14 +144,14 @@ def _unmapped(records: Records, truth: GroundTruth) -> Ints:
 
     index = find_classes(labels, classes)
     if any(str(name) != str(label) for name, label in zip(names, labels, strict=True)):
-        named = _by_name(names, classes.names)
+        named = by_class_name(names, classes.names)
         if (named != UNKNOWN).any():
             # Of several classes with its name, a label takes the one that has its id too.
             agrees = [at >= 0 and classes.names[at] == name for at, name in zip(index.tolist(), names, strict=True)]
             index = np.where((named == AMBIGUOUS) & agrees & has_objects.take(index, mode="clip"), index, named)
     if AMBIGUOUS in index:  # Roboflow lists a parent category, without objects, that may share a class's name
         used = [name if has else "" for name, has in zip(classes.names, has_objects.tolist(), strict=True)]
-        index = np.where(index == AMBIGUOUS, _by_name(names, used), index)
+        index = np.where(index == AMBIGUOUS, by_class_name(names, used), index)
     return index
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Anything, Ints, offsets
-from detect_eval.data import Classes, Label
+from detect_eval.data import Answers, Classes, Label
 from detect_eval.errors import InputError
 from detect_eval.io.class_maps import class_names
 from detect_eval.io.names import by_id, image_names
@@ -40,6 +40,8 @@ def concatenated(parts: Sequence[Records]) -> Records:
         parts[0].account,
         files=sum(part.account.files for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.account.notes)),
+        answers=Answers.added(part.account.answers for part in parts),
+        possible_scores=tuple(dict.fromkeys(name for part in parts for name in part.account.possible_scores)),
     )
     return replace(
         parts[0],
@@ -83,7 +85,7 @@ def _joined_columns(parts: Sequence[Records]) -> dict[str, Any]:
     """A column that only some files have is absent, as None, NaN or False, in the rows of the others."""
     columns = [part.columns() for part in parts]
     samples = {name: column for own in columns for name, column in own.items()}
-    joined = {}
+    joined: dict[str, Any] = {}
     for name, sample in samples.items():
         pieces = []
         for part, own in zip(parts, columns, strict=True):
@@ -92,4 +94,6 @@ def _joined_columns(parts: Sequence[Records]) -> dict[str, Any]:
             absent = None if sample.dtype.kind in "Oi" else False if sample.dtype.kind == "b" else np.nan
             pieces.append(own[name] if name in own else np.full((len(part), *sample.shape[1:]), absent))
         joined[name] = np.concatenate(pieces)
+    if (filled := [part for part in parts if len(part)]) and all(part.score is None for part in filled):
+        joined["score"] = None  # an empty file has a score for each of its records
     return joined

@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from detect_eval.errors import InputError, UsageError, counted, listed, quoted, suggestion
 from detect_eval.io.companions import completed
 from detect_eval.io.discovery import Found, discover
@@ -70,6 +72,7 @@ def _accounted(records: Records, entry: Format, found: Found, options: ReadOptio
         split=found.split,
         other_splits=found.other_splits,
     )
+    records.are_detections = options.scored
     records.warnings += found.warnings
     if records.variant:
         records.note(records.variant)
@@ -86,9 +89,18 @@ def _accounted(records: Records, entry: Format, found: Found, options: ReadOptio
     records = completed(records, found, options)
     if kept:
         records = with_kept_ids(records, kept, found.given)
+    _mark_side(records, entry, found)
     if found.left_out:
         records.note(f"left out {listed(found.left_out, 3)}")
     return records
+
+
+def _mark_side(records: Records, entry: Format, found: Found) -> None:
+    if records.score is None:
+        if entry.conventions.is_for_labels or found.given.data_yaml:
+            records.mark("labels")
+    elif not (records.conventions.holds_both_sides or np.isnan(records.score).any()):
+        records.mark("results")
 
 
 def _of_one_offer(folder: str, offers: list[Found], options: ReadOptions) -> list[Records]:
@@ -99,11 +111,15 @@ def _of_one_offer(folder: str, offers: list[Found], options: ReadOptions) -> lis
         try:
             readings = _readings(found, options)
         except InputError as fault:
-            if fault.code not in ("no-scores", "swapped"):  # those show only that it is the other side's
+            if fault.code != "swapped":  # that shows only that it is the other side's
                 faults.append((found, fault))
         else:
-            if len(readings[0]) and (readings[0].score is not None) == options.scored:
+            if len(readings[0]):
                 suited.append((found, readings))
+    if options.scored:  # beside results, files without scores are the labels
+        suited = [offer for offer in suited if offer[1][0].account.plainly == "results"] or suited
+    else:
+        suited = [offer for offer in suited if offer[1][0].score is None]
     if faults and (not suited or len(faults[0][0].given.paths) >= len(suited[0][0].given.paths)):
         raise faults[0][1]
     if not suited:

@@ -117,6 +117,8 @@ class Conventions(NamedTuple):
     numbers_frames: bool = False  # its images are frame numbers, which may count from 0 or from 1
     omits_empty_images: bool = False  # it has no file or row for an image without objects, or may have none
     holds_both_sides: bool = False  # labels, which it is nearly always made for, may come with scores
+    is_for_labels: bool = False  # a file without scores is a labelling, and not the output of a model
+    needs_evidence: bool = False  # another format looks just the same, so it is never chosen for being the likelier
     usual_split: str | None = None  # the one to score where a file holds several and none is stated
 
 
@@ -135,6 +137,9 @@ class Records:
     far_corner: Floats | None = None  # (N, 2) as in ``Shapes``, for xywh records on their way to a writer
     box_format: BoxFormat | None = "xywh"  # None where the format leaves it open
     normalised: bool | None = False  # of boxes, corners, keypoints and polygons; None where the format leaves it open
+    scale: str | None = None  # where the format has a grid of its own; see geometry/frames.py
+    input_size: Floats | None = None  # (N, 2) the frame that a record states in place of that grid; NaN where absent
+    are_detections: bool = False
     score: Floats | None = None
     area: Floats | None = None  # NaN where absent
     ids: Anything | None = None
@@ -189,6 +194,10 @@ class Records:
     def note(self, text: str) -> None:
         """Add to the report's line about this input."""
         self.account = replace(self.account, notes=(*self.account.notes, text))
+
+    def mark(self, plainly: Literal["labels", "results"]) -> None:
+        """Say what the input plainly is, unless something surer has said so."""
+        self.account = replace(self.account, plainly=self.account.plainly or plainly)
 
     def warn(self, *parts: Part, code: str) -> None:
         self.warnings.append(Notice(f"{self.source}: ", *parts, code=code))

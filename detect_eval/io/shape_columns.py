@@ -9,7 +9,7 @@ from detect_eval.data import Images, Reading, ShapeColumn
 from detect_eval.errors import GIVE_SIZES, Option, Part, quoted
 from detect_eval.geometry import boxes
 from detect_eval.geometry.entry import LARGEST_COORDINATE
-from detect_eval.geometry.frames import Transform, to_pixels
+from detect_eval.geometry.frames import Transform, is_stretched, to_pixels
 from detect_eval.geometry.rotated import corners_of
 from detect_eval.io.records import Records
 
@@ -47,7 +47,7 @@ def first_reading(records: Records, stated: Reading) -> Reading:
         box_format = "xyxy" if looks_like_corners(records.box) else "cxcywh" if normalised else "xywh"
     return stated._replace(
         box_format=box_format,
-        scale=stated.scale or ("normalised" if normalised else "pixels"),
+        scale=stated.scale or records.scale or ("normalised" if normalised else "pixels"),
         angle=None if records.rbox is None else records.angle or stated.angle or _usual_angle(records, records.rbox),
     )
 
@@ -57,7 +57,7 @@ def _usual_angle(records: Records, rbox: Floats) -> str:
         (np.abs(rbox[:, 4]) > 7) & np.isfinite(rbox[:, 4]),
         "the angle is more than a full turn in radians, so it must be in degrees",
         "State ",
-        Option("gt_angle" if records.score is None else "dt_angle", "degrees-cw"),
+        Option("dt_angle" if records.are_detections else "gt_angle", "degrees-cw"),
         " if it turns clockwise on the screen, as in OpenCV, or else degrees-ccw, as in Detectron2.",
     )
     return USUAL_ANGLE
@@ -138,15 +138,18 @@ def _require_numbers(records: Records) -> Bools | None:
 
 
 def _transform(records: Records, scale: str, image: Ints, images: Images, normalised: bool) -> Transform:
-    padding, factor = to_pixels(scale, images.size)
-    if normalised:
-        factor = factor / images.size
-    unknown = np.isnan(factor).any(1).take(image)
+    size = np.ones_like(images.size) if normalised and is_stretched(scale) else images.size
+    padding, factor = to_pixels(scale, size)
+    factor = (factor / size if normalised else factor).take(image, 0)
+    if records.input_size is not None and scale == records.scale:
+        own = (1 if normalised else size.take(image, 0)) / records.input_size
+        factor = np.where(np.isnan(records.input_size), factor, own)
+    unknown = np.asarray(np.isnan(factor).any(1))
     if unknown.any():
         why = "is in pixels while the ground truth is normalised" if normalised else f"is scaled ({scale})"
         name = quoted(images.title(int(image[unknown.argmax()])))
         records.refuse(unknown, f"the shape {why}, and the size of image {name} is unknown", *GIVE_SIZES)
-    return Transform(padding.take(image, 0), factor.take(image, 0))
+    return Transform(padding.take(image, 0), factor)
 
 
 def _rescale(columns: dict[str, Any], records: Records, transform: Transform) -> None:
@@ -173,13 +176,13 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
     if columns["segmentation"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         from detect_eval.geometry.segmentation import mask_bounds
 
-        scored = records.score is not None  # an object's area is settled later, by the geometry that is scored
+        scored = records.are_detections  # an object's area is settled later, by the geometry that is scored
         box[rows], pixels = mask_bounds(columns["segmentation"], rows, size, records.where, scored)
         columns["area"] = box[:, 2] * box[:, 3]
         columns["area"][rows] = pixels
     if columns["keypoints"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         points = columns["keypoints"][rows]
-        if records.score is None:  # a point that is not labelled has no position: a labelled one stands in for it
+        if not records.are_detections:  # a point that is not labelled has no position: a labelled one stands in for it
             first = points[np.arange(len(rows)), (points[..., 2] > 0).argmax(1)]
             points = np.where(points[..., 2:] > 0, points, first[:, None])
         box[rows] = boxes.bounds(points[..., :2])

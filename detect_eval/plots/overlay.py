@@ -124,7 +124,7 @@ def _shapes(result: Result, image: int, thresholds: Floats) -> tuple[list[Drawn]
     return labelled, [
         (
             result.outline(found, row),
-            literal(names[found.cls[row]], 20) + f" {found.score[row]:.2f}" * found.has_scores,
+            literal(found.class_name(row, result.truth.classes), 20) + f" {found.score[row]:.2f}" * found.has_scores,
             bool(wrong),
         )
         for row, wrong in zip(matches.rows[kept], false, strict=True)

@@ -1,15 +1,16 @@
 """The per-class table and the summary of one result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from detect_eval.errors import UsageError, counted, suggestion, with_flags
+from detect_eval.data import OTHER_LABELS
+from detect_eval.errors import Option, UsageError, counted, suggestion, with_flags
 from detect_eval.metrics import summary_named
 from detect_eval.protocols import Protocol
-from detect_eval.report.document import Bullets, Document, Heading, Table, as_html, as_text, overlap_text
+from detect_eval.report.document import Block, Bullets, Document, Heading, Table, as_html, as_text, overlap_text
 from detect_eval.scorecard import Scorecard
 
 _LONGEST_PATH = 60
@@ -71,8 +72,9 @@ def describe_protocol(protocol: Protocol) -> str:
 
 def input_lines(*results: Scorecard, titles: Sequence[str] = ()) -> Bullets:
     """A line for the ground truth and for each model's detections, saying what was read."""
-    titles = titles or (["Detections"] if len(results) == 1 else ["A", "B"])
-    accounts = {"Ground truth": results[0].inputs["ground_truth"]}
+    is_agreement = len(results) == 1 and results[0].header.account.is_second_labelling
+    titles = titles or (["Second"] if is_agreement else ["Detections"] if len(results) == 1 else ["A", "B"])
+    accounts = {"First" if is_agreement else "Ground truth": results[0].inputs["ground_truth"]}
     accounts |= {title: result.inputs["detections"] for title, result in zip(titles, results, strict=True)}
     return Bullets(
         [f"{title}: {_shortened(account['source'])} {account['read']}" for title, account in accounts.items()]
@@ -98,17 +100,41 @@ def describe_operating_point(result: Scorecard) -> str:
 
 
 def describe_missing_ap(result: Scorecard) -> str:
+    if result.header.account.is_second_labelling:
+        return (
+            "This is the agreement of two labellings, so AP is undefined. P is the share of the second's objects that "
+            "the first has too, and R the reverse. F1 and the mean overlap are the same in either order."
+        )
     hint = " Ultralytics writes scores with save_conf=True." * (result.header.account.format == "yolo")
     return f"AP is undefined, since it ranks detections by their scores, and there are none to go by.{hint}"
 
 
-def result_document(result: Scorecard, sort: str | None = None, with_counts: bool = False) -> Document:
-    """The report. ``with_counts`` adds a table of TP, FP and FN."""
+def _unknown_label_blocks(unknown: Mapping[str, Any]) -> Document:
+    if not unknown.get("labels"):
+        return []
+    rows = [list(row.values()) for row in unknown["labels"]]
+    shown = f" ({len(rows)} of {unknown['distinct']:,})" * (len(rows) < unknown["distinct"])
+    note = f"These count as false positives: {unknown['detections']:,} in all, in the row {OTHER_LABELS}."
+    if unknown["class_map"]:
+        note += f" To read them as the nearest classes, add {Option('class_map', unknown['class_map']).as_flag()}"
+    return [
+        Heading(f"Labels that the ground truth lacks{shown}"),
+        Table(["label", "dets", "nearest class"], rows),
+        note,
+    ]
+
+
+def result_document(
+    result: Scorecard, sort: str | None = None, with_counts: bool = False, more: Sequence[Block] = ()
+) -> Document:
+    """The report. ``with_counts`` adds a table of TP, FP and FN, and ``more`` comes before the lines on the inputs."""
     rows = [row for row in sorted_classes(result.classes, sort) if row["objects"] or row["detections"]]
     totals = _totals(result)
+    is_agreement = result.header.account.is_second_labelling
+    titles = {"objects": "first", "detections": "second"} if is_agreement else {"detections": "dets"}
 
     def table(columns: Sequence[str]) -> Table:
-        header = ["class", *("dets" if column == "detections" else column for column in columns)]
+        header = ["class", *(titles.get(column, column) for column in columns)]
         cells = [[row.get(column) for column in ("name", *columns)] for row in (*rows, totals)]
         return Table(header, cells[:-1], cells[-1])
 
@@ -122,8 +148,8 @@ def result_document(result: Scorecard, sort: str | None = None, with_counts: boo
     for block in layout.tables(protocol, result.catalogue, result.metrics | result.details):
         document.append(block if isinstance(block, str) else Table(*block))
     if not result.has_scores:
-        document.append(describe_missing_ap(result))
-    return [*document, input_lines(result)]
+        document += [describe_missing_ap(result), *_unknown_label_blocks(result.details.get("unknown_labels", {}))]
+    return [*document, *more, input_lines(result)]
 
 
 def warning_blocks(warnings: Sequence[str], flags: bool = False) -> Document:

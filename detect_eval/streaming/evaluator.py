@@ -146,13 +146,14 @@ class Evaluator:
         self._seen: dict[Key, tuple[Batch, int]] = {}
         self._changed: dict[Key, None] = {}  # ids that came again with other values
         self._skeleton: int | None = None
+        self._has_scores: bool | None = None  # unknown until a detection comes
 
     def update(self, predictions: Iterable[Any], targets: Iterable[Any] | None = None) -> None:
         """Check and copy a batch: one dict for each image on both sides. If this raises, nothing of it is kept.
 
-        Predictions have ``boxes``, ``scores`` and ``labels``; targets have ``boxes`` and ``labels``, and may have
-        ``iscrowd`` and ``area``. ``masks``, ``keypoints`` or ``polygons`` are needed for those IoU types. Of an
-        ``image_id`` that comes again, the first counts. Ultralytics' results, supervision's detections, transformers'
+        Predictions have ``boxes``, ``labels`` and, for AP, ``scores``; targets have ``boxes`` and ``labels``,
+        and may have ``iscrowd`` and ``area``. ``masks``, ``keypoints`` or ``polygons`` are needed for those IoU types.
+        Of an ``image_id`` that comes again, the first counts. Ultralytics' results, supervision's detections, transformers'
         pipeline output and targets, and rows of Hugging Face data sets may stand for the dicts. A dict from image id
         to any of these may stand for the list.
         """
@@ -230,6 +231,8 @@ class Evaluator:
         """
         with using_threads(threads):
             truth, detections, suspicions = self._tables()
+            if score_threshold is not None and not detections.has_scores:
+                raise UsageError("The predictions have no scores, so ", Option("score_threshold"), " cannot apply.")
             chosen = choose(truth, classes, images)
             result = score_tables(truth, detections, self.protocol, *chosen, score_threshold=score_threshold)
         if images is None and self.image_count < len(truth.images):
@@ -252,6 +255,7 @@ class Evaluator:
         Whatever can fail, a warning made an error too, comes before any change.
         """
         skeleton = _skeleton_of(batches, self._skeleton, self.protocol)
+        has_scores = _scores_of(batches, self._has_scores)
         seen: dict[Key, tuple[Batch, int]] = {}
         kept, changed = [], []
         for batch in batches:
@@ -270,7 +274,7 @@ class Evaluator:
         self._batches += kept
         self._seen |= seen
         self._changed |= dict.fromkeys(changed)
-        self._skeleton = skeleton
+        self._skeleton, self._has_scores = skeleton, has_scores
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values and arrays, so that a checkpoint does not depend on this package's classes."""
@@ -360,6 +364,15 @@ def _skeleton_of(batches: Sequence[Batch], known: int | None, protocol: Protocol
             "Give Evaluator sigmas=[...] with one for each point."
         )
     return size
+
+
+def _scores_of(batches: Sequence[Batch], known: bool | None) -> bool | None:
+    """Whether the predictions have scores, which must be so for all or for none."""
+    filled = (columns for batch in batches if (columns := batch.tables["predictions"].columns))
+    answers = {"scores" in columns for columns in filled} | {known} - {None}
+    if len(answers) > 1:
+        raise InputError("Some predictions come with 'scores' and some without. Give every detection a score, or none.")
+    return answers.pop() if answers else None
 
 
 def _changed_warning(ids: Sequence[Key]) -> str:

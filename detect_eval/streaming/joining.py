@@ -106,8 +106,9 @@ def _checked(
     # Early in training every model is no better than chance, which is no cause for a Python warning.
     suspicions = unlike or [own for own in doubts if code_of(own) != CHANCE] or odd
     survey = Survey.of(detections, len(truth.images))
-    unknown = Joined(found, found.image.codes, detections).unknown_classes()
-    warnings = (*(suspicions or doubts), *detection_warnings(found.source, survey, truth, unknown))
+    joined = Joined(found, found.image.codes, detections).labelled(truth)
+    detections, unknown = joined.found, joined.unknown_classes()
+    warnings = (*(suspicions or doubts), *detection_warnings(found.source, survey, truth, detections.account, unknown))
     account = replace(detections.account, detections=survey.total, images_with_detections=int(survey.covered.sum()))
     return Tables(truth, replace(detections, account=account, stated=reading, warnings=warnings), suspicions)
 
@@ -208,7 +209,7 @@ def _odd_numbers(sides: list[tuple[Records, str]]) -> list[str]:
     for side, layout in sides:
         sample = side.box[:: len(side) // 2048 + 1]
         backwards = float((sample[:, 2:] < sample[:, :2]).any(1).mean())
-        if layout in ("xyxy", "yxyx") and backwards > (0.02 if side.score is None else 0.2):
+        if layout in ("xyxy", "yxyx") and backwards > (0.2 if side.are_detections else 0.02):
             cause = f"{backwards:.0%} of the boxes end before they begin, so they look like xywh or cxcywh"
         elif layout.endswith("wh") and len(side) >= _BOXES_TO_JUDGE_A_LAYOUT and looks_like_corners(side.box):
             cause = "the boxes look like corners (xyxy)"

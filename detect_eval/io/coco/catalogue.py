@@ -45,6 +45,7 @@ class _OwnSection(msgspec.Struct):
     origin: str = ""  # the format that it came from, which says how it names images and numbers classes
     unloadable: list[Label] = []
     exact_polygons: bool = False
+    detections: bool = False  # said of those without scores, which would pass for labels
 
 
 class _Fields(Mapping[str, Sequence[Any]]):
@@ -103,6 +104,8 @@ def _add_own_section(records: Records, sections: Mapping[str, Any]) -> None:
         records.benchmark, records.normalised = own.protocol, own.normalised
         records.origin, records.unloadable = own.origin or None, own.unloadable
         records.account = replace(records.account, exact_polygons=own.exact_polygons)
+        if own.detections:
+            records.mark("results")
 
 
 def _section(sections: Mapping[str, Any], key: str, kind: Any, name: str) -> Any:

@@ -72,6 +72,7 @@ class Piece(msgspec.Struct):
     masks: list[object] | None = None  # as they came: JSON text, or Python values
     ids: bytes | list[object] = b""  # int64 where all are whole numbers
     rotations: list[float] | None = None
+    is_scored: bool = False  # of ground truth: every record has a score
     file_names: dict[Id, str] = {}  # by image id
 
 
@@ -88,8 +89,6 @@ class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False
 def record_type(layout: Layout, in_text: bool) -> type[Record]:
     """The struct that msgspec makes of each record, from JSON text or else from Python values."""
     required: dict[str, object] = {"image_id": Id, "category_id": Id}
-    if layout.scored:
-        required["score"] = float
     optional = _optional_fields(layout, unparsed=msgspec.Raw if in_text else Any)
     if layout.keys is not None:
         return _type_of_exactly([*layout.keys, *required], required | optional)
@@ -102,8 +101,9 @@ def _optional_fields(layout: Layout, unparsed: object) -> dict[str, object]:
     is_strict = layout.keys is not None
     types: dict[str, object] = {"bbox": _Box if is_strict else Numbers, "segmentation": unparsed}
     if layout.scored:
-        types["file_name"] = unparsed
+        types |= {"score": float if is_strict else float | None, "file_name": unparsed}
     else:
+        types["score"] = Any  # it shows only that the arguments may be swapped
         types["area"] = float if is_strict else float | None
         types |= dict.fromkeys(("id", "num_keypoints", "attributes", *_FLAGS), Any)
     used, skipped = _USED_FOR.get(layout.column or "", ()), _SKIPPED_FOR.get(layout.column or "", ())
@@ -163,9 +163,10 @@ def piece_of_records(records: list[Record], layout: Layout) -> Piece:
     piece.labels["image_id"] = _packed_labels(image_ids)
     piece.labels["category_id"] = _packed_labels([record.category_id for record in records])
     if layout.scored:
-        piece.floats["score"] = msgspec.msgpack.encode([record.score for record in records])
+        _add_scores(piece, records)
         piece.file_names = _file_names(records, image_ids)
     else:
+        piece.is_scored = bool(_type_of(records, "score")) and all(_is_a_score(record.score) for record in records)
         _add_areas(piece, records)
         _add_flags(piece, records)
         piece.ids = _packed_ids(records)
@@ -282,6 +283,21 @@ def _masks(records: list[Record]) -> list[object] | None:
 def _is_a_mask(value: object) -> bool:
     """Many tools write an empty list beside each box."""
     return value is not None and not (isinstance(value, bytes | list) and value in (b"[]", b"null", []))
+
+
+def _add_scores(piece: Piece, records: list[Record]) -> None:
+    score_type = _type_of(records, "score")
+    scores = [record.score for record in records] if score_type else [nan] * len(records)
+    if not score_type:
+        piece.flags["no_score"] = b"\1" * len(records)
+    elif score_type is not float:
+        piece.flags["no_score"] = bytes([score is None for score in scores])
+        scores = [nan if score is None else score for score in scores]
+    piece.floats["score"] = msgspec.msgpack.encode(scores)
+
+
+def _is_a_score(value: object) -> bool:
+    return isinstance(value, float) and value > 0
 
 
 def _add_areas(piece: Piece, records: list[Record]) -> None:

@@ -2,12 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from detect_eval.arrays import Floats
 from detect_eval.errors import InputError
 from detect_eval.io.coco.catalogue import add_catalogue
 from detect_eval.io.coco.packing import BadRecord, Layout, Piece, piece_of_values
@@ -16,6 +19,7 @@ from detect_eval.io.coco.splitting import (
     BadValue,
     Span,
     copier_of_bytes,
+    first_record,
     likely_annotations,
     naming_bad_values,
     pieces_of_text,
@@ -24,6 +28,7 @@ from detect_eval.io.coco.splitting import (
 from detect_eval.io.coco.unpacking import records_of_pieces
 from detect_eval.io.coco.workers import Job, Parsing, job_of
 from detect_eval.io.records import ReadOptions, Records
+from detect_eval.io.score_columns import could_be_scores
 from detect_eval.io.source import Source, naming_broken_text, reading
 from detect_eval.parallel import thread_count
 
@@ -49,10 +54,34 @@ def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> 
     name = name or f"the {options.role}"
     with naming_broken_text(name):
         if isinstance(data, Mapping):
-            return add_catalogue(_read_values(data[_key_of_records(data, name, options)], name, options), data)
+            return _with_sections(_read_values(data[_key_of_records(data, name, options)], name, options), data)
         if isinstance(data, list | tuple):
             _require_detections(name, options)
-        return _read_values(data, name, options)
+        records = _read_values(data, name, options)
+        records.mark("results")
+        return records
+
+
+def _with_sections(records: Records, sections: Mapping[str, Any]) -> Records:
+    add_catalogue(records, sections)
+    if records.score is None:
+        records.mark("labels" if records.images and "annotations" in sections else "results")
+    return records
+
+
+def _noting_possible_scores(records: Records, first: Callable[[], Mapping[Any, Any]]) -> Records:
+    """Detections without "score" may have it under another key. The first record shows."""
+    if records.score is None and len(records):
+        keys = [str(key) for key, value in first().items() if could_be_scores(str(key), _as_numbers(value))]
+        records.account = replace(records.account, possible_scores=tuple(keys))
+    return records
+
+
+def _as_numbers(value: Any) -> Floats:
+    try:
+        return np.array([float(bytes(value).strip(b'"') if isinstance(value, msgspec.Raw) else value)])
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return np.zeros(0)
 
 
 def _layout(options: ReadOptions) -> Layout:
@@ -64,11 +93,16 @@ def _read_results(source: Source, job: Job, options: ReadOptions, begun: Parsing
     _require_detections(source.name, options)
     if source.data is not None:
         pieces = pieces_of_text(copier_of_bytes(source.data), job.records, job.layout)
-        return _joined(pieces, source.name, options)
-    with ExitStack() as cleanup:
-        parsing = begun if begun and begun.job == job else Parsing(job, thread_count(), cleanup)
-        parsed = _collected(parsing.pieces(), source.name, options)
-    return records_of_pieces(parsed, source.name, options)
+        parsed = _collected(pieces, source.name, options)
+    else:
+        with ExitStack() as cleanup:
+            parsing = begun if begun and begun.job == job else Parsing(job, thread_count(), cleanup)
+            parsed = _collected(parsing.pieces(), source.name, options)
+    records = records_of_pieces(parsed, source.name, options)
+    records.mark("results")
+    return _noting_possible_scores(
+        records, lambda: first_record(lambda *span: bytearray(source.read(*span)), job.records, job.layout)
+    )
 
 
 def _read_object(source: Source, options: ReadOptions) -> Records:
@@ -86,7 +120,7 @@ def _read_object(source: Source, options: ReadOptions) -> Records:
     section = memoryview(sections[key])
     if section[0] != ord("["):
         raise InputError(f'{source.name}: "{key}" must be a list of records.')
-    return add_catalogue(_read_span(section, Span(1, len(section) - 1), source.name, options), sections)
+    return _with_sections(_read_span(section, Span(1, len(section) - 1), source.name, options), sections)
 
 
 def _read_likely_annotations(text: bytes, name: str, options: ReadOptions) -> Records | None:
@@ -104,12 +138,14 @@ def _read_likely_annotations(text: bytes, name: str, options: ReadOptions) -> Re
         return None
     if bytes(sections.get("annotations", b"")) == b"[%b]" % _STAND_IN:
         with suppress(BadJson):
-            return add_catalogue(_read_span(text, span, name, options), sections)
+            return _with_sections(_read_span(text, span, name, options), sections)
     return None
 
 
 def _read_span(text: bytes | memoryview, span: Span, name: str, options: ReadOptions) -> Records:
-    return _joined(pieces_of_text(copier_of_bytes(text), span, _layout(options)), name, options)
+    copy, layout = copier_of_bytes(text), _layout(options)
+    records = _joined(pieces_of_text(copy, span, layout), name, options)
+    return _noting_possible_scores(records, lambda: first_record(copy, span, layout))
 
 
 def _read_values(values: object, name: str, options: ReadOptions) -> Records:
@@ -117,7 +153,8 @@ def _read_values(values: object, name: str, options: ReadOptions) -> Records:
         raise InputError(f"{name}: expected a list of COCO records, but found {type(values).__name__}.")
     layout, starts = _layout(options), range(0, len(values), _VALUES_PER_PIECE)
     pieces = (piece_of_values(list(values[start : start + _VALUES_PER_PIECE]), layout) for start in starts)
-    return _joined(pieces, name, options)
+    records = _joined(pieces, name, options)
+    return _noting_possible_scores(records, lambda: values[0] if isinstance(values[0], Mapping) else {})
 
 
 def _joined(pieces: Iterable[Piece], name: str, options: ReadOptions) -> Records:
@@ -157,13 +194,10 @@ def _require_detections(name: str, options: ReadOptions) -> None:
 def _record_error(where: str, complaint: str, options: ReadOptions) -> InputError:
     """The complaint may be in msgspec's words."""
     fix = "Each record needs image_id, category_id and bbox [x, y, width, height]"
-    if "`score`" in complaint:
-        fix = "Every detection needs a score. If this file is the ground truth, give it first"
-    elif options.scored:
-        fix += ", and a score"
-    code = "no-scores" if "missing required field `score`" in complaint else "bad-record"
+    if options.scored:
+        fix += ", and a number as its score if the detector gives one"
     cause = re.sub(r"Object missing required field `(\w+)`", r'the key "\1" is missing', complaint)
-    return InputError(f"{where}: {cause}. {fix}.", code=code)
+    return InputError(f"{where}: {cause}. {fix}.", code="bad-record")
 
 
 @contextmanager

@@ -150,14 +150,19 @@ def _ran_out_of_text(fault: BadJson, end: int) -> bool:
     return fault.offset >= end - 1 or fault.complaint.startswith("Unterminated")
 
 
-def _first_keys(copy: Copy, records: Span, layout: Layout) -> tuple[str, ...] | None:
-    """The keys of the first record, if they can be the fields of a struct."""
+def first_record(copy: Copy, records: Span, layout: Layout) -> dict[str, msgspec.Raw]:
+    """Its fields, unparsed. Empty where it is not plain to see where it ends."""
     text = copy(records.start, next_boundary(copy, records, layout).end)
     try:
-        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    return tuple(keys) if len(keys) <= _MOST_KEYS and all(map(str.isidentifier, keys)) else None
+        return {}
+
+
+def _first_keys(copy: Copy, records: Span, layout: Layout) -> tuple[str, ...] | None:
+    """The keys of the first record, if they can be the fields of a struct."""
+    keys = first_record(copy, records, layout)
+    return tuple(keys) if 0 < len(keys) <= _MOST_KEYS and all(map(str.isidentifier, keys)) else None
 
 
 class _PieceParser:

@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, object_array
 from detect_eval.data import Images, Label
-from detect_eval.errors import InputError
+from detect_eval.errors import InputError, Option
 from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRows, Piece
 from detect_eval.io.records import Labels, ReadOptions, Records, require_angle
 
@@ -44,10 +44,29 @@ def records_of_pieces(pieces: list[Piece], name: str, options: ReadOptions) -> R
     records.images = _named_images(pieces)
     _add_shapes(records, pieces, options)
     if options.scored:
-        records.score = _take_floats(pieces, "score")
+        records.score = _take_scores(records, pieces)
     else:
         _add_object_fields(records, pieces)
+        if pieces and all(piece.is_scored for piece in pieces):
+            records.mark("results")
     return records
+
+
+def _take_scores(records: Records, pieces: list[Piece]) -> Floats | None:
+    """None if there are records, and none has a score."""
+    is_missing = _take_flags(pieces, "no_score")
+    if len(is_missing) and is_missing.all():
+        return None
+    if is_missing.any():
+        raise InputError(
+            f'{records.where(int(is_missing.argmax()))}: the key "score" is missing or null, as in '
+            f"{is_missing.sum():,} of {len(is_missing):,} records. Either every detection needs a score, or none may "
+            "have one. If this is a labelling, state ",
+            Option("agreement", True),
+            ".",
+            code="no-scores",
+        )
+    return _take_floats(pieces, "score")
 
 
 def _named_images(pieces: list[Piece]) -> Images | None:

@@ -1,6 +1,7 @@
 """The registry of formats. Each entry says how to recognise a format, how to read it, and what it takes for granted."""
 
 from detect_eval.io.formats import (
+    answers,
     box_table,
     coco,
     cvat,
@@ -35,6 +36,7 @@ FORMATS = {
         labelstudio.LABELSTUDIO,
         kaggle.KAGGLE,
         openimages.OPENIMAGES,
+        *answers.FORMATS,
         *per_image.FORMATS,
         box_table.TABLE,
     )

@@ -19,6 +19,7 @@ from detect_eval.io.formats.coco import COCO
 from detect_eval.io.formats.format import Fit, Format, Input
 from detect_eval.io.names import as_number, frame_name, picture_ids
 from detect_eval.io.records import SOLE_CLASS, Conventions, Labels, ReadOptions, Records, image_catalogue, no_boxes
+from detect_eval.io.score_columns import could_be_scores
 from detect_eval.io.source import Source
 from detect_eval.io.splits import split_in
 from detect_eval.io.tabular.table import Table, name_key
@@ -65,6 +66,8 @@ def read_box_table(table: Table, options: ReadOptions) -> Records:
     if own := table.metadata.get(OWN_SECTION.encode()):  # a COCO object without its annotations, from ``convert``
         sections = json_value(Source(table.source, len(own), own))
         add_catalogue(records, sections if isinstance(sections, dict) else {})
+        if records.score is None:
+            records.mark("labels")
     else:
         _add_images(records, columns, file_names, options)
         records.classes = _classes(records, columns, class_name_column)
@@ -72,6 +75,17 @@ def read_box_table(table: Table, options: ReadOptions) -> Records:
             records.conventions, records.normalised = COCO.conventions, False
     _account_for_columns(records, columns, has_classes=class_column is not None)
     return _without_empty_rows(records)
+
+
+def read_image_rows(table: Table, options: ReadOptions) -> Records:
+    """Of a table whose rows are about whole images: a record without a shape for each row."""
+    columns = Columns(table)
+    image, file_names = _images(columns, options)
+    category, box = Labels.alike(SOLE_CLASS, len(table)), no_boxes(len(table))
+    records = Records(source=table.source, image=image, category=category, box=box, locate=table.where)
+    records.models = _models(columns, image)
+    _add_images(records, columns, file_names, options)
+    return records
 
 
 def _has_cocos_columns(table: Table) -> bool:
@@ -142,7 +156,7 @@ def _scores(columns: Columns, column: str, options: ReadOptions) -> Floats | Non
         score = columns.table.numbers(column)
         # Open Images' own boxes have a Confidence, which is 1 or blank.
         is_truth = column.lower() == "confidence" and columns.find("IsGroupOf") and not (score < 1).any()
-        return None if is_truth else score
+        return None if is_truth or (len(score) and np.isnan(score).all()) else score
     try:
         score = columns.table.numbers(column)
     except InputError:  # ground truth needs no scores; they only show that the arguments may be swapped
@@ -283,10 +297,20 @@ def _account_for_columns(records: Records, columns: Columns, has_classes: bool) 
     unused = [name for name in columns.unused() if name and name_key(name) not in ("id", "unnamed:0")]
     if unused:
         records.note(f"columns not used: {listed(unused, 8)}")
+    if records.score is None:
+        possible = tuple(name for name in unused if _could_be_scores(columns.table, name))
+        records.account = replace(records.account, possible_scores=possible)
     if not has_classes:
         records.note("no column of classes, so all are of one class")
         suspects = tuple(name for name in unused if _could_be_classes(columns.table, name))
         records.account = replace(records.account, possible_class_columns=suspects)
+
+
+def _could_be_scores(table: Table, column: str) -> bool:
+    try:
+        return could_be_scores(column, table.numbers(column))
+    except InputError:
+        return False
 
 
 def _could_be_classes(table: Table, column: str) -> bool:
@@ -326,6 +350,9 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     is_by_frame = given.table.find(*names.FRAMES) and not given.table.find(*names.IMAGE_IDS, *names.IMAGE_NAMES)
     if options.scored and is_by_frame:
         records.conventions = TABLE.conventions._replace(numbers_frames=True)
+    is_bare = {"id", "area", "iscrowd"}.isdisjoint(given.columns)
+    if given.kind == "json" and given.head.is_list and _has_cocos_columns(given.table) and is_bare:
+        records.mark("results")
     return [records]
 
 

@@ -39,6 +39,10 @@ _CLASS_WORDS = ("class", "label", "category", "class_name", "label_name", "class
 PREDICTED_CLASSES = tuple(f"{side}_{word}" for word in _CLASS_WORDS for side in ("pred", "predicted"))
 TRUE_CLASSES = tuple(f"{side}_{word}" for word in _CLASS_WORDS for side in ("true", "gt"))
 SCORES = ("score", "confidence", "conf", "probability", "prob", "scores", "confidence_score", "detection_score")
+ANSWERS = (
+    *("answer", "response", "output", "text", "model_answer", "model_response", "model_output", "raw_answer"),
+    *("raw_response", "raw_output", "output_text", "generated_text", "completion"),
+)
 FLAGS = {
     "crowd": ("iscrowd", "crowd"),
     "difficult": ("difficult", "is_difficult"),
@@ -93,7 +97,7 @@ _BOX_COLUMNS = {
 _SHAPE_COLUMNS = (*_BOX_COLUMNS - {"width", "height", "w", "h"}, *POLYGONS, "poly", "rbox", "segmentation", "keypoints")
 KNOWN_COLUMNS = (
     *(*IMAGE_IDS, *IMAGE_NAMES, *FRAMES, *CLASS_IDS, *CLASS_NAMES, *CLASSES, *SCORES, *_BOX_COLUMNS, *QUADRILATERAL),
-    *(*PREDICTED_CLASSES, *TRUE_CLASSES, *POLYGONS, "PredictionString"),
+    *(*PREDICTED_CLASSES, *TRUE_CLASSES, *POLYGONS, *ANSWERS, "PredictionString"),
 )
 
 

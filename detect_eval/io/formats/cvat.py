@@ -177,7 +177,7 @@ def _skeleton(shapes: ShapeList, image: int, shape: "Element", label: str | None
 
 
 CVAT = Format(
-    Conventions("cvat"),
+    Conventions("cvat", is_for_labels=True),
     ("xml",),
     lambda given, _: sure_if(given.xml_root == "annotations"),
     _read,

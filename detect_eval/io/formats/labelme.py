@@ -116,4 +116,10 @@ def _decoded(text: str) -> Bools:
         raise BadField("a mask is not a PNG picture") from None
 
 
-LABELME = Format(Conventions("labelme", omits_empty_images=True), ("json",), _recognises, _read, reads_folders=True)
+LABELME = Format(
+    Conventions("labelme", omits_empty_images=True, is_for_labels=True),
+    ("json",),
+    _recognises,
+    _read,
+    reads_folders=True,
+)

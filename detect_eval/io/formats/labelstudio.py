@@ -74,6 +74,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     shapes = ShapeList(given.name)
     names, sizes, repeated, unlabelled = [], [], 0, 0
     models: dict[str, None] = {}
+    has_predictions = False
     for number, record in enumerate(given.value if given.in_memory else json_items(given.source), 1):
         place = f"{given.name}, task {number}"
         if isinstance(record, dict) and "data" not in record:
@@ -85,6 +86,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
             repeated += len(chosen) < len(versions)
             models |= dict.fromkeys(str(own.model_version or "") for own in versions if options.scored)
             unlabelled += not versions
+            has_predictions |= bool(task.predictions)
             image = shapes.image(place)
             names.append(_picture_name(task))
             sizes.append(shapes.numbers(image, _stated_size(task)))
@@ -92,6 +94,8 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
                 _add_results(shapes, image, version, sizes[-1])
     names = as_uploaded(names)
     records = shapes.records(image_catalogue(picture_ids(names), names, np.array(sizes)))
+    if options.scored and has_predictions:
+        records.mark("results")
     if repeated and len(models) > 1:
         raise InputError(
             f"{given.name}: its tasks hold the predictions of several models ({listed(models)}). Delete all but one "
@@ -204,5 +208,9 @@ def _geometry(shapes: ShapeList, image: int, shape: str, value: Json, width: flo
 
 
 LABELSTUDIO = Format(
-    Conventions("labelstudio", holds_both_sides=True), ("json",), _recognises, _read, written_as=("labelstudio",)
+    Conventions("labelstudio", holds_both_sides=True, is_for_labels=True),
+    ("json",),
+    _recognises,
+    _read,
+    written_as=("labelstudio",),
 )

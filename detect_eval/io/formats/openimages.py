@@ -139,4 +139,4 @@ def _ancestors(source: Source) -> Relatives:
     return ancestors
 
 
-OPENIMAGES = Format(Conventions("openimages"), ("table", "json"), _recognises, _read)
+OPENIMAGES = Format(Conventions("openimages", is_for_labels=True), ("table", "json"), _recognises, _read)

@@ -366,9 +366,13 @@ def _first_cells(table: Table, place: int) -> Any:
 
 _DIALECTS = (
     _Dialect(Conventions("darknet", counts_classes=True), _is_darknet),
-    _Dialect(Conventions("createml"), _is_createml, _createml, "cxcywh"),
-    _Dialect(Conventions("sagemaker", holds_both_sides=True), lambda record: "source-ref" in record, _sagemaker),
-    _Dialect(Conventions("bdd100k"), _is_bdd100k, _bdd100k),
+    _Dialect(Conventions("createml", is_for_labels=True), _is_createml, _createml, "cxcywh"),
+    _Dialect(
+        Conventions("sagemaker", holds_both_sides=True, is_for_labels=True),
+        lambda record: "source-ref" in record,
+        _sagemaker,
+    ),
+    _Dialect(Conventions("bdd100k", is_for_labels=True), _is_bdd100k, _bdd100k),
     _Dialect(Conventions("roboflow"), _is_roboflow, box_format="cxcywh"),
     _Dialect(Conventions("huggingface"), _is_huggingface),
     _Dialect(Conventions("per-image", names_images=False), None),

@@ -51,7 +51,9 @@ class _Benchmark(NamedTuple):
 
     @property
     def conventions(self) -> Conventions:
-        return Conventions(self.name, numbers_frames=self.holds_video, omits_empty_images=not self.holds_video)
+        return Conventions(
+            self.name, numbers_frames=self.holds_video, omits_empty_images=not self.holds_video, is_for_labels=True
+        )
 
     def recognises(self, given: Input, options: ReadOptions) -> Fit:
         rows = given.rows

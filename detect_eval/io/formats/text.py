@@ -120,11 +120,7 @@ def _layouts(rows: "Rows", width: Ints, options: ReadOptions) -> list[_Layout]:
         scored = [layout for layout, like in likeness.items() if like == _FRACTIONS]
         return [*scored, *(layout for layout in fitting if layout.score is None), _UNSCORED[-1]][:1]
     if not likeness and fitting:
-        raise InputError(
-            f"{rows.where(0)}: has a class and a box but no score. Detections are {_DETECTION_ROW}. "
-            "If these files are the ground truth, swap the arguments.",
-            code="no-scores",
-        )
+        return fitting[:1]
     best = [layout for layout, like in likeness.items() if like == max(likeness.values())]
     if len(best) > 1 and looks_like_fractions(numbers := rows.numbers(width - 5, 5)):
         places = {"first"} if is_indexed(rows) else score_places(numbers)
@@ -205,9 +201,9 @@ def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     """By the devkits' file names, or else by files that are named in words and rows that begin with an image."""
     rows, count = given.rows, 9 if rotated else 5
     is_named = all(_DEVKIT_PREFIX.match(base_name(path)) for path in given.paths)
-    if is_named and (rows.usual_width > 9) == rotated:
+    if is_named and _holds_corners(rows) == rotated:
         return Fit.SURE
-    if not options.scored or rows.usual_width != count + 1:
+    if not options.scored or rows.usual_width not in (count, count + 1):
         return Fit.NO
     if any(letter.isdigit() for path in given.paths for letter in base_name(path)):
         return Fit.NO if is_indexed(rows) and rows.numbers(0, 1).max() < len(given.paths) else Fit.POSSIBLE
@@ -215,10 +211,17 @@ def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     return Fit.SURE if is_numbered else Fit.POSSIBLE
 
 
-def _read_class_files(given: Input, rotated: bool) -> list[Records]:
-    """A file for each class, with rows of an image, a score and a shape."""
+def _holds_corners(rows: "Rows") -> bool:
+    return rows.usual_width >= 9
+
+
+def _read_class_files(given: Input) -> list[Records]:
+    """A file for each class, with rows of an image, perhaps a score, and a shape."""
     given.require_paths()
-    rows, count = given.rows, 9 if rotated else 5
+    rows, rotated = given.rows, _holds_corners(given.rows)
+    shape_size = 8 if rotated else 4
+    has_scores = not len(rows) or rows.width.max() > 1 + shape_size
+    count = shape_size + has_scores
     first = rows.width - count
     numbers = rows.numbers(first, count)
     expected = '"image score x1 y1 ... x4 y4"' if rotated else '"image score xmin ymin xmax ymax"'
@@ -227,12 +230,13 @@ def _read_class_files(given: Input, rotated: bool) -> list[Records]:
         source=given.name,
         image=rows.names(0, first),
         category=relabelled(_classes_of_files(given.paths), rows.file),
-        box=no_boxes(len(rows)) if rotated else numbers[:, 1:].copy(),
+        box=no_boxes(len(rows)) if rotated else numbers[:, -4:].copy(),
         box_format="xyxy",
-        score=numbers[:, 0].copy(),
-        corners=numbers[:, 1:].reshape(-1, 4, 2) if rotated else None,
+        score=numbers[:, 0].copy() if has_scores else None,
+        corners=numbers[:, -8:].reshape(-1, 4, 2) if rotated else None,
         locate=rows.where,
     )
+    records.mark("results")
     return [records]
 
 
@@ -265,7 +269,7 @@ def _read_dota(given: Input, options: ReadOptions) -> list[Records]:
     given.require_paths()
     rows, images = given.rows, annotated_images(given.paths)
     if options.scored and not _is_dota_label(rows):
-        return _read_class_files(given, rotated=rows.usual_width > 9)
+        return _read_class_files(given)
     corners = rows.numbers(0, 8)
     rows.refuse((rows.width < 9) | np.isnan(corners).any(1), _DOTA_ROW)
     has_last = (rows.width > 9) & (rows.trailing_numbers > 0)
@@ -299,7 +303,13 @@ VOC_RESULTS = Format(
     Conventions("voc-results"),
     ("rows",),
     lambda given, options: _class_file_fit(given, options, rotated=False),
-    lambda given, _: _read_class_files(given, rotated=given.rows.usual_width > 9),
+    lambda given, _: _read_class_files(given),
     reads_folders=True,
 )
-DOTA = Format(Conventions("dota", omits_empty_images=True), ("rows",), _recognises_dota, _read_dota, reads_folders=True)
+DOTA = Format(
+    Conventions("dota", omits_empty_images=True, is_for_labels=True),
+    ("rows",),
+    _recognises_dota,
+    _read_dota,
+    reads_folders=True,
+)

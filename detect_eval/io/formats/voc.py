@@ -128,7 +128,7 @@ def paths_of_image_set(given: Input, split: str | None) -> Chosen | None:
 
 
 VOC = Format(
-    Conventions("voc", omits_empty_images=True),
+    Conventions("voc", omits_empty_images=True, is_for_labels=True),
     ("xml",),
     lambda *_: Fit.LIKELY,
     _read,

@@ -129,8 +129,9 @@ def _likely_skeletons(numbers: _Numbers, options: ReadOptions) -> list[Skeleton]
     if not len(numbers.size) or np.ptp(numbers.size) or options.column in ("segmentation", "corners"):
         return []
     rest = int(numbers.size[0]) - _BOX
-    tails = (1, 2) if options.scored else (0,)
-    shapes = [Skeleton((rest - tail) // each, each) for each in (3, 2) for tail in tails if (rest - tail) % each == 0]
+    tailed = [(each, tail) for each in (3, 2) for tail in (1, 2) if options.scored]
+    forms = [(each, tail) for each, tail in (*tailed, (3, 0), (2, 0)) if (rest - tail) % each == 0]
+    shapes = [Skeleton((rest - tail) // each, each) for each, tail in forms]
     shapes = [skeleton for skeleton in shapes if skeleton.points > 0]
     return [skeleton for skeleton in shapes if _could_be_poses(numbers, options, skeleton)]
 
@@ -170,6 +171,7 @@ def _records(numbers: _Numbers, options: ReadOptions, shape_size: Ints) -> Recor
         box=box,
         box_format="cxcywh",
         normalised=bool(not len(shaped) or (np.abs(shaped) <= 2).all(1).mean() >= 0.5),
+        are_detections=options.scored,
         locate=numbers.where,
     )
     has_tail, after = numbers.size > shape_size, numbers.column(shape_size)
@@ -180,13 +182,16 @@ def _records(numbers: _Numbers, options: ReadOptions, shape_size: Ints) -> Recor
     return records
 
 
-def _scores(numbers: _Numbers, options: ReadOptions, has_tail: Bools, after: Floats) -> Floats:
+def _scores(numbers: _Numbers, options: ReadOptions, has_tail: Bools, after: Floats) -> Floats | None:
+    """None if no row has one. Rows that are all triangles are more likely rotated boxes with their scores."""
+    if not has_tail.any() and (numbers.size != _TRIANGLE).any():
+        return None
     if not has_tail.all():
         row = int(has_tail.argmin())
         angle = (" If they are a box, an angle and a score, state ", Option("angle"), ".")
         raise InputError(
             f"{numbers.where(row)}: has no score; {(~has_tail).sum():,} of {len(after):,} rows have none. Save the "
-            "predictions with save_conf=True. If these files are the ground truth, swap the arguments.",
+            "predictions with save_conf=True. Either every row needs a score, or none may have one.",
             *(angle if numbers.size[row] == _TRIANGLE else ()),
             code="no-scores",
         )
@@ -248,8 +253,9 @@ def _boxes_and_outlines(numbers: _Numbers, options: ReadOptions) -> Records:
     size = numbers.size
     last = numbers.column(size - 1)
     is_turned = (size == _BOX + 1 + options.scored).all() and not (options.scored and is_whole(last).all())
-    if options.angle and is_turned:
-        records = _records(numbers, options, size - options.scored)
+    ends_in_angle = (size == _BOX + 1).all() and _are_angles(last)
+    if options.angle and (is_turned or ends_in_angle):
+        records = _records(numbers, options, np.full(len(size), _BOX + 1))
         records.rbox, records.box = numbers.columns(0, _BOX + 1), np.full_like(records.box, np.nan)
         return records
 
@@ -257,6 +263,7 @@ def _boxes_and_outlines(numbers: _Numbers, options: ReadOptions) -> Records:
     is_even = (size % 2 == 0) & (size >= _TRIANGLE)
     ends = last[is_even]
     is_tracked = options.scored and is_whole(ends).all() and ((ends > 1).any() or (size <= _TRIANGLE).all())
+    is_tracked = is_tracked and not (size.max(initial=0) > _TRIANGLE and is_whole(numbers.values).all())  # pixels
     shape_size = size - size % 2 - 2 * (is_even & is_tracked)
     # A predicted mask may be too small to outline, and then has no points or only a few.
     are_masks = options.scored and 2 * (shape_size >= _TRIANGLE).sum() > (shape_size == _BOX).sum()
@@ -268,6 +275,11 @@ def _boxes_and_outlines(numbers: _Numbers, options: ReadOptions) -> Records:
     else:
         _note_unloadable(records, _is_out_of_range(records.box))
     return records
+
+
+def _are_angles(values: Floats) -> bool:
+    """As against scores, which may be in per cent."""
+    return bool(values.min(initial=0) < 0 or not (values.max(initial=0) <= 1 or 50 < values.max() <= 100))
 
 
 def _add_outlines(records: Records, numbers: _Numbers, outlined: Bools, sizes: Ints, options: ReadOptions) -> None:
@@ -298,7 +310,7 @@ def _is_out_of_range(box: Floats) -> Bools:
 
 
 def _note_unloadable(records: Records, rows: Bools) -> None:
-    if records.score is None and records.normalised:
+    if not records.are_detections and records.normalised:
         records.unloadable = records.image.take(np.flatnonzero(rows)).values
 
 
@@ -358,7 +370,7 @@ YOLO = Format(
     written_as=("yolo",),
 )
 NDJSON = Format(
-    Conventions("ultralytics-ndjson", counts_classes=True, usual_split="val"),
+    Conventions("ultralytics-ndjson", counts_classes=True, is_for_labels=True, usual_split="val"),
     ("json",),
     lambda given, _: sure_if(given.head.first.get("type") == "dataset"),
     _read_ndjson,

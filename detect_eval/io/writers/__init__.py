@@ -77,7 +77,7 @@ def _kept_ids(export: Export, name: str, written: Written) -> kept_ids.KeptIds:
     return kept_ids.KeptIds(
         format_version=kept_ids.FORMAT_VERSION,
         format=READ_AS[name],
-        scored=records.score is not None,
+        scored=records.are_detections,
         pictures=list(written.pictures),
         image_ids=records.image.values,
         sizes=[(width, height) if width > 0 and height > 0 else None for width, height in export.images.size.tolist()],

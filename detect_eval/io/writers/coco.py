@@ -19,7 +19,7 @@ encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
 def coco_json(records: Records) -> Iterator[bytes]:
     """Ground truth as a COCO object. Detections are a plain list, unless they have more to say than a list can."""
     says_more = records.images or records.classes or records.normalised or records.origin not in (None, "coco", "table")
-    is_list = records.score is not None and not says_more
+    is_list = records.are_detections and not says_more
     yield b"[" if is_list else encode(sections_of(records))[:-1] + b',"annotations":['
     columns = {"image_id": _ids(records.image), "category_id": _ids(records.category), "bbox": records.box}
     columns |= other_columns(records)
@@ -48,7 +48,7 @@ def other_columns(records: Records) -> dict[str, Anything]:
     """Every column but the ids and the box, under its COCO name."""
     count = len(records)
     columns: dict[str, Anything | None] = {"score": records.score, "area": records.area}
-    if records.score is None:
+    if not records.are_detections:
         columns["id"] = _annotation_ids(records)
         columns["iscrowd"] = np.zeros(count, np.int8) if records.crowd is None else records.crowd.astype(np.int8)
         for name in ("difficult", "group_of", "ignore"):
@@ -59,7 +59,7 @@ def other_columns(records: Records) -> dict[str, Anything]:
         columns["poly"] = records.corners.reshape(count, 8)
     if records.keypoints is not None:
         columns["keypoints"] = records.keypoints.reshape(count, 3 * records.keypoints.shape[1])
-        if records.score is None:
+        if not records.are_detections:
             labelled = (records.keypoints[..., 2] > 0).sum(1)
             columns["num_keypoints"] = labelled if records.no_keypoints is None else labelled * ~records.no_keypoints
     return {name: column for name, column in columns.items() if column is not None}
@@ -83,6 +83,8 @@ def sections_of(records: Records) -> dict[str, Any]:
         "normalised": bool(records.normalised),
     }
     own["origin"] = records.origin or "coco"
+    if records.are_detections and records.score is None:
+        own["detections"] = True
     if records.unloadable:
         own["unloadable"] = records.unloadable
     if records.account.exact_polygons:

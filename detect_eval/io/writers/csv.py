@@ -42,7 +42,7 @@ def _write(export: Export) -> Written:
             yield _lines(
                 list(zip(*(_cells(own[start : start + _BLOCK_ROWS]) for own in columns.values()), strict=True))
             )
-        if records.score is None:
+        if not records.are_detections:
             blanks = [""] * (len(columns) - len(of_image))
             yield _lines(
                 [[*row, *blanks] for row in zip(*(_cells(own[bare]) for own in of_image.values()), strict=True)]

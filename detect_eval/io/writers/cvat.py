@@ -32,7 +32,7 @@ class _Shapes:
                 export.lose("the keypoints of rotated boxes are left out.")
                 self.point_names = []
         elif records.segmentation is not None:
-            self.needs_box = shapes.has_own_box(export, "segmentation") | (records.score is not None)
+            self.needs_box = shapes.has_own_box(export, "segmentation") | records.are_detections
         self.needs_box &= ~np.isnan(records.box[:, 0])
 
     def of(self, row: int) -> list[Element]:
@@ -90,7 +90,9 @@ class _Shapes:
         if records.keypoints is None or not self.point_names:
             return []
         points = np.nan_to_num(records.keypoints[row])
-        visibility = points[:, 2] if records.score is None else np.full(len(points), 2)  # a guess counts however unsure
+        visibility = (
+            points[:, 2] if not records.are_detections else np.full(len(points), 2)
+        )  # a guess counts however unsure
         skeleton = Element("skeleton")
         for name, point, seen in zip(self.point_names, points, visibility.tolist(), strict=True):
             state = {"outside": str(int(seen <= 0)), "occluded": str(int(seen == 1))}

@@ -41,7 +41,7 @@ class Export:
 
     @property
     def noun(self) -> str:
-        return "object" if self.records.score is None else "detection"
+        return "detection" if self.records.are_detections else "object"
 
     @cached_property
     def size(self) -> Floats:

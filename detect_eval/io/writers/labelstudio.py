@@ -60,7 +60,7 @@ def _write(export: Export) -> Written:
         for image, rows in enumerate(export.by_image()):
             version = {"result": [result for row in rows for result in results(row)]}
             task: Json = {"data": {"image": urls[image]}}
-            task["annotations" if records.score is None else "predictions"] = [version]
+            task["predictions" if records.are_detections else "annotations"] = [version]
             yield b"," * bool(image) + b"\n" + msgspec.json.encode(task)
         yield b"\n]\n"
 

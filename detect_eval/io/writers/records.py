@@ -8,7 +8,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Ints
 from detect_eval.data import Account, Detections, GroundTruth, Images, Label, Reading, Shapes
-from detect_eval.io.builder import require_scores
+from detect_eval.io.builder import require_no_overlooked_scores, require_sound_scores
 from detect_eval.io.names import as_number, by_id
 from detect_eval.io.records import ImageLabels, Labels, Records, image_catalogue, no_boxes
 from detect_eval.io.shape_columns import first_reading, shape_columns, stated_shapes
@@ -39,23 +39,39 @@ def of_ground_truth(truth: GroundTruth) -> Records:
 
 
 def of_detections(detections: Detections, truth: GroundTruth) -> Records:
-    """With the ground truth's ids. Classes that it lacks share one new id, since they can still use up a cap."""
+    """With the ground truth's ids. Classes that it lacks share one new id, since they can still use up a cap.
+
+    Without scores they are false positives, and each keeps its name.
+    """
     numbers = [number for id in truth.classes.ids if isinstance(number := as_number(id), int)]
     classes = [*truth.classes.ids, *[max(numbers, default=0) + 1000] * bool((detections.cls < 0).any())]
+    if not detections.has_scores and detections.other_label is not None:
+        detections, classes = _with_other_labels(detections, truth, classes[-1])
     records = _of_shapes(detections, list(truth.images.ids), classes, detections.source, truth.normalised)
     if truth.account.counts_classes and not (detections.cls == 0).any():
         records.origin = "yolo"  # as a plain list with no class 0, they would pass for Ultralytics' count from 1
     return records
 
 
+def _with_other_labels(found: Detections, truth: GroundTruth, spare_id: Label) -> tuple[Detections, list[Label]]:
+    """The ids of the classes, followed by those labels. A label that would pass for an id gets the spare one."""
+    assert found.other_label is not None
+    rows, cls = np.flatnonzero(found.cls < 0), found.cls.copy()
+    others = Labels.of(spare_id if isinstance(as_number(label), int) else label for label in found.other_label[rows])
+    cls[rows] = len(truth.classes) + others.codes
+    return replace(found, cls=cls), [*truth.classes.ids, *others.values]
+
+
 def of_lone_detections(records: Records, stated: Reading) -> Records:
     """With the file's own ids and names, as there is no ground truth to take them from."""
-    require_scores(records)
-    score = np.zeros(0) if records.score is None else records.score
+    require_sound_scores(records)
+    require_no_overlooked_scores(records.source, records.account)
+    score = np.ones(len(records)) if records.score is None else records.score
     reading, images = first_reading(records, stated), _own_images(records)
-    normalised = reading.scale == "normalised"
+    is_on_its_grid = reading.scale == records.scale and not images.has_size().all()
+    normalised = reading.scale == "normalised" or is_on_its_grid
     columns = shape_columns(records, reading, records.image.codes, images, normalised)
-    account = Account(shapes=stated_shapes(records))
+    account = Account(shapes=stated_shapes(records), has_scores=records.score is not None)
     shapes = Detections(image=records.image.codes, cls=records.category.codes, score=score, account=account, **columns)
     lone = _of_shapes(shapes, records.image.values, records.category.values, records.source, normalised)
     lone.images = images if any(images.names) or images.has_size().any() else None
@@ -86,7 +102,7 @@ def _of_shapes(shapes: Shapes, images: list[Label], classes: list[Label], source
         **geometry,
     )
     if isinstance(shapes, Detections):
-        records.score = shapes.score
+        records.are_detections, records.score = True, shapes.score if shapes.has_scores else None
         if shapes.account.shapes and "box" not in shapes.account.shapes:
             has_shape = np.full(len(shapes), True) if shapes.corners is None else ~np.isnan(shapes.corners[:, 0, 0])
             records.box = np.where(has_shape[:, None], no_boxes(1), shapes.box)  # or it would be scored as boxes

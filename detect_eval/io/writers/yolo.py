@@ -30,7 +30,7 @@ def _write(export: Export) -> Written:
         f"labels/{without_picture_suffix(picture)}.txt": ["".join(f"{line(row)}\n" for row in rows).encode()]
         for picture, rows in zip(pictures, export.by_image(kept), strict=True)
     }
-    if records.score is None:
+    if not records.are_detections:
         _note_unloadable(export, column, kept)
     return Written({"data.yaml": [_data_yaml(export, classes, column)], **files}, pictures, classes)
 
@@ -58,7 +58,7 @@ def _numbers(export: Export, column: ShapeColumn, kept: Bools) -> dict[int, Floa
     elif column == "keypoints" and records.keypoints is not None:
         points = np.nan_to_num(records.keypoints)
         points[..., :2] /= size[:, None]
-        if records.score is None:
+        if not records.are_detections:
             points[points[..., 2] <= 0] = 0
         table = np.hstack((table, points.reshape(len(records), 3 * points.shape[1])))
     return {row: table[row] for row in rows}
