@@ -4,7 +4,7 @@ from importlib import import_module
 
 from benchmarks.harness import parser
 
-BENCHMARKS = ("boxes", "shapes", "analysis", "training", "classifier", "report", "readers", "scaling")
+BENCHMARKS = ("boxes", "shapes", "analysis", "training", "classifier", "report", "readers", "scoreless", "scaling")
 
 arguments = parser(__doc__)
 arguments.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))

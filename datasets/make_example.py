@@ -210,6 +210,43 @@ def classifier_table(scenes: list[Scene]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def raw_answers(scenes: list[Scene]) -> str:
+    """Made-up answers in Gemini's format, with the habits of a language model: its own words, prose, and stops."""
+    rng = random.Random(f"{SEED} answers")
+    spellings = {"car": ["car", "car", "Car", "cars", "automobile"], "person": ["person", "person", "pedestrian"]}
+    lines = []
+    for scene in scenes:
+        objects = []
+        for kind, (x, y, width, height), odds in detect(rng, MODELS["model_b"], scene):
+            corners = y / HEIGHT, x / WIDTH, (y + height) / HEIGHT, (x + width) / WIDTH
+            label = rng.choice(spellings.get(kind, [kind])) if odds > 0 else "dog"
+            if odds > 0 or rng.random() < 0.02:
+                objects.append({"box_2d": [min(max(round(1000 * at), 0), 1000) for at in corners], "label": label})
+        text = f"Here are the objects:\n```json\n{json.dumps(objects)}\n```" if objects else "There are no objects."
+        if scene.id % 25 == 0:
+            text = text[: len(text) * 3 // 4]
+        elif scene.id % 40 == 7:
+            text = "I'm sorry, I can't help with that."
+        lines.append(json.dumps({"file_name": scene.file_name, "answer": text}) + "\n")
+    return "".join(lines)
+
+
+def second_labelling(scenes: list[Scene]) -> dict[str, list[dict]]:
+    """The first 20 scenes as a second, made-up labelling has them: boxes a little off, and a few slips."""
+    rng, labels = random.Random(f"{SEED} second labelling"), ground_truth(scenes[:20])
+    annotations = []
+    for row in labels["annotations"]:
+        box = [round(value + rng.gauss(0, 0.03) * row["bbox"][2 + at % 2]) for at, value in enumerate(row["bbox"])]
+        cls = rng.choice(list(CLASS_IDS.values())) if rng.random() < 0.08 else row["category_id"]
+        if rng.random() > 0.06:
+            annotations.append(row | {"category_id": cls, "bbox": box, "area": box[2] * box[3]})
+    return labels | {"annotations": annotations}
+
+
+def coco_text(sections: dict[str, list[dict]]) -> str:
+    return "{" + ",\n".join(f'"{key}": {record_lines(records)}' for key, records in sections.items()) + "}\n"
+
+
 def record_lines(records: list[dict]) -> str:
     return "[\n" + ",\n".join(map(json.dumps, records)) + "\n]"
 
@@ -218,9 +255,9 @@ def write_annotations(folder: Path) -> list[Scene]:
     rng = random.Random(SEED)
     scenes = make_scenes(rng)
     spoil_labels(rng, scenes)
-    parts = (f'"{key}": {record_lines(records)}' for key, records in ground_truth(scenes).items())
     texts = {f"{name}.json": record_lines(detections(name, scenes)) + "\n" for name in MODELS}
-    texts |= {"gt.json": "{" + ",\n".join(parts) + "}\n", "classifier.csv": classifier_table(scenes)}
+    texts |= {"gt.json": coco_text(ground_truth(scenes)), "classifier.csv": classifier_table(scenes)}
+    texts |= {"answers.jsonl": raw_answers(scenes), "second_labelling.json": coco_text(second_labelling(scenes))}
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (folder / name).write_bytes(text.encode())

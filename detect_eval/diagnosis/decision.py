@@ -175,13 +175,13 @@ def check(joined: Joined, truth: GroundTruth, protocol: Protocol, refuses: bool 
     _require_comparable(joined, truth, protocol)
     warnings = [*_of_both_normalised(truth, found, protocol), *_of_other_file_names(joined, truth), *_of_spills(truth)]
     votes = class_readings.Votes.of(joined.records, truth, found, sample)
-    if not protocol.class_agnostic and votes.agree_by_chance(
-        join_classes(joined.records, truth, found.reading.class_map)
-    ):
+    is_mostly_other_words = _has_words_of_its_own(joined, truth) and 2 * (found.cls < 0).sum() > len(found)
+    judges_classes = not (protocol.class_agnostic or is_mostly_other_words)
+    if judges_classes and votes.agree_by_chance(join_classes(joined.records, truth, found.reading.class_map)):
         cause = f"{found.source}: its boxes find objects, but its classes agree with theirs no better than chance. "
         fix = "If the model numbers them in another way, give its list of names with ", Option("dt_names"), "."
         return [*warnings, Notice(cause, *fix, code=CHANCE)]
-    pooled = _of_one_class(truth, found) if protocol.class_agnostic else Tables(truth, found)
+    pooled = Tables(truth, found) if judges_classes else _of_one_class(truth, found)
     return [*warnings, *[chance_warning(truth, found)] * is_chance(*pooled, sample, min(protocol.iou_thresholds))]
 
 
@@ -206,8 +206,17 @@ def _doubt(joined: Joined, truth: GroundTruth, protocol: Protocol, sample: Sampl
     if other is None:
         return doubt
     mended = joined._replace(found=found).reread(truth, found.reading._replace(class_map=other.class_map)).found
+    if _has_words_of_its_own(joined, truth) and not ((mended.cls != found.cls) & (found.cls >= 0)).any():
+        return doubt
     significant = (other.evidence.significant and not found.stated.class_map) or bool(doubt and doubt.significant)
     return Doubt(Tables(truth, mended), significant, bool(doubt and doubt.proven))
+
+
+def _has_words_of_its_own(joined: Joined, truth: GroundTruth) -> bool:
+    """Without scores, a word that the ground truth lacks is the model's mistake, and the report suggests its class."""
+    sides = class_names(joined.records), truth.classes.names
+    are_words = all(any(isinstance(as_number(name), str) and name != SOLE_CLASS for name in side) for side in sides)
+    return are_words and not joined.found.has_scores
 
 
 def _is_well_found(sample: Sample) -> bool:
@@ -305,7 +314,8 @@ def _require_comparable(joined: Joined, truth: GroundTruth, protocol: Protocol) 
     """Refuse what is plain to see, even without a model good enough to try other readings on."""
     records, _, found = joined
     if not any(found.stated.of_boxes) and not any(truth.stated.of_boxes):
-        _require_the_same_units(truth, found)
+        if not records.scale:
+            _require_the_same_units(truth, found)
         backwards = (found.box[:, 2] < 0) | (found.box[:, 3] < 0) if found.box[:, 2:].min() < 0 else None
         if backwards is not None and 2 * backwards.sum() > len(found):
             fix = "Check how the export computes sizes, or state the layout with ", Option("dt_box_format"), "."
@@ -313,7 +323,8 @@ def _require_comparable(joined: Joined, truth: GroundTruth, protocol: Protocol) 
 
     names = class_names(records)
     are_unlike = isinstance(as_number(names[0]), int) != isinstance(truth.classes.ids[0], int)
-    if found.cls.max() < 0 and (len(found) >= 10 or are_unlike) and not found.stated.class_map:
+    is_explained = found.stated.class_map or _has_words_of_its_own(joined, truth)
+    if found.cls.max() < 0 and (len(found) >= 10 or are_unlike) and not is_explained:
         theirs = "has no classes" if list(truth.classes.ids) == [SOLE_CLASS] else f"has {listed(truth.classes.names)}"
         raise InputError(
             f"{found.source}: none of its categories ({listed(names)}) is a class of {truth.source}, which {theirs}.\n"

@@ -71,7 +71,8 @@ class _Tallies:
 
     def values(self, weights: Anything) -> Values:
         counts, overlap = self.sums(weights)
-        pooled = _Sums(Counts(counts.tp.sum(2), counts.fp.sum(2), counts.fn.sum(2)), overlap.sum(0))
+        total_overlap = np.sort(overlap, 0).sum(0)  # so that the order of the classes does not matter either
+        pooled = _Sums(Counts(counts.tp.sum(2), counts.fp.sum(2), counts.fn.sum(2)), total_overlap)
         return Values(_rates(pooled, self._protocol), _rates(_Sums(counts, overlap), self._protocol))
 
 

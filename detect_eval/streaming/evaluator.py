@@ -153,9 +153,9 @@ class Evaluator:
 
         Predictions have ``boxes``, ``labels`` and, for AP, ``scores``; targets have ``boxes`` and ``labels``,
         and may have ``iscrowd`` and ``area``. ``masks``, ``keypoints`` or ``polygons`` are needed for those IoU types.
-        Of an ``image_id`` that comes again, the first counts. Ultralytics' results, supervision's detections, transformers'
-        pipeline output and targets, and rows of Hugging Face data sets may stand for the dicts. A dict from image id
-        to any of these may stand for the list.
+        Of an ``image_id`` that comes again, the first counts. Ultralytics' results, supervision's detections,
+        transformers' pipeline output and targets, and rows of Hugging Face data sets may stand for the dicts. A dict
+        from image id to any of these may stand for the list.
         """
         if targets is None and self._finder is None:
             raise UsageError("update() needs the targets too, unless the Evaluator is made with a ground_truth.")

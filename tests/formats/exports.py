@@ -185,7 +185,7 @@ def dota(side):
 
 def voc_results(side):
     return "out", {
-        f"out/comp4_det_test_{name}.txt": lines((s.image, s.score, *s.box) for s in side.shapes if s.cls == cls)
+        f"out/comp4_det_test_{name}.txt": lines((s.image, *s.tail, *s.box) for s in side.shapes if s.cls == cls)
         for cls, name in enumerate(side.names)
     }
 
