@@ -9,7 +9,7 @@ import detect_eval
 NAMES = {
     "detect_eval": (
         "DetectEvalError Evaluator InputError Protocol UsageError average_precision choose_thresholds compare evaluate "
-        "evaluate_each explain intervals load_detections load_ground_truth match write_html"
+        "evaluate_each explain intervals load_detections load_ground_truth match write_html agreement ap_with_score_one"
     ),
     "detect_eval.analysis.audit": "audit",
     "detect_eval.analysis.confusion": "confusion_matrix",

@@ -82,7 +82,8 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
-        if not header.has_scores or used.match_order != "score" or not summary_named(used.summary).needs_scores:
+        ranks_by_score = used.match_order == "score" and summary_named(used.summary).needs_scores
+        if settings.agreement or not (header.has_scores and ranks_by_score):
             raise UsageError(
                 f"{header.source}: a cluster adds up AP, which takes scores. F1 without scores, and the agreement of "
                 "two labellings, are worked out in one process. Leave out ",

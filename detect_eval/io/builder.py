@@ -138,7 +138,7 @@ def require_sound_scores(records: Records) -> None:
             "half precision."
         )
         hint = (" If this is a labelling, state ", Option("agreement", True), ".") * records.conventions.is_for_labels
-        records.refuse(~np.isfinite(records.score), "the score is missing, NaN or infinite", fix, *hint)
+        records.refuse(~np.isfinite(records.score), "the score is NaN, infinite or missing", fix, *hint)
 
 
 def require_no_overlooked_scores(source: str, account: Account) -> None:

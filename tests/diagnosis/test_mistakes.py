@@ -90,7 +90,7 @@ def test_two_files_of_fractions_are_scored_unless_pixels_count():
     truth, found, right = both_changed("normalised")
     result = evaluate(truth, found)
     assert result.metrics["AP"] == pytest.approx(right)
-    assert "does not change AP" in result.warnings[0]
+    assert "changes no overlap" in result.warnings[0]
     with pytest.raises(InputError, match="normalised"):
         evaluate(truth, found, "voc12")
 

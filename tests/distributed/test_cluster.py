@@ -156,6 +156,14 @@ def test_what_needs_every_detection_is_refused_and_the_rest_works(client, tmp_pa
     assert "pr-curves" in [path.stem for path in write_plots(result, tmp_path / "plots")]
 
 
+def test_f1_without_scores_is_refused_plainly(client, tmp_path):
+    truth, found = scene()
+    unscored = [{key: value for key, value in row.items() if key != "score"} for row in found]
+    for rows, options in ((unscored, {}), (found, {"match_order": "overlap"})):
+        with pytest.raises(UsageError, match="in one process"):
+            evaluate_on_cluster(client, truth, cut(tmp_path, rows), **options)
+
+
 def test_a_bad_shard_is_named(client, tmp_path):
     truth, found = scene("segm", keep_boxes=True)
     paths = cut(tmp_path, found)

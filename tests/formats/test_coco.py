@@ -209,7 +209,7 @@ def test_corrupt_ground_truth_is_refused(change, words):
 def test_swapped_arguments_are_named():
     with pytest.raises(InputError, match="swapped"):
         evaluate(FOUND, TRUTH)
-    with pytest.raises(InputError, match="If this file is the ground truth"):
+    with pytest.raises(InputError, match="swapped: give the ground truth first"):
         evaluate({**TRUTH, "annotations": FOUND}, TRUTH)
 
 

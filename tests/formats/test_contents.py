@@ -409,7 +409,7 @@ def test_half_a_character_in_a_name_is_read_but_not_converted(here, cli, field):
     [({"score": HALF}, "lone surrogate"), ({HALF: 1}, "lone surrogate"), ({"score": None}, "needs a score")],
 )
 def test_a_coco_record_that_cannot_be_read_gets_our_own_error(here, fields, words):
-    found = [{key: value for key, value in (detection(A, 0.9) | fields).items() if value is not None}]
+    found = [{key: value for key, value in (detection(A, 0.9) | fields).items() if value is not None}, detection(A)]
     for form in (found, here({"dt.json": found}) / "dt.json"):
         with pytest.raises(InputError, match=words):
             evaluate(truth_of(A), form)

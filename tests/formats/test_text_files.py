@@ -161,8 +161,11 @@ def test_an_order_that_nothing_shows_is_refused_until_it_is_stated(read):
 @pytest.mark.parametrize(
     ("side", "text", "message"),
     [
-        ("dt", f"0 {BOX}", "save_conf"),
-        ("dt", "cat 10 20 30 40", "no score"),
+        ("dt", f"0 {BOX} 0.9\n0 {BOX}", "line 2: has no score.*save_conf"),
+        ("dt", "cat 0.9 10 20 30 40\n" * 20 + "cat 10 20 30 40", "line 21"),
+        ("dt", "cat 10 20 30 40\n" * 20 + "cat 0.9 10 20 30 40", "line 21"),
+        ("dt", "cat 10 20 30 40\n" * 20 + "cat 10 20 30 40 0.9", "line 21"),
+        ("dt", "0 10 20 30 40\n" * 20 + "0 10 20 30 40 0.9", "line 21"),
         ("gt", "cat 1 2 3 4\n" * 20 + "cat 1 2 3", "line 21"),
         ("gt", "cat 1 2 3 4\n" * 20 + "cat 0.5 1 2 3 4", "line 21"),
         ("gt", "cat 1 2 3 4\n" * 20 + "cat 7 1 2 3 4", "line 21"),

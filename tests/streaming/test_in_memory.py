@@ -61,7 +61,7 @@ def test_a_dict_from_image_id_names_the_images():
         (lambda images: images[1:], "11 images without an image_id, and the ground truth has 12"),
         (lambda images: [own | {"image_id": 1} for own in images], "image 1 comes more than once"),
         (lambda images: [images[0] | {"image_id": 1}, *images[1:]], r"\[1\]: has no image_id"),
-        (lambda images: [own | {"scores": None} for own in images], "'scores' is missing"),
+        (lambda images: [images[0] | {"scores": None}, *images[1:]], "'scores' is missing"),
     ],
 )
 def test_what_cannot_be_joined_is_refused(change, message):
