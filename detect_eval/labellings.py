@@ -181,7 +181,8 @@ def _without_excused(labelling: GroundTruth, other: GroundTruth, protocol: Proto
 def _doubts(first: GroundTruth, second: GroundTruth, protocol: Protocol) -> list[Notice]:
     """Warnings that one was misread. Raises where that is decisive."""
     found = _as_detections(second)
-    if other := box_readings.better_box_reading(first, found):
+    sample = draw_sample(first, found)
+    if not sample.is_well_found and (other := box_readings.better_box_reading(first, found)):
         mended = Tables(
             box_readings.reread(first, other.truth), _as_detections(box_readings.reread(second, other.found))
         )
@@ -189,7 +190,7 @@ def _doubts(first: GroundTruth, second: GroundTruth, protocol: Protocol) -> list
         doubt = Doubt(mended, other.evidence.significant and not is_stated)
         if misread := judged(Tables(first, found), doubt, protocol.changed(iou_type="bbox")):
             return [misread]
-    is_random = not protocol.class_agnostic and is_chance(first, found, draw_sample(first, found))
+    is_random = not protocol.class_agnostic and is_chance(first, found, sample)
     return [chance_warning(first, found)] * is_random
 
 

@@ -57,7 +57,7 @@ class Agreement(Printable):
         # Among equal overlaps the classes decide, so they get an order that does not depend on which file is first.
         by_name = np.argsort(list(map(loose_name, truth.classes.names)), kind="stable")
         place = np.argsort(by_name).astype(np.int32)
-        objects = replace(truth.objects, cls=place.take(truth.objects.cls), area=np.zeros(len(truth.objects)))
+        objects = replace(truth.objects, cls=place.take(truth.objects.cls))
         rules = result.protocol.changed(class_agnostic=True, iou_thresholds=result.operating_point["iou_threshold"])
         matches = match_tables(
             replace(truth, objects=objects),

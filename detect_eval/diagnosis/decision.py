@@ -26,7 +26,6 @@ from detect_eval.protocols import Protocol
 
 _LEAST_PAIRS, _MOST_PAIRS = 8_000, 64_000
 _CLEARLY_BETTER = 1.05  # where little moves, a shift by one frame may fit a little better by chance
-_WELL_FOUND = 0.35  # the share of objects found at IoU 0.75 from which no other reading need be tried
 
 
 class Joined(NamedTuple):
@@ -219,11 +218,6 @@ def _has_words_of_its_own(joined: Joined, truth: GroundTruth) -> bool:
     return are_words and not joined.found.has_scores
 
 
-def _is_well_found(sample: Sample) -> bool:
-    best = sample.best(sample.iou)
-    return bool((best >= 0.75).sum() >= _WELL_FOUND * len(best))
-
-
 def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:
     records, _, found = joined
     has_boxes = "box" in found.account.shapes
@@ -232,7 +226,7 @@ def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | 
     own = box_readings.own_reading(truth)
     sides = (found.reading, records.box), (truth.reading, truth.objects.box)
     may_be_corners = any(reading.box_format == "xywh" and looks_like_corners(box) for reading, box in sides)
-    if own is None and not may_be_corners and _is_well_found(sample):
+    if own is None and not may_be_corners and sample.is_well_found:
         return None
 
     other = box_readings.better_box_reading(truth, found)
@@ -261,7 +255,7 @@ def _is_rle(records: Records) -> bool:
 def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:
     """Numeric ids may just as well be the stems of the file names."""
     records, image_of_label, found = joined
-    if found.stated.image_key or found.reading.image_key != "id" or _is_well_found(sample):
+    if found.stated.image_key or found.reading.image_key != "id" or sample.is_well_found:
         return None
     by_name = join_images(records, truth.images, "name")
     if (by_name < 0).any() or np.array_equal(by_name, image_of_label):

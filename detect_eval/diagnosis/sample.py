@@ -14,6 +14,7 @@ from detect_eval.geometry import boxes
 from detect_eval.matching.blocks import ByImage
 
 HIT_IOU = 0.5
+_WELL_FOUND = 0.35  # the share of objects found at IoU 0.75 from which no other reading need be tried
 _OBJECTS_PER_IMAGE = 24
 _DETECTIONS_PER_IMAGE = 500
 
@@ -36,6 +37,11 @@ class Sample(NamedTuple):
     def best(self, overlaps: Floats) -> Floats:
         """(S,) each object's highest overlap."""
         return np.fmax.reduceat(overlaps, self.first_pair) if len(overlaps) else overlaps
+
+    @property
+    def is_well_found(self) -> bool:
+        best = self.best(self.iou)
+        return bool((best >= 0.75).sum() >= _WELL_FOUND * len(best))
 
     def covering(self, overlaps: Floats, least: float = HIT_IOU) -> tuple[Ints, Ints]:
         """The objects that a detection of any class covers and the most confident such one, as sample indices.

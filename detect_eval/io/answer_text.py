@@ -26,7 +26,8 @@ _JSON_PART = re.compile(
     r"|(?P<list>\[(?=\s*+(?:\{|\Z)))|[{}\]]",
     re.DOTALL,
 )
-_STRINGS = re.compile(_STRING, re.DOTALL)
+# One that is never closed runs to the end, or each escaped quote within it would start another search.
+_STRINGS = re.compile(r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?""", re.DOTALL)
 _INNER_LIST = re.compile(r"\[([^\[\]]*+)\]")
 _FLORENCE_RUN = re.compile(r"(?:<loc_[0-9]{1,4}>\s*+)++")
 _PALIGEMMA_RUN = re.compile(r"((?:<loc[0-9]{4}>\s*+)++)(?:<seg[0-9]{3}>\s*+)*+([^;<\n]*+)")

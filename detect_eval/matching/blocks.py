@@ -264,7 +264,8 @@ def _tie_keys(job: _Job, found: Groups, objects: Groups, edges: Edges) -> list[A
     rows, object_rows = found.rows.take(edges.detection), objects.rows.take(edges.object)
     cls, object_cls = detections.cls.take(rows), labelled.cls.take(object_rows)
     shapes = detections.fingerprints(rows) + labelled.fingerprints(object_rows)
-    roles = job.roles.reusable.take(object_rows), labelled.area.take(object_rows)
+    areas = labelled.area.take(object_rows) + job.overlaps.areas_of(detections, rows)
+    roles = job.roles.reusable.take(object_rows), areas
     return [cls != object_cls, shapes, *roles, cls, object_cls]
 
 

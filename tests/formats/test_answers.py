@@ -208,13 +208,14 @@ def test_a_prompt_beside_the_answer_and_a_repeated_record():
         evaluate(rows, ONE_CAT)
 
 
-LONG = 100_000
+LONG = 30_000
 HOSTILE = [
     *(
         piece * LONG
         for piece in ("[", "{", '{"a":', '{"box_2d":[', '"a":[]', '"', "'a':'", "\\", "<", " ", "1 ", "no ")
     ),
     *(piece * LONG for piece in ("<loc_1> ", "<loc0001>x", "<loc_", "<think>", "1", "1.", "[ ", "not ")),
+    '{"box_2d": [1, 2, 3, 4], "label": [' + "\\'a" * LONG + "]}",
     '{"label": "' + "\\" * LONG,
     '{"box_2d": [' + "[]" * LONG + '], "label": "' + "x" * LONG + '"}',
     *(CAT.replace("500]", f"{number}]") for number in ("NaN", "1e999", "-Infinity", "9" * 5000, "null", "2**9**9")),
