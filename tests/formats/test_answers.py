@@ -208,6 +208,18 @@ def test_a_prompt_beside_the_answer_and_a_repeated_record():
         evaluate(rows, ONE_CAT)
 
 
+@pytest.mark.parametrize(
+    "boxes", [{"bbox": [0, 0, 320, 240]}, {"objects": [{"bbox": [0, 0, 320, 240], "label": "cat"}]}]
+)
+def test_the_true_boxes_beside_an_answer_do_not_pass_for_the_models(boxes):
+    rows = [{"image": "img1.jpg", "response": CAT.replace("500", "100"), **boxes}]
+
+    with pytest.raises(InputError, match="boxes beside them"):
+        evaluate(ONE_CAT, rows)
+    assert evaluate(ONE_CAT, rows, dt_format="gemini").metrics["F1"] == 0
+    assert evaluate(ONE_CAT, [rows[0] | {"response": "A cat."}]).metrics["F1"] == 1
+
+
 LONG = 30_000
 HOSTILE = [
     *(

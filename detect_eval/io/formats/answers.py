@@ -23,6 +23,7 @@ from detect_eval.io.formats import column_names as names
 from detect_eval.io.formats.box_table import read_image_rows
 from detect_eval.io.formats.coco import SECTIONS as COCO_SECTIONS
 from detect_eval.io.formats.format import Fit, Format, Input
+from detect_eval.io.formats.per_image import has_a_record_for_each_image
 from detect_eval.io.records import SOLE_CLASS, Conventions, Labels, ReadOptions, Records
 from detect_eval.io.tabular.cells import clean_label, is_missing, relabelled
 from detect_eval.io.tabular.table import Table
@@ -109,15 +110,23 @@ def _as_text(cell: Any) -> str:
         return "?"
 
 
+def _keys(given: Input) -> set[str]:
+    """The first record may lack a key, as when its request failed."""
+    return {*given.columns, *(given.head.keys if given.kind == "json" else ())}
+
+
 def _texts_of(given: Input) -> _Texts | None:
-    """None unless it has a column of answers, and no boxes of its own."""
+    """None unless it has a column of answers."""
     if given not in _texts:
-        keys = {*given.columns, *(given.head.keys if given.kind == "json" else ())}
-        is_coco = not given.columns and not keys.isdisjoint(COCO_SECTIONS)
-        is_likely = names.any_of(keys, names.ANSWERS) and not is_coco and not names.has_box(given.columns)
-        is_listed = given.columns or names.any_of(keys, names.IMAGE_IDS, names.IMAGE_NAMES)
-        _texts[given] = _column_of_answers(given.table) if is_likely and is_listed else None
+        keys = _keys(given)
+        is_of_columns = names.any_of(keys, names.IMAGE_IDS, names.IMAGE_NAMES) and keys.isdisjoint(COCO_SECTIONS)
+        is_likely = names.any_of(keys, names.ANSWERS) and (given.columns or is_of_columns)
+        _texts[given] = _column_of_answers(given.table) if is_likely else None
     return _texts[given]
+
+
+def _has_boxes_too(given: Input) -> bool:
+    return names.has_box(given.columns) or bool(has_a_record_for_each_image(given))
 
 
 def _column_of_answers(table: Table) -> _Texts | None:
@@ -135,13 +144,17 @@ def _column_of_answers(table: Table) -> _Texts | None:
 
 
 def _recognises(name: str, given: Input, options: ReadOptions) -> Fit:
-    texts = _texts_of(given)
-    if texts is None:
+    """Beside boxes with scores, or in ground truth with boxes, a column of text is just another column."""
+    keys = _keys(given)
+    if not names.any_of(keys, names.ANSWERS):
+        return Fit.NO
+    has_boxes = _has_boxes_too(given)
+    if (has_boxes and (not options.scored or names.any_of(keys, names.SCORES))) or not (texts := _texts_of(given)):
         return Fit.NO
     models = [model.name for model in texts.possible_models()]
     if not models:  # it is read only to say that the model must be named
-        return Fit.POSSIBLE if name == _MODELS[0].name else Fit.NO
-    return Fit.NO if name not in models else Fit.SURE if len(models) == 1 else Fit.LIKELY
+        return Fit.LIKELY if name == _MODELS[0].name and options.scored and not has_boxes else Fit.NO
+    return Fit.NO if name not in models else Fit.SURE if len(models) == 1 or has_boxes else Fit.LIKELY
 
 
 def _read(name: str, given: Input, options: ReadOptions) -> list[Records]:
@@ -158,6 +171,16 @@ def _read(name: str, given: Input, options: ReadOptions) -> list[Records]:
             options.option("format"),
             f", as one of {', '.join(entry.name for entry in FORMATS)}.",
             code="unknown-format",
+        )
+    if not options.format and _has_boxes_too(given):
+        raise InputError(
+            f"{given.name}: has a model's answers in {texts.column!r}, and boxes beside them that may be the ground "
+            "truth's. To score the answers, name the model, as in ",
+            options.option("format", name),
+            ". To score the boxes, state ",
+            options.option("format", "per-image" if has_a_record_for_each_image(given) else "table"),
+            ".",
+            code="ambiguous-format",
         )
     model = max((model for model in _MODELS if model.name == name), key=lambda model: texts.marked[model.mark])
     is_stated_json = options.format and model.parse in (_GEMINI_JSON, _QWEN_JSON)

@@ -73,7 +73,7 @@ class _Dialect(NamedTuple):
     box_format: BoxFormat | None = None  # where the names of the fields would mislead
 
     def recognises(self, given: Input, options: ReadOptions) -> Fit:
-        fit = _has_a_record_for_each_image(given)
+        fit = has_a_record_for_each_image(given)
         return fit if self.marks is None else sure_if(fit and self.marks(_first_filled(given)))
 
     def read(self, given: Input, options: ReadOptions) -> list[Records]:
@@ -335,7 +335,7 @@ def _createml(record: Json) -> Json:
     return {"file_name": picture, "objects": required(record, "annotations")[0]}
 
 
-def _has_a_record_for_each_image(given: Input) -> Fit:
+def has_a_record_for_each_image(given: Input) -> Fit:
     if "source-ref" in given.columns:
         return Fit.SURE
     if given.kind == "table":
