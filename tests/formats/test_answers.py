@@ -137,6 +137,15 @@ def test_an_empty_answer_is_not_an_unparsed_one(text, kind):
     assert [name for name in ("empty", "unparsed", "cut_off") if getattr(answers, name)] == [kind]
 
 
+def test_answers_that_were_saved_as_dicts_in_parquet(tmp_path):
+    answers = [{"<OD>": {"bboxes": [[0, 0, 320, 240]], "labels": ["cat"]}}, {"<OD>": {"bboxes": [], "labels": []}}]
+    pd.DataFrame({"image_id": [1, 2], "answer": answers}).to_parquet(path := tmp_path / "answers.parquet")
+
+    result = evaluate(ONE_CAT, path)
+
+    assert (result.metrics["F1"], result.warnings) == (1, [])
+
+
 def test_the_report_gives_the_shares_over_all_shards(cli, tmp_path):
     texts = [f"[{CAT}]", f"[{CAT}, {CAT[:20]}", "I would rather not.", "[]"]
     rows = [{"image_id": at, "answer": text} for at, text in enumerate(texts, 1)]

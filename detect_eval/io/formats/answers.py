@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats
+from detect_eval.arrays import Bools, Floats, object_array
 from detect_eval.data import Answers, Label
 from detect_eval.errors import InputError, counted, listed
 from detect_eval.geometry.frames import PATCH
@@ -112,7 +112,7 @@ def _as_text(cell: Any) -> str:
 
 def _keys(given: Input) -> set[str]:
     """The first record may lack a key, as when its request failed."""
-    return {*given.columns, *(given.head.keys if given.kind == "json" else ())}
+    return {*(name.partition(".")[0] for name in given.columns), *(given.head.keys if given.kind == "json" else ())}
 
 
 def _texts_of(given: Input) -> _Texts | None:
@@ -121,12 +121,27 @@ def _texts_of(given: Input) -> _Texts | None:
         keys = _keys(given)
         is_of_columns = names.any_of(keys, names.IMAGE_IDS, names.IMAGE_NAMES) and keys.isdisjoint(COCO_SECTIONS)
         is_likely = names.any_of(keys, names.ANSWERS) and (given.columns or is_of_columns)
-        _texts[given] = _column_of_answers(given.table) if is_likely else None
+        _texts[given] = _column_of_answers(_with_whole_answers(given.table)) if is_likely else None
     return _texts[given]
 
 
 def _has_boxes_too(given: Input) -> bool:
     return names.has_box(given.columns) or bool(has_a_record_for_each_image(given))
+
+
+def _with_whole_answers(table: Table) -> Table:
+    """Parquet gives an answer that was saved as a dict as columns such as "answer.<OD>.bboxes"."""
+    parts = [name for name in table.names if "." in name and names.any_of([name.partition(".")[0]], names.ANSWERS)]
+    if not parts or table.find(*names.ANSWERS):
+        return table
+    keys = [name.rpartition(".")[2] for name in parts]
+    rows = zip(*map(table.values, parts), strict=True)
+    whole = object_array([dict(zip(keys, row, strict=True)) for row in rows])
+    return replace(
+        table,
+        names=[*table.names, parts[0].partition(".")[0]],
+        column=lambda place: table.column(place) if place < len(table.names) else whole,
+    )
 
 
 def _column_of_answers(table: Table) -> _Texts | None:
