@@ -128,6 +128,15 @@ def result_document(
     result: Scorecard, sort: str | None = None, with_counts: bool = False, more: Sequence[Block] = ()
 ) -> Document:
     """The report. ``with_counts`` adds a table of TP, FP and FN, and ``more`` comes before the lines on the inputs."""
+    document = _scores(result, sort, with_counts)
+    if result.boxes:
+        document += _scores(result.boxes, sort, with_counts)
+    if not result.has_scores:
+        document += [describe_missing_ap(result), *_unknown_label_blocks(result.details.get("unknown_labels", {}))]
+    return [*document, *more, input_lines(result)]
+
+
+def _scores(result: Scorecard, sort: str | None, with_counts: bool) -> Document:
     rows = [row for row in sorted_classes(result.classes, sort) if row["objects"] or row["detections"]]
     totals = _totals(result)
     is_agreement = result.header.account.is_second_labelling
@@ -147,9 +156,7 @@ def result_document(
         document.append(table(["TP", "FP", "FN"]))
     for block in layout.tables(protocol, result.catalogue, result.metrics | result.details):
         document.append(block if isinstance(block, str) else Table(*block))
-    if not result.has_scores:
-        document += [describe_missing_ap(result), *_unknown_label_blocks(result.details.get("unknown_labels", {}))]
-    return [*document, *more, input_lines(result)]
+    return document
 
 
 def warning_blocks(warnings: Sequence[str], flags: bool = False) -> Document:
