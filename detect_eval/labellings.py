@@ -96,7 +96,8 @@ def score_labellings(
         ours, theirs = _without_excused(first, second, protocol), _without_excused(second, first, protocol)
         found = _as_detections(theirs)
         forward, backward = protocol.overlaps(ours, found), protocol.overlaps(theirs, _as_detections(ours))
-        overlaps = forward._replace(pairing=partial(_both_ways, forward.pairing, backward.pairing))
+        pairing = partial(_both_ways, forward.pairing, backward.pairing)
+        overlaps = forward._replace(pairing=pairing, detection_area=theirs.objects.area)  # as stated, like the first's
         found = replace(found, warnings=(*found.warnings, *doubts))
         results.append(score_tables(ours, found, protocol, *chosen, overlaps=overlaps))
     return results

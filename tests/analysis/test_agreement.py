@@ -44,6 +44,7 @@ def labelling(base, random, iou_type):
 
 @pytest.mark.parametrize("iou_type", ["bbox", "segm", "keypoints", "obb", "polygon"])
 @settings(max_examples=max(settings().max_examples // 6, 1))
+@example(seed=19635, protocol=None)  # and two polygons
 @example(seed=579, protocol=None)  # two skeletons that differ only in their stated area
 @given(seed=st.integers(0, 10**6), protocol=st.sampled_from([None, "voc12", "lvis", "ultralytics"]))
 def test_a_swap_exchanges_p_and_r_and_changes_nothing_else(iou_type, seed, protocol):
