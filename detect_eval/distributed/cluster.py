@@ -90,6 +90,8 @@ def evaluate_on_cluster(
                 Option("client"),
                 ".",
             )
+        if summary_named(used.summary).curve_functions() or used.score_ties == "labels" or used.only_class:
+            raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
         catalogue = POOLED if used.class_agnostic else truth.classes
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)
         totals = run.totals(used, stated_threshold)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from detect_eval.analysis.uncertainty.bootstrap import Replicates, Spread
-from detect_eval.arrays import Bools, Floats, holm, ratio
+from detect_eval.arrays import Bools, Floats, Ints, holm, ratio
 
 BETTER, WORSE, NOT_DISTINGUISHABLE, UNTESTED = "better", "worse", "not distinguishable", "untested"
 ROUNDING = 1e-12  # a smaller difference is the arithmetic's, not the models'
@@ -28,26 +28,30 @@ class Difference(NamedTuple):
     verdict: str  # of B, from ``p_adjusted``
 
     def adjusted(self, p_adjusted: float, confidence: float) -> "Difference":
-        return self._replace(p_adjusted=p_adjusted, verdict=_verdict(self.difference, p_adjusted, confidence))
+        """Allowing for other tests can only take a verdict away."""
+        return self._replace(p_adjusted=p_adjusted, verdict=_verdict(self.verdict == BETTER, p_adjusted, confidence))
 
 
 def metric_differences(a: Replicates, b: Replicates, confidence: float) -> dict[str, Difference]:
     """Each metric by itself, from two models' replicates under the same draws."""
-    tests = differences(a.overall.value, b.overall.value, b.minus(a).of_metrics(), confidence)
+    tests = differences(a.overall.value, b.overall.value, b.minus(a).of_metrics(), confidence, a.directions)
     return dict(zip(a.names, tests, strict=True))
 
 
 def class_differences(a: Replicates, b: Replicates, metric: str, confidence: float) -> list[Difference]:
     """One metric of each class, adjusted for the number of classes."""
     before, after = a.by_class[metric], b.by_class[metric]
-    spread = after.minus(before).spread(a.unit_count)
-    tests = differences(before.value, after.value, spread, confidence)
+    spread = b.minus(a).of_classes(metric)
+    tests = differences(before.value, after.value, spread, confidence, a.directions[a.names.index(metric)])
     adjusted = adjusted_p_values(np.array([test.p_value for test in tests]), lowest_p_values(spread), confidence)
     return [test.adjusted(p_value, confidence) for test, p_value in zip(tests, adjusted.tolist(), strict=True)]
 
 
-def differences(a: Floats, b: Floats, spread: Spread, confidence: float) -> list[Difference]:
-    """Student's interval and test of each of N differences, not yet adjusted for N."""
+def differences(a: Floats, b: Floats, spread: Spread, confidence: float, direction: Ints | int = 1) -> list[Difference]:
+    """Student's interval and test of each of N differences, not yet adjusted for N.
+
+    ``direction`` is -1 where less is better.
+    """
     difference = np.where(np.abs(b - a) < ROUNDING, 0, b - a)
     spread = spread._replace(value=difference)
     p_value = p_values(spread)
@@ -55,10 +59,14 @@ def differences(a: Floats, b: Floats, spread: Spread, confidence: float) -> list
     lowest, highest = spread.without_bias()
     # The interval holds the difference, and also 0 unless the test rules that out.
     held = difference, np.where(p_value < 1 - confidence, difference, 0)
-    low = np.maximum(np.minimum(lowest - reach, np.minimum(*held)), -1)
-    high = np.minimum(np.maximum(highest + reach, np.maximum(*held)), 1)
+    widest = np.where(spread.is_fraction, 1, np.inf)
+    low = np.maximum(np.minimum(lowest - reach, np.minimum(*held)), -widest)
+    high = np.minimum(np.maximum(highest + reach, np.maximum(*held)), widest)
     rows = np.column_stack((a, b, difference, low, high, spread.standard_error, p_value, p_value)).tolist()
-    return [Difference._make((*row, _verdict(row[2], row[-1], confidence))) for row in rows]
+    gains = (difference * direction > 0).tolist()
+    return [
+        Difference._make((*row, _verdict(gain, row[-1], confidence))) for row, gain in zip(rows, gains, strict=True)
+    ]
 
 
 def p_values(spread: Spread) -> Floats:
@@ -105,10 +113,10 @@ def adjusted_p_values(p_value: Floats, lowest: Floats, confidence: float) -> Flo
     return np.where(is_testable, holm(np.where(is_testable, p_value, np.nan)), too_small)
 
 
-def _verdict(difference: float, p_value: float, confidence: float) -> str:
+def _verdict(is_gain: bool, p_value: float, confidence: float) -> str:
     if math.isnan(p_value):
         return UNTESTED
-    return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if difference > 0 else WORSE
+    return NOT_DISTINGUISHABLE if p_value >= 1 - confidence else BETTER if is_gain else WORSE
 
 
 def _holm_adjusted(tests: Sequence[Difference], confidence: float) -> list[Difference]:
