@@ -9,7 +9,7 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
-from detect_eval.data import Label
+from detect_eval.data import Detections, GroundTruth, Label
 from detect_eval.errors import InputError, Notice, Option, UsageError, require_type
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data, InputOptions, load_sides

@@ -41,6 +41,8 @@ from detect_eval.scoring import Request, choose, score_tables
 # Rules that treat objects and detections differently, with the values that do not.
 _EVEN_RULES: dict[str, Any] = {
     "area_ranges": {},
+    "strata": {},  # the main one stays, and holds for both
+    "height_margin": None,
     "verified_classes_only": False,
     "drop_empty_detections": False,
     "drop_empty_objects": False,
