@@ -20,7 +20,7 @@ from detect_eval.diagnosis.runs import Decision, ProtocolFor, decide, described,
 from detect_eval.distributed import tallies, tasks
 from detect_eval.distributed.connection import connected
 from detect_eval.distributed.tasks import Instructions, Job, Plan
-from detect_eval.errors import InputError, UsageError
+from detect_eval.errors import InputError, Option, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.loading import InputOptions, read_ground_truth
@@ -82,6 +82,14 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
+        ranks_by_score = used.match_order == "score" and summary_named(used.summary).needs_scores
+        if settings.agreement or not (header.has_scores and ranks_by_score):
+            raise UsageError(
+                f"{header.source}: a cluster adds up AP, which takes scores. F1 without scores, and the agreement of "
+                "two labellings, are worked out in one process. Leave out ",
+                Option("client"),
+                ".",
+            )
         if summary_named(used.summary).curve_functions() or used.score_ties == "labels" or used.only_class:
             raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
         catalogue = POOLED if used.class_agnostic else truth.classes
