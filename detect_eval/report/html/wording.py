@@ -34,7 +34,7 @@ _MEANINGS = {
 }
 _FAMILY = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
 _FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
-_VIEWS = {"2d": "of the boxes in the picture", "bev": "of the footprints from above", "3d": "of the 3-D boxes"}
+_VIEWS = {"AP_2d": "of the boxes in the picture", "AP_bev": "of the footprints from above", "AP_3d": "of the 3-D boxes"}
 _OPTION = "\0"
 # A clause or a sentence, with what sets it off from the one before.
 _CLAUSES = re.compile(r"(?<=[.?])(?=\s+[A-Z\0])|(?=; )")
@@ -62,7 +62,7 @@ def meaning_of(name: str, protocol: Protocol) -> str:
         return f"{metric} where a detection needs {protocol.measure} {int(part) / 100:g} with its object to be right."
     if part.endswith("m") and protocol.geometry.is_distance and part not in sizes:
         return f"{metric} where a detection must lie within {part[:-1]} m of its object to be right."
-    view, _, level = part.partition("_")
+    view, _, level = name.rpartition("_")
     if view in _VIEWS and level in protocol.strata:
         return f"{metric} {_VIEWS[view]}, on the {level} objects."
     if part in _FREQUENCIES and part not in sizes:
