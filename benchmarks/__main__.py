@@ -14,6 +14,7 @@ BENCHMARKS = (
     "report",
     "browse",
     "readers",
+    "scoreless",
     "scaling",
 )
 

@@ -21,11 +21,12 @@ from detect_eval.diagnosis.runs import Decision, ProtocolFor, decide, described,
 from detect_eval.distributed import tallies, tasks
 from detect_eval.distributed.connection import connected
 from detect_eval.distributed.tasks import Instructions, Job, Plan
-from detect_eval.errors import InputError, UsageError
+from detect_eval.errors import InputError, Option, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
 from detect_eval.io.splits import in_scenes_of
 from detect_eval.loading import InputOptions, read_ground_truth
+from detect_eval.metrics import summary_named
 from detect_eval.metrics.summary import summarise
 from detect_eval.options import ScoreThreshold
 from detect_eval.parallel import using_threads
@@ -83,6 +84,14 @@ def evaluate_on_cluster(
             require_every_split(truth, run.image_sizes > 0)
 
         (used,) = request.protocols(truth, [header])
+        ranks_by_score = used.match_order == "score" and summary_named(used.summary).needs_scores
+        if settings.agreement or not (header.has_scores and ranks_by_score):
+            raise UsageError(
+                f"{header.source}: a cluster adds up AP, which takes scores. F1 without scores, and the agreement of "
+                "two labellings, are worked out in one process. Leave out ",
+                Option("client"),
+                ".",
+            )
         chooses_scenes = images is None and not in_scenes_of(truth, run.image_sizes > 0).all()
         if used.summary != "ap" or used.score_ties in ("labels", "reversed") or chooses_scenes:
             raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")

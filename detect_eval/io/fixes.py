@@ -34,6 +34,8 @@ from detect_eval.options import PathLike
 
 FORMAT_VERSION = 1
 _LOCK_SECONDS = 30
+# A new label is in plain sight, and a replacement is as hidden as it was. The height of either is that of its box.
+_OF_NEW_LABELS = {"visibility": 1.0, "occlusion": 0.0, "truncation": 0.0}
 
 Row = Annotated[int, msgspec.Meta(ge=0)]
 Number = Annotated[float, msgspec.Meta(gt=-LARGEST_COORDINATE, lt=LARGEST_COORDINATE)]
@@ -373,6 +375,9 @@ class _Plan:
         for name in ("crowd", "difficult", "group_of", "ignore"):
             if (flags := getattr(old, name)) is not None:
                 columns[name] = flags & ~is_new
+        for name, of_new in _OF_NEW_LABELS.items():
+            if (values := getattr(old, name)) is not None:
+                columns[name] = np.where(is_new, of_new, values)
         if old.ids is not None:
             columns["ids"] = _with_new_ids(old.ids, is_new, given.ids)
         if old.corners is not None:

@@ -201,3 +201,13 @@ def test_no_decisions_change_nothing():
     shapes = {"segmentation": [[0, 0, 9, 0, 9, 9]], "keypoints": [1, 1, 2], "poly": [0, 0, 9, 0, 9, 9, 0, 9]}
     truth = load_ground_truth(labels({"bbox": [0, 0, 9, 9], **shapes}))
     assert fingerprint(apply_fixes(truth, Fixes.of(truth))) == fingerprint(truth)
+
+
+def test_accepted_labels_can_be_scored_by_how_visible_they_are():
+    truth = load_ground_truth(labels({"bbox": BOXES[0], "vis_ratio": 0.5, "height": 99}))
+    new, replacement = (Accept(image=1, category=1, box=(0, 0, 9, 60), replaces=row) for row in (None, 0))
+
+    corrected = apply_fixes(truth, fixes_of(truth, new, replacement))
+
+    assert corrected.objects.visibility.tolist() == [0.5, 1]
+    assert detect_eval.evaluate(corrected, [], protocol="citypersons").classes[0]["objects"] == 1

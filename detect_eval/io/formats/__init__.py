@@ -1,6 +1,7 @@
 """The registry of formats. Each entry says how to recognise a format, how to read it, and what it takes for granted."""
 
 from detect_eval.io.formats import (
+    answers,
     box_table,
     coco,
     cvat,
@@ -39,6 +40,7 @@ FORMATS = {
         kaggle.KAGGLE,
         openimages.OPENIMAGES,
         odgt.ODGT,
+        *answers.FORMATS,
         *per_image.FORMATS,
         box_table.TABLE,
     )

@@ -39,6 +39,10 @@ _CLASS_WORDS = ("class", "label", "category", "class_name", "label_name", "class
 PREDICTED_CLASSES = tuple(f"{side}_{word}" for word in _CLASS_WORDS for side in ("pred", "predicted"))
 TRUE_CLASSES = tuple(f"{side}_{word}" for word in _CLASS_WORDS for side in ("true", "gt"))
 SCORES = ("score", "confidence", "conf", "probability", "prob", "scores", "confidence_score", "detection_score")
+ANSWERS = (
+    *("answer", "response", "output", "text", "model_answer", "model_response", "model_output", "raw_answer"),
+    *("raw_response", "raw_output", "output_text", "generated_text", "completion"),
+)
 FLAGS = {
     "crowd": ("iscrowd", "crowd"),
     "difficult": ("difficult", "is_difficult"),
@@ -108,7 +112,7 @@ _SHAPE_COLUMNS = (*_BOX_COLUMNS - {"width", "height", "w", "h"}, *POLYGONS, "pol
 _SHAPE_COLUMNS += (*CUBOID_LISTS, *(position[2] for position in CUBOID_POSITIONS[1:-1]))
 KNOWN_COLUMNS = (
     *(*IMAGE_IDS, *IMAGE_NAMES, *FRAMES, *CLASS_IDS, *CLASS_NAMES, *CLASSES, *SCORES, *_BOX_COLUMNS, *QUADRILATERAL),
-    *(*PREDICTED_CLASSES, *TRUE_CLASSES, *POLYGONS, "PredictionString", *CUBOID_LISTS),
+    *(*PREDICTED_CLASSES, *TRUE_CLASSES, *POLYGONS, *ANSWERS, "PredictionString", *CUBOID_LISTS),
 )
 
 
