@@ -99,7 +99,7 @@ def _typed(values: Sequence[Any]) -> list[Any]:
     try:
         if set(map(type, values)) == {bytes}:
             return _DECODER.decode(b"[%b]" % b",".join(values))
-        return msgspec.convert(list(map(plain_mask, values)), _Masks, strict=False)
+        return msgspec.convert(list(map(_without_bytes, plain(values))), _Masks, strict=False)
     except msgspec.ValidationError as error:
         complaint, _, path = str(error).partition(" - at `$[")
         index, field = re.findall(r"^(\d+)\](.*)`", path)[0]
@@ -107,8 +107,12 @@ def _typed(values: Sequence[Any]) -> list[Any]:
 
 
 def plain_mask(value: Any) -> Any:
-    """A mask as JSON would give it. In memory there may be arrays, and pycocotools' counts are bytes."""
-    value = plain(value)
+    """A mask as JSON would give it. In memory there may be arrays."""
+    return _without_bytes(plain(value))
+
+
+def _without_bytes(value: Any) -> Any:
+    """A cell may be JSON, and the counts that pycocotools makes are bytes."""
     if isinstance(value, bytes):
         return msgspec.json.decode(value)
     if isinstance(value, dict) and isinstance(value.get("counts"), bytes):
