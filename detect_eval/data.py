@@ -59,6 +59,8 @@ class Account:
     exact_polygons: bool = False  # its ``segmentation`` came as WKT or the like, and is not meant as masks
     has_scores: bool = True  # of detections
     kept_scores: str = ""  # where scores were dropped after a threshold, such as "score >= 0.5, as stated"
+    # Of a format that must have a record for every image: the ids of those whose record holds no detection.
+    empty_predictions: tuple[Label, ...] | None = None
     files: int = 1
     shards: int = 1
     region_rows: int = 0  # of the objects, the crowds that stand for ignored regions: one for each class

@@ -58,6 +58,8 @@ class InputOptions:
     dt_scale: str | None = None
     gt_names: PathLike | None = None
     dt_names: PathLike | None = None
+    gt_pngs: PathLike | None = None
+    dt_pngs: PathLike | None = None
     gt_angle: str | None = None
     dt_angle: str | None = None
     angle: str | None = None  # of both sides
@@ -73,7 +75,7 @@ class InputOptions:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name.endswith("names") or name in ("image_dir", "image_sizes", "image_labels", "hierarchy"):
+            if name.endswith(("names", "pngs")) or name in ("image_dir", "image_sizes", "image_labels", "hierarchy"):
                 require_type(name, value, str | os.PathLike | None, "a path")
             elif name == "class_map":
                 require_type(name, value, str | int | os.PathLike | Mapping | None, "a map's name, a path or a dict")
@@ -99,7 +101,7 @@ class InputOptions:
         return reading._replace(class_map=class_map, image_key=self.image_key)
 
     def read_options(self, side: str, iou_type: IouType | None) -> ReadOptions:
-        paths = {"names": getattr(self, f"{side}_names")}
+        paths = {name: getattr(self, f"{side}_{name}") for name in ("names", "pngs")}
         if side == "gt":
             paths |= {"images": self.image_dir, "image_sizes": self.image_sizes}
             paths |= {"image_labels": self.image_labels, "hierarchy": self.hierarchy}

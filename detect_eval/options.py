@@ -19,7 +19,7 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
-SummaryName = Literal["ap", "f1"]
+SummaryName = Literal["ap", "f1", "pq"]
 MatchOrder = Literal["score", "overlap"]
 # ignore: a detection on it is neither TP nor FP. count: an ordinary object. drop: as if it were not labelled.
 Treatment = Literal["ignore", "count", "drop"]
@@ -47,6 +47,10 @@ class Rules(MatchingRules, total=False):
     rotated_overlap: Literal["polygon", "probiou"]
     keypoint_scale: Literal["area", "box"]
     sigmas: Numbers | None
+    boundary_ratio: float
+    void: Literal["background", "ignore"]
+    stated_union_area: bool
+    last_crowd_only: bool
     match_order: MatchOrder
     score_ties: Literal["image", "file"]
     class_agnostic: bool
@@ -88,6 +92,7 @@ class _TruthSide(_EitherSide, total=False):
     gt_scale: str | None  # such as "normalised" or "letterbox:640x640"
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_pngs: PathLike | None  # the folder of a panoptic file's PNGs
     image_sizes: PathLike | None
     image_labels: PathLike | None
     hierarchy: PathLike | None
@@ -106,6 +111,7 @@ class EvaluatorOptions(Rules, total=False):
     gt_scale: str | None
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_pngs: PathLike | None
 
 
 class _DetectionSide(_EitherSide, _Pictures, total=False):
@@ -114,6 +120,7 @@ class _DetectionSide(_EitherSide, _Pictures, total=False):
     dt_scale: str | None
     dt_names: PathLike | None
     dt_angle: Angle | None
+    dt_pngs: PathLike | None
     class_map: ClassMap | None
     image_key: ImageKey | None
     shards: bool | None  # the files are parts of one run, however much they overlap
@@ -124,6 +131,7 @@ class _WithoutPrefix(TypedDict, total=False):
     box_format: BoxFormat | None
     scale: str | None
     names: PathLike | None
+    pngs: PathLike | None
 
 
 class AuditOptions(_TruthSide, _WithoutPrefix, total=False):

@@ -56,6 +56,10 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     rotated_overlap: Literal["polygon", "probiou"] = "polygon"
     keypoint_scale: Literal["area", "box"] = "area"
     sigmas: tuple[float, ...] | None = None
+    boundary_ratio: float = 0.02
+    void: Literal["background", "ignore"] = "background"
+    stated_union_area: bool = True  # these two are quirks of panopticapi, and count only where void is ignored
+    last_crowd_only: bool = True
     # Matching
     match_order: MatchOrder = "score"
     matching: Literal["free", "argmax"] = "free"
@@ -110,6 +114,8 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
                 raise UsageError(f"The area range {name!r} runs from {low} down to {high}. Put the lower end first.")
         if not 1 <= self.mask_ratio <= 32 or not (self.imgsz is None or 32 <= self.imgsz <= 16384):
             raise UsageError("mask_ratio must be from 1 to 32, and imgsz from 32 to 16384.")
+        if not 0 < self.boundary_ratio <= 1:
+            raise UsageError("boundary_ratio is a share of the image's diagonal: above 0, and up to 1.")
         if self.sigmas is not None and not all(0 < sigma < math.inf for sigma in self.sigmas):
             raise UsageError("Every keypoint sigma must be a number above 0.")
 
@@ -298,6 +304,17 @@ PRESETS: Mapping[str, Protocol] = {
         ),
         # Task 1. With upright boxes it is task 2, and only there do VOC's inclusive pixels apply.
         replace(_VOC, name="dota", iou_type="obb", threshold_test=">", interpolation="11-point"),
+        Protocol(
+            name="panoptic",
+            iou_type="segm",
+            iou_thresholds=(0.5,),
+            threshold_test=">",  # above a half, segments that do not overlap can be matched in only one way
+            void="ignore",
+            match_order="overlap",
+            max_dets=(),
+            area_ranges={},
+            summary="pq",
+        ),
         _ULTRALYTICS,
         replace(
             _ULTRALYTICS,

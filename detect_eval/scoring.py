@@ -14,6 +14,7 @@ from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
+from detect_eval.diagnosis.panoptic import require_every_image
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
@@ -149,6 +150,7 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
+    require_every_image(truth, detections, images)
     asked, needs_scores = protocol, summary_named(protocol.summary).needs_scores
     if not (detections.has_scores and needs_scores and protocol.match_order == "score"):
         protocol = protocol.without_scores() if needs_scores else protocol.without_scores(protocol.summary)

@@ -116,7 +116,8 @@ def protocol_option(several: bool = False) -> Callable[[Function], Function]:
         multiple=several,
         callback=_protocol_names if several else None,
         metavar="NAME",
-        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy or FILE.toml. "
+        help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, panoptic, ultralytics, ultralytics-legacy "
+        + "or FILE.toml. "
         + ("Several, with commas, are shown side by side. " if several else "")
         + "By default the ground truth's own benchmark, else coco.",
     )
@@ -152,6 +153,7 @@ scoring_options = together(
         **listed(_area_range, "tiny=0:256,big=256:1e10"),
     ),
     option(SCORING, "--sigmas", help="One for each keypoint.", **listed(lambda word: [float(word)], "0.05,0.07")),
+    option(SCORING, "--boundary-ratio", type=float, metavar="SHARE", help="Of the image's diagonal. By default 0.02."),
     option(SCORING, "--class-agnostic", is_flag=True, default=None, help="Pool all classes into one."),
     option(
         SCORING,
@@ -177,6 +179,7 @@ truth_reading_options = together(
         help="pixels, normalised, 640x640, letterbox:640, fit:640, short:800x1333 or x2.",
     ),
     option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
+    option(READING, "--gt-pngs", metavar="DIR", help="The PNGs of a panoptic X.json. By default the folder X."),
     option(READING, "--split", metavar="NAME", help="The split of a data set, or all."),
     option(READING, "--encoding", metavar="NAME", help="Of text that is not Unicode, such as cp1252 or gbk."),
     option(READING, "--image-labels", metavar="FILE", help="Open Images' verified image-level labels."),
@@ -195,6 +198,7 @@ reading_options = together(
     option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="As --gt-box-format, for detections."),
     option(READING, "--dt-scale", metavar="SCALE", help="As --gt-scale, for detections."),
     option(READING, "--dt-names", metavar="FILE", help="As --gt-names, for detections."),
+    option(READING, "--dt-pngs", metavar="DIR", help="As --gt-pngs, for detections."),
     option(
         READING,
         "--class-map",

@@ -168,7 +168,7 @@ def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
 
 def _mask_overlaps(truth: GroundTruth, pairs: Pairs) -> Floats:
     """(N,) NaN where a mask is absent, broken or covers no pixel. Only the boxes can then tell."""
-    from detect_eval.geometry import masks
+    from detect_eval.geometry.mask_pairs import MaskPairs, decode, mask_iou
     from detect_eval.geometry.rle import BadMask
     from detect_eval.geometry.segmentation import parsed, sound_bounds
 
@@ -186,9 +186,9 @@ def _mask_overlaps(truth: GroundTruth, pairs: Pairs) -> Floats:
             cells = [list(map(parsed, objects.segmentation[own])) for own in (first, second)]
             overlap[at] = polygons.matched_iou(*cells)
         elif len(at):
-            one, other = (masks.decode(objects.segmentation, own, size) for own in (first, second))
+            one, other = (decode(objects.segmentation, own, size) for own in (first, second))
             each = np.arange(len(at))
-            measured = masks.overlaps(one, each, other, each, np.zeros(len(at), np.bool_), 0)
+            measured = mask_iou(MaskPairs.of(one, other, each, each, np.zeros(len(at), np.bool_)), 0)
             overlap[at] = np.where(one.sides.area * other.sides.area > 0, measured, np.nan)
     return overlap
 

@@ -12,9 +12,10 @@ from detect_eval.diagnosis import shard_overlap as overlap
 from detect_eval.diagnosis.decision import Joined, check, settle
 from detect_eval.diagnosis.input_warnings import Survey, detection_warnings
 from detect_eval.diagnosis.nets import is_chance
+from detect_eval.diagnosis.panoptic import require_known_classes
 from detect_eval.diagnosis.sample import draw_sample
 from detect_eval.errors import InputError, counted
-from detect_eval.io.concatenation import concatenated, shard_title
+from detect_eval.io.concatenation import concatenated, empty_predictions, shard_title
 from detect_eval.io.records import Records
 from detect_eval.protocols import Protocol
 
@@ -79,6 +80,7 @@ def decide(
         joined = settle(candidates, truth, stated)
         protocol = protocol_for(truth, [joined.found])
         warnings += [*joined.found.warnings, *check(joined, truth, protocol)]
+        require_known_classes(joined.records, joined.found, truth)
         unknown |= dict.fromkeys(joined.unknown_classes())
 
         chosen = [own.index(_way(joined.records)) for own in choices]
@@ -148,6 +150,7 @@ def described(decision: Decision, survey: Survey, repeated_images: int, truth: G
         format=" and ".join(dict.fromkeys(account.format for account in accounts)),
         shapes=frozenset.intersection(*(account.shapes for account in accounts)),
         files=sum(account.files for account in accounts),
+        empty_predictions=empty_predictions([part.account for part in parts]),
         shards=len(parts),
         detections=survey.total,
         images_with_detections=int(survey.covered.sum()),

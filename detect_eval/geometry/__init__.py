@@ -12,7 +12,7 @@ from detect_eval.errors import UsageError, quoted, suggestion
 if TYPE_CHECKING:
     from detect_eval.geometry.entry import Geometry
 
-IouType = Literal["bbox", "keypoints", "obb", "segm", "polygon"]
+IouType = Literal["bbox", "keypoints", "obb", "segm", "polygon", "boundary"]
 # Where the data is left to choose, the first that both sides hold is scored.
 MODULES: dict[IouType, str] = {
     "bbox": "boxes",
@@ -20,6 +20,7 @@ MODULES: dict[IouType, str] = {
     "obb": "rotated",
     "segm": "masks",
     "polygon": "polygons",
+    "boundary": "boundary",
 }
 USUAL: IouType = "bbox"
 

@@ -36,6 +36,11 @@ class OverlapRules(NamedTuple):
     imgsz: int | None
     mask_ratio: int
     overlap_mask: bool
+    boundary_ratio: float
+    void: str
+    stated_union_area: bool
+    last_crowd_only: bool
+    crowd: str
 
 
 class RowWarning(NamedTuple):
@@ -87,6 +92,7 @@ class Overlaps(NamedTuple):
     unmeasurable: Bools | None = None  # (G,) objects that are always ignored, such as people without keypoints
     object_area: Floats | None = None  # (G,) None means the objects' own column
     warnings: tuple[RowWarning, ...] = ()  # the same ones for any tables, if need be with no rows
+    excused: Bools | None = None  # (D,) detections that are ignored if they find no object, such as those on void
 
     def areas_of(self, detections: Detections, rows: Ints) -> Floats:
         """The areas that place some detections in area ranges."""

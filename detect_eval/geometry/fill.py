@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets, runs, spans, stable_order
-from detect_eval.geometry.rle import MASK_STRIDE, MAX_SIDE, TOO_MANY_RUNS, Runs, from_text, refuse
+from detect_eval.geometry.rle import MAX_SIDE, TOO_MANY_RUNS, Runs, from_text, refuse, united
 
 # pycocotools checks none of these. It walks every outline in fifths of a pixel, and numbers pixels with an int.
 MAX_COORDINATE = 1e6
@@ -46,7 +46,7 @@ def fill(polygons: Polygons, size: Ints) -> Runs:
         width, height = part_size[these[0]].tolist()
         filled = frPyObjects([parts[at] for at in these.tolist()], height, width)
         texts[these] = [rle["counts"].decode() for rle in filled]
-    return _united(from_text(texts.tolist(), part_size[:, 0] * part_size[:, 1]), first_part)
+    return united(from_text(texts.tolist(), part_size[:, 0] * part_size[:, 1]), first_part)
 
 
 def fill_with_outline(polygons: Polygons, size: Ints) -> Runs:
@@ -66,7 +66,7 @@ def fill_with_outline(polygons: Polygons, size: Ints) -> Runs:
     count = len(size)
     in_turn = np.arange(2 * count).reshape(2, count).T.ravel()
     both = Runs.concatenate((inside, outlines)).take(in_turn)
-    return _united(both, np.arange(0, 2 * count + 1, 2)).without_empty_runs()
+    return united(both, np.arange(0, 2 * count + 1, 2))
 
 
 def _sides(points: Floats, first_point: Ints) -> Floats:
@@ -85,17 +85,3 @@ def _require_fillable(polygons: Polygons, size: Ints) -> None:
     refuse(size[:, 0] * size[:, 1] > MAX_PIXELS, f"the image is too large for polygons: over {MAX_PIXELS:,} pixels")
     refuse(outline > MAX_OUTLINE, f"the polygon's outline is longer than {MAX_OUTLINE:,} pixels")
     refuse(np.cumsum(outline) > MAX_OUTLINES_AT_ONCE, TOO_MANY_RUNS)
-
-
-def _united(parts: Runs, first_part: Ints) -> Runs:
-    """Each mask's runs, from those of its parts."""
-    if len(parts.first) == len(first_part):
-        return parts
-    filled = np.flatnonzero(parts.length != 0)
-    first = np.searchsorted(filled, parts.first.take(first_part))
-    slot = np.repeat(np.arange(len(first) - 1) * MASK_STRIDE, np.diff(first))
-    start = parts.start.take(filled) + slot
-    # Starts and stops sorted apart still cover the same pixels, and then a run overlaps only its neighbours.
-    start, stop = np.sort(start, kind="stable"), np.sort(start + parts.length.take(filled), kind="stable")
-    start[1:] = np.maximum(start[1:], stop[:-1])
-    return Runs(first, start - slot, stop - start)

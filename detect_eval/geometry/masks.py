@@ -4,8 +4,7 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 "Pairwise" and "matched" mean what they do for boxes. Empty masks overlap nothing.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, groupby
 from types import NoneType
 from typing import Any, NamedTuple
@@ -13,53 +12,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import (
-    Anything,
-    Bools,
-    Floats,
-    Ints,
-    balanced_slices,
-    object_array,
-    offsets,
-    runs,
-    stable_order,
-)
+from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, offsets
 from detect_eval.data import Classes, Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry import bitmaps, letterbox
+from detect_eval.geometry import bitmaps, letterbox, void
 from detect_eval.geometry.bitmaps import Rle
-from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.entry import (
     Extents,
     Geometry,
     Outline,
     OverlapRules,
     Overlaps,
+    RowWarning,
     Side,
     both_sides,
     require_pixels,
     stated_area_or,
 )
-from detect_eval.geometry.fill import fill, fill_with_outline
+from detect_eval.geometry.fill import fill_with_outline
+from detect_eval.geometry.mask_pairs import MaskPairs, Masks, Measure, Undecoded, decode, mask_iou
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import (
-    TOO_MANY_RUNS,
-    BadMask,
-    Runs,
-    column_sides,
-    refuse,
-    shared_pixels,
-    to_bitmap,
-    to_text,
-)
+from detect_eval.geometry.rle import BadMask, refuse, to_bitmap, to_text
 from detect_eval.geometry.segmentation import (
     ABSENT,
-    Fill,
-    Parsed,
     among,
     extents,
     faults_placed,
-    in_batches,
     parse,
     parsed,
     pixel_regions,
@@ -68,76 +46,7 @@ from detect_eval.geometry.segmentation import (
 
 Size = tuple[int, int]
 
-MAX_RUNS = 1 << 28  # of the masks that are held at once, at 16 bytes each
 _MASKS_ALWAYS_CHECKED = 5000
-_RUNS_PER_BATCH = 1 << 16
-
-
-class Masks(NamedTuple):
-    """N masks that have been checked and decoded."""
-
-    runs: Runs
-    size: Ints  # (N, 2) width and height
-    sides: Sides  # a box that holds the mask, and its pixel count
-
-
-def decode(values: Anything, rows: Ints, image_size: Floats) -> Masks:
-    """The masks of some rows. ``image_size`` has a width and a height, or NaN, for every row. Raises ``BadMask``."""
-    held = []
-
-    def within_limit(parsed: Parsed, own: Ints) -> Masks:
-        batch = _decoded(image_size, parsed, own)
-        held.append(len(batch.runs.start))
-        if sum(held) > MAX_RUNS:
-            raise BadMask(len(own) - 1, TOO_MANY_RUNS)
-        return batch
-
-    parts, size, sides = zip(*in_batches(within_limit, values, rows), strict=True)
-    return Masks(Runs.concatenate(parts), np.concatenate(size), Sides(*np.concatenate(sides, 1)))
-
-
-def pixel_counts(values: Anything, image_size: Floats) -> Floats:
-    """(N,) for every row, without holding all their runs, which take many times the room of their text."""
-    counts = in_batches(lambda *batch: _decoded(image_size, *batch).sides.area, values, np.arange(len(values)))
-    return np.concatenate(counts)
-
-
-def _decoded(image_size: Floats, parsed: Parsed, rows: Ints, fill: Fill = fill) -> Masks:
-    masks, size = to_runs(parsed, image_size.take(rows, 0), fill)
-    return Masks(masks, size, column_sides(masks, size[:, 1]))
-
-
-def overlaps(a: Masks, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float) -> Floats:
-    """The overlap of masks ``d`` of ``a`` with masks ``g`` of ``b``, pair by pair; 0 if it cannot reach ``lowest``."""
-
-    def shared(at: Ints) -> Floats:
-        own, other, counts = d.take(at), g.take(at), []
-        for batch in balanced_slices(a.runs.first.take(own + 1) - a.runs.first.take(own) + 1, _RUNS_PER_BATCH):
-            distinct, partner = np.unique(other[batch], return_inverse=True)
-            counts.append(shared_pixels(a.runs.take(own[batch]), b.runs.take(distinct), partner))
-        return np.concatenate(counts)
-
-    return bounded_overlap(a.sides.take(d), b.sides.take(g), region, lowest, shared)
-
-
-def undecoded_overlaps(
-    values: Anything, image_size: Floats, d: Ints, b: Masks, g: Ints, region: Bools, lowest: float, fill: Fill = fill
-) -> Floats:
-    """``overlaps`` for rows ``d`` of masks that are decoded here, a batch at a time, and not kept."""
-    order = stable_order(d)
-    starts, sizes = runs(d.take(order))
-    rows, first_pair = d.take(order.take(starts)), offsets(sizes)
-    overlap = np.zeros(len(d))
-
-    def measure(parsed: Parsed, own: Ints) -> None:
-        first = np.searchsorted(rows, own[0])
-        at = order[first_pair[first] : first_pair[first + len(own)]]
-        index = np.repeat(np.arange(len(own)), sizes[first : first + len(own)])
-        overlap[at] = overlaps(_decoded(image_size, parsed, own, fill), index, b, g.take(at), region.take(at), lowest)
-
-    if len(d):
-        in_batches(measure, values, rows)
-    return overlap
 
 
 def pairwise_iou(
@@ -152,10 +61,7 @@ def pairwise_iou(
     >>> pairwise_iou([[[0, 0, 4, 0, 4, 4, 0, 4]]], [[[0, 0, 8, 0, 8, 4, 0, 4]]], size=(10, 10)).tolist()
     [[0.5]]
     """
-    first, second = _given(a, size), _given(b, size)
-    if len(np.unique(np.concatenate((first.size, second.size)), axis=0)) > 1:
-        raise InputError("The masks differ in size, so they cannot be compared.")
-    return all_pairs(_between(first, second, crowd))
+    return all_pairs(every_pair(a, b, size, crowd, mask_iou))
 
 
 def matched_iou(a: Iterable[Any], b: Iterable[Any], size: Size | None = None, crowd: ArrayLike | None = None) -> Floats:
@@ -164,10 +70,7 @@ def matched_iou(a: Iterable[Any], b: Iterable[Any], size: Size | None = None, cr
     >>> matched_iou([{"size": [2, 2], "counts": [0, 1, 3]}], [{"size": [2, 2], "counts": [0, 4]}]).tolist()
     [0.25]
     """
-    first, second = _given(a, size), _given(b, size)
-    if len(first.size) == len(second.size) and (first.size != second.size).any():
-        raise InputError("The masks of a row differ in size, so they cannot be compared.")
-    return row_pairs(_between(first, second, crowd))
+    return row_pairs(pairs_by_row(a, b, size, crowd, mask_iou))
 
 
 def area(masks: Iterable[Any], size: Size | None = None) -> Floats:
@@ -176,7 +79,7 @@ def area(masks: Iterable[Any], size: Size | None = None) -> Floats:
     >>> area([{"size": [2, 2], "counts": [1, 3]}]).tolist()
     [3.0]
     """
-    pixels: Floats = _given(masks, size).sides.area
+    pixels: Floats = given(masks, size).sides.area
     return pixels
 
 
@@ -186,11 +89,12 @@ def bitmap(mask: Any, size: Size | None = None) -> Bools:
     >>> bitmap({"size": [2, 2], "counts": [1, 3]}).tolist()
     [[False, True], [True, True]]
     """
-    masks = _given([mask], size)
+    masks = given([mask], size)
     return to_bitmap(masks.runs, 0, *masks.size[0])
 
 
-def _given(masks: Iterable[Any], size: Size | None) -> Masks:
+def given(masks: Iterable[Any], size: Size | None) -> Masks:
+    """A caller's masks, checked and decoded."""
     values = object_array(list(masks))
     if size is not None and not (np.shape(size) == (2,) and min(size) >= 1):
         raise UsageError(f"size is {size!r}. Give the image's height and width.")
@@ -201,35 +105,103 @@ def _given(masks: Iterable[Any], size: Size | None) -> Masks:
         raise InputError(f"Mask {fault.args[0] + 1}: {fault.args[1]}.") from None
 
 
-def _between(a: Masks, b: Masks, crowd: ArrayLike | None) -> Pairing:
+def every_pair(
+    a: Iterable[Any], b: Iterable[Any], size: Size | None, crowd: ArrayLike | None, measure: Measure
+) -> Pairing:
+    first, second = given(a, size), given(b, size)
+    if len(np.unique(np.concatenate((first.size, second.size)), axis=0)) > 1:
+        raise InputError("The masks differ in size, so they cannot be compared.")
+    return _between(first, second, crowd, measure)
+
+
+def pairs_by_row(
+    a: Iterable[Any], b: Iterable[Any], size: Size | None, crowd: ArrayLike | None, measure: Measure
+) -> Pairing:
+    first, second = given(a, size), given(b, size)
+    if len(first.size) == len(second.size) and (first.size != second.size).any():
+        raise InputError("The masks of a row differ in size, so they cannot be compared.")
+    return _between(first, second, crowd, measure)
+
+
+def _between(a: Masks, b: Masks, crowd: ArrayLike | None, measure: Measure) -> Pairing:
     region = flags_for(crowd, len(b.size))
-    return everywhere(len(a.size), len(b.size), lambda d, g: overlaps(a, d, b, g, region.take(g), 0))
+    return everywhere(len(a.size), len(b.size), lambda d, g: measure(MaskPairs.of(a, b, d, g, region.take(g)), 0))
 
 
-def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -> Overlaps:
+class _Compared(NamedTuple):
+    """The masks of one evaluation, and how a pair of them is measured."""
+
+    side: Side  # of the detections
+    found: Undecoded
+    objects: Masks
+    measure: Measure
+
+    def pairing(self, rows: Ints, object_rows: Ints, region: Bools, lowest: float) -> Pairing:
+        def measure(d: Ints, g: Ints) -> Floats:
+            return self._overlaps(rows.take(d), object_rows.take(g), region.take(g), lowest)
+
+        return everywhere(len(rows), len(object_rows), measure)
+
+    def _overlaps(self, row: Ints, object_row: Ints, region: Bools, lowest: float) -> Floats:
+        image = self.side.shapes.image.take(row)
+
+        def measure(found: Masks, d: Ints, at: Ints) -> Floats:
+            return self.measure(MaskPairs(found, self.objects, d, object_row[at], region[at], image[at]), lowest)
+
+        with faults_placed(self.side.where):
+            return self.found.each_pair(row, measure)
+
+
+def overlaps_by(
+    truth: GroundTruth,
+    detections: Detections,
+    rules: OverlapRules,
+    iou_type: str = "segm",
+    refined: Callable[[Measure], Measure] = lambda measure: measure,
+) -> Overlaps:
+    """``refined`` makes a geometry's own measure from the one that the rules give for whole masks."""
     sides = both_sides(truth, detections)
     for side in sides:
         if side.shapes.segmentation is None and len(side.shapes):
-            raise side.lacks('masks (the key "segmentation")', "segm")
+            raise side.lacks('masks (the key "segmentation")', iou_type)
     require_pixels(truth, "masks are made of pixels")
     size = truth.images.size.copy()
     objects = _checked(sides[0], np.arange(len(truth.objects)), size)
-    # A detection is decoded when it meets an object, since otherwise its pixels cannot change a number. A sample is
-    # decoded regardless, so that a faulty export is refused whatever it meets.
-    _checked(sides[1], np.arange(0, len(detections), len(detections) // _MASKS_ALWAYS_CHECKED + 1), size)
-    values, image_size, area = _segmentation(detections), size.take(detections.image, 0), detections.area
+    found = _undecoded(sides[1], size)
     with faults_placed(sides[1].where):
-        if NoneType in set(map(type, values)):
-            refuse(np.array([value is None for value in values]), ABSENT)
-        if rules.mask_area == "pixels":  # else, as in pycocotools, a mask that comes with a box has its area
-            area = pixel_counts(values, image_size)
-    object_area, fill_detections = stated_area_or(truth.objects, objects.sides.area), fill
+        # Otherwise, as in pycocotools, a mask that comes with a box has the area of that.
+        area = found.each(lambda masks, rows: masks.sides.area) if rules.mask_area == "pixels" else detections.area
+    object_area = stated_area_or(truth.objects, objects.sides.area)
     if letterbox.applies(truth, rules):
         with faults_placed(sides[0].where):
             coarse = letterbox.coarse_masks(truth, rules, _segmentation(truth.objects))
             objects = decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0))
-        fill_detections = fill_with_outline  # its text files hold the contours that OpenCV traced
-    return Overlaps(partial(_pair_rows, sides[1], image_size, fill_detections, objects), area, None, object_area)
+        found = found._replace(fill=fill_with_outline)  # its text files hold the contours that OpenCV traced
+    if rules.void == "background":
+        return Overlaps(_Compared(sides[1], found, objects, refined(mask_iou)).pairing, area, None, object_area)
+
+    labelled = void.labelled_pixels(truth, objects)
+    with faults_placed(sides[1].where):
+        excused = void.excused(truth, detections, found, objects, labelled, rules)
+    warnings: tuple[RowWarning, ...] = ()
+    if rules.stated_union_area:
+        objects, warning = void.with_stated_areas(truth, sides[0], objects)
+        warnings = (warning,)
+    compared = _Compared(sides[1], found, objects, refined(void.measure_off_void(labelled)))
+    return Overlaps(compared.pairing, area, None, object_area, warnings, excused)
+
+
+def _undecoded(side: Side, size: Floats) -> Undecoded:
+    """A detection is decoded when it meets an object, since otherwise its pixels cannot change a number.
+
+    A sample is decoded regardless, so that a faulty export is refused whatever it meets.
+    """
+    values = _segmentation(side.shapes)
+    _checked(side, np.arange(0, len(values), len(values) // _MASKS_ALWAYS_CHECKED + 1), size)
+    if NoneType in set(map(type, values)):
+        with faults_placed(side.where):
+            refuse(np.array([value is None for value in values]), ABSENT)
+    return Undecoded(values, size.take(side.shapes.image, 0))
 
 
 def _segmentation(shapes: Shapes) -> Anything:
@@ -253,27 +225,6 @@ def _checked(side: Side, rows: Ints, size: Floats) -> Masks:
     return decoded
 
 
-def _pair_rows(
-    side: Side,
-    image_size: Floats,
-    fill: Fill,
-    objects: Masks,
-    found: Ints,
-    labelled: Ints,
-    region: Bools,
-    lowest: float,
-) -> Pairing:
-    values = _segmentation(side.shapes)
-
-    def measure(d: Ints, g: Ints) -> Floats:
-        with faults_placed(side.where):
-            return undecoded_overlaps(
-                values, image_size, found.take(d), objects, labelled.take(g), region.take(g), lowest, fill
-            )
-
-    return everywhere(len(found), len(labelled), measure)
-
-
 def encoded_masks(images: Sequence[Any]) -> list[Rle]:
     """Compressed RLE for every mask of some images. Each has (N, H, W) or (N, 1, H, W) masks, or N COCO RLE dicts.
 
@@ -286,14 +237,14 @@ def encoded_masks(images: Sequence[Any]) -> list[Rle]:
     return encoded
 
 
-def _compressed(given: list[Mapping[str, Any]]) -> list[Rle]:
+def _compressed(rles: list[Mapping[str, Any]]) -> list[Rle]:
     """RLE in the form that ``bitmaps.encode`` gives. It is checked now, while a bad one can still be kept out."""
     try:
-        masks = parse([{"size": mask["size"], "counts": mask["counts"]} for mask in given])
-        _, size = to_runs(masks, np.full((len(given), 2), np.nan))
+        masks = parse([{"size": mask["size"], "counts": mask["counts"]} for mask in rles])
+        _, size = to_runs(masks, np.full((len(rles), 2), np.nan))
     except BadMask as fault:
         raise ValueError(fault.args[1]) from None
-    texts = np.empty(len(given), object)
+    texts = np.empty(len(rles), object)
     texts[masks.text_at] = masks.texts
     if masks.counts:
         first = offsets(np.array(list(map(len, masks.counts))))
@@ -326,8 +277,8 @@ def _suits(truth: GroundTruth) -> bool:
 GEOMETRY = Geometry(
     noun="masks or polygons",
     column="segmentation",
-    overlaps=_overlaps,
-    rules=("mask_area", "mask_ratio", "overlap_mask"),
+    overlaps=overlaps_by,
+    rules=("mask_area", "mask_ratio", "overlap_mask", "void", "stated_union_area", "last_crowd_only"),
     outline=_outline,
     extents=Extents(
         extents, "Masks must be encoded column by column (Fortran order), and boxes be in the same pixels."

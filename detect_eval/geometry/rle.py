@@ -17,8 +17,10 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, spans
 from detect_eval.geometry.boxes import Sides
 
 MAX_SIDE = 1 << 17
-# Adding a multiple of this to a pixel's number keeps the masks of a batch apart, and exact in float64.
-MASK_STRIDE = MAX_SIDE**2 + 1
+MAX_PIXELS = MAX_SIDE**2
+# Adding a multiple of the stride to a pixel's number keeps masks apart on one line. Up to 65,536 are exact in float64.
+SLOT_BITS = 37  # with room to shift a mask sideways by its image's diagonal
+MASK_STRIDE = 1 << SLOT_BITS
 TOO_MANY_RUNS = "the masks up to here are too large to hold. Check the image sizes, or cut huge images into tiles"
 
 # A character of compressed RLE, less "0", is a digit: five bits of a number, and a sixth that says "more follows".
@@ -37,6 +39,24 @@ def refuse(bad: Bools | np.bool_, complaint: str, owner: Ints | None = None) -> 
     if bad.any():
         at = int(bad.argmax())
         raise BadMask(at if owner is None else int(np.searchsorted(owner, at, "right")) - 1, complaint)
+
+
+class Stretches(NamedTuple):
+    """The runs of many masks on one long line, where mask ``i`` begins at ``i * MASK_STRIDE``. Both columns rise."""
+
+    start: Ints
+    stop: Ints
+
+    def without_empty(self) -> "Stretches":
+        filled = np.flatnonzero(self.start < self.stop)
+        return Stretches(self.start.take(filled), self.stop.take(filled))
+
+    def joined(self) -> "Stretches":
+        """With those that touch or overlap as one, and none that is empty."""
+        start, stop = self.without_empty()
+        is_gap = np.ones(len(start) + 1, np.bool_)
+        np.greater(start[1:], stop[:-1], out=is_gap[1:-1])
+        return Stretches(start.compress(is_gap[:-1]), stop.compress(is_gap[1:]))
 
 
 class Runs(NamedTuple):
@@ -70,6 +90,31 @@ class Runs(NamedTuple):
     def without_empty_runs(self) -> "Runs":
         filled = np.flatnonzero(self.length != 0)
         return Runs(np.searchsorted(filled, self.first), self.start.take(filled), self.length.take(filled))
+
+    def on_one_line(self, slot: Ints | None = None) -> Stretches:
+        """Each mask in its own slot, or in the (N,) slots given."""
+        slot = np.arange(len(self.first) - 1) if slot is None else slot
+        start = self.start + np.repeat(slot.astype(np.int64) << SLOT_BITS, np.diff(self.first))
+        return Stretches(start, start + self.length)
+
+    @classmethod
+    def of_line(cls, line: Stretches, count: int) -> "Runs":
+        first = np.searchsorted(line.start, np.arange(count + 1) << SLOT_BITS)
+        return cls(first, line.start & (MASK_STRIDE - 1), line.stop - line.start)
+
+
+def united(parts: Runs, first_part: Ints) -> Runs:
+    """Each mask's runs, from those of its parts. ``first_part`` has the (N + 1,) offsets of each mask's parts.
+
+    >>> parts = from_counts([[1, 3, 2], [2, 3, 1]], pixels=np.array([6, 6]))
+    >>> whole = united(parts, first_part=np.array([0, 2]))
+    >>> whole.start.tolist(), whole.length.tolist()
+    ([1], [4])
+    """
+    count = len(first_part) - 1
+    start, stop = parts.on_one_line(np.repeat(np.arange(count), np.diff(first_part)))
+    # Starts and stops sorted apart still cover the same pixels, and then a run overlaps only its neighbours.
+    return Runs.of_line(Stretches(np.sort(start, kind="stable"), np.sort(stop, kind="stable")).joined(), count)
 
 
 class _Counts(NamedTuple):
@@ -343,8 +388,6 @@ def shared_pixels(a: Runs, b: Runs, partner: Ints) -> Floats:
 
 def _run_ends(masks: Runs, slot: Ints) -> Floats:
     """(2R,) the start and the end of each run, with each mask moved to its slot on one long line."""
-    start = masks.start + np.repeat(slot * MASK_STRIDE, np.diff(masks.first))
-    ends = np.empty(2 * len(start))
-    ends[::2] = start
-    ends[1::2] = start + masks.length
+    ends = np.empty(2 * len(masks.start))
+    ends[::2], ends[1::2] = masks.on_one_line(slot)
     return ends

@@ -19,7 +19,7 @@ from detect_eval.errors import InputError
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.fill import MAX_COORDINATE, Polygons, fill
 from detect_eval.geometry.frames import Transform
-from detect_eval.geometry.rle import MASK_STRIDE, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
+from detect_eval.geometry.rle import MAX_PIXELS, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
 from detect_eval.parallel import thread_map
 from detect_eval.tensors import plain
 
@@ -27,7 +27,7 @@ Done = TypeVar("Done")
 Where = Callable[[int], str]  # the opening of a message about a row
 Fill = Callable[[Polygons, Ints], Runs]  # on images of these sizes
 Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
-Count = Annotated[int, msgspec.Meta(ge=0, lt=MASK_STRIDE)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_PIXELS)]
 
 _MASKS_PER_BATCH = 2048
 

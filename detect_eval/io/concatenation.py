@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Anything, Ints, offsets
-from detect_eval.data import Classes, Label
+from detect_eval.data import Account, Classes, Label
 from detect_eval.errors import InputError
 from detect_eval.io.class_maps import class_names
 from detect_eval.io.names import by_id, image_names
@@ -38,6 +38,7 @@ def concatenated(parts: Sequence[Records]) -> Records:
         classes = Classes(category.values, list(map(str, names)))
     account = replace(
         parts[0].account,
+        empty_predictions=empty_predictions([part.account for part in parts]),
         files=sum(part.account.files for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.account.notes)),
     )
@@ -54,6 +55,13 @@ def concatenated(parts: Sequence[Records]) -> Records:
         locate=locate,
         **_joined_columns(parts),
     )
+
+
+def empty_predictions(accounts: Sequence[Account]) -> tuple[Label, ...] | None:
+    """Those of all the files, if each has a record for every image of its own."""
+    if any(account.empty_predictions is None for account in accounts):
+        return None
+    return tuple(dict.fromkeys(image for account in accounts for image in account.empty_predictions or ()))
 
 
 def _joined(columns: Sequence[Labels], names: Sequence[Sequence[Label]]) -> tuple[Labels, list[Label]]:

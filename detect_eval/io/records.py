@@ -84,6 +84,7 @@ class ReadOptions:
     names: str | None = None  # class names: a list, a data.yaml or a table of id and name
     images: str | None = None  # the folder of pictures, for their sizes
     image_sizes: str | None = None  # a table of file name, width and height
+    pngs: str | None = None  # the folder of a panoptic file's PNGs
     split: str | None = None
     image_labels: str | None = None  # Open Images' verified labels
     hierarchy: str | None = None  # Open Images' class tree

@@ -346,6 +346,8 @@ def _has_area(job: _Job, rows: Ints) -> Bools:
 def _countable(job: _Job, found: Groups) -> Bools:
     """For each stratum, whether each detection is a false positive if it finds no object."""
     countable = job.protocol.in_strata(job.overlaps.areas_of(job.detections, found.rows))
+    if job.overlaps.excused is not None:
+        countable &= ~job.overlaps.excused.take(found.rows)
     if job.image_labels is None:
         return countable
     if job.protocol.class_agnostic:  # a pooled group's key does not tell the class

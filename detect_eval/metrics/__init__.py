@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from detect_eval.metrics.entry import Summary
 
 # Each module names its entry SUMMARY, and is loaded when a protocol first asks for it.
-MODULES: dict[SummaryName, str] = {"ap": "summary", "f1": "f1"}
+MODULES: dict[SummaryName, str] = {"ap": "summary", "f1": "f1", "pq": "pq"}
 
 
 def summary_named(name: SummaryName) -> "type[Summary]":

@@ -15,6 +15,7 @@ from detect_eval.data import POOLED, Classes, Detections, GroundTruth
 from detect_eval.errors import UsageError
 from detect_eval.geometry.entry import Overlaps
 from detect_eval.matching import Matches
+from detect_eval.metrics.counts import Counts
 from detect_eval.metrics.curves import Curves, accumulate, tally
 from detect_eval.protocols import Protocol
 
@@ -63,6 +64,7 @@ class Summary(ABC):
 
     headline: ClassVar[str]  # the metric that verdicts, rankings and bare limits are about; classes have it too
     needs_scores: ClassVar[bool] = True
+    stands_in_for_ap: ClassVar[bool] = False  # it is what detections get for want of scores, and reports say so
 
     truth: GroundTruth
     detections: Detections
@@ -110,6 +112,14 @@ class Summary(ABC):
     def details(self) -> dict[str, Any]:
         """Further keys of the JSON report."""
         return {}
+
+    @classmethod
+    def of_counts(cls, counts: Counts, overlap: Floats) -> tuple[float, Floats]:
+        """Without scores: the headline metric at one threshold, of all classes and (K,) of each.
+
+        ``explain`` asks for it with each error mended. ``overlap`` is the sum over each class's true positives.
+        """
+        return float(counts.pooled().f1), counts.f1
 
     # The layout of the report needs no matches, so that a cluster's result has it too.
 

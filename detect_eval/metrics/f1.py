@@ -102,6 +102,7 @@ def _rates(sums: _Sums, protocol: Protocol) -> Floats:
 class F1Summary(Summary):
     headline = "F1"
     needs_scores = False
+    stands_in_for_ap = True
 
     @cached_property
     def _whole(self) -> _Tallies:

@@ -98,6 +98,8 @@ def describe_operating_point(result: Scorecard) -> str:
 
 
 def describe_missing_ap(result: Scorecard) -> str:
+    if not result.layout.stands_in_for_ap:
+        return ""
     hint = " Ultralytics writes scores with save_conf=True." * (result.header.account.format == "yolo")
     return f"AP is undefined, since it ranks detections by their scores, and there are none to go by.{hint}"
 

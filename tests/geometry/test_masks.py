@@ -10,7 +10,7 @@ from pycocotools import mask as codec
 
 from detect_eval import evaluate
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry import masks, segmentation
+from detect_eval.geometry import mask_pairs, masks, segmentation
 from tests.scenes import AS_GIVEN, assert_same_as_pycocotools, pycocotools_run, realistic, saved, truth_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in codec.decode
@@ -125,7 +125,7 @@ def test_mask_ap_equals_pycocotools_whatever_the_batches(tmp_path, monkeypatch, 
 
     assert_same_as_pycocotools(evaluate(truth, found, iou_type="segm"), run)
     monkeypatch.setattr(segmentation, "_MASKS_PER_BATCH", 7)
-    monkeypatch.setattr(masks, "_RUNS_PER_BATCH", 300)
+    monkeypatch.setattr(mask_pairs, "RUNS_PER_BATCH", 300)
     assert_same_as_pycocotools(evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm"), run)
 
 
@@ -252,7 +252,7 @@ def test_masks_that_would_fill_the_memory_are_refused(monkeypatch):
         masks.area([square(0, 0, 40_000)] * 1000, (40_000, 40_000))
     with pytest.raises(InputError, match="too large for polygons"):
         masks.area([square(0, 0, 20)], (100_000, 100_000))
-    monkeypatch.setattr(masks, "MAX_RUNS", 100)
+    monkeypatch.setattr(mask_pairs, "MAX_RUNS", 100)
     with pytest.raises(InputError, match="too large to hold"):
         masks.area([square(0, 0, 20)] * 6, SIZE)
 

@@ -1,4 +1,4 @@
-"""The six error types of TIDE (Bolya et al., 2020), and the AP that each costs; without scores, the F1.
+"""The six error types of TIDE (Bolya et al., 2020), and the AP that each costs; without scores, the F1 or the PQ.
 
 Shapes: K classes, R ranked detections, G objects.
 """
@@ -54,14 +54,14 @@ class Errors:
     overlap: Floats  # (R,) with that object
     object_kind: NDArray[np.int8]  # (G,) CLASS, LOCATION or MISSED for each object that is not found, else NO_ERROR
     nearest: Ints  # (G,) for CLASS and LOCATION, the place in the ranking of the detection that came close
-    base: float  # the AP at this IoU or, without scores, the F1
+    base: float  # the AP at this IoU or, without scores, the headline metric
     cost: dict[str, float]  # what that gains by fixing only that type, for TYPES and TOTALS
     class_base: Floats  # (K,)
     class_cost: dict[str, Floats]  # (K,) for each
 
     @property
     def metric(self) -> str:
-        return "AP" if self.result.has_scores else "F1"
+        return "AP" if self.result.has_scores else self.result.headline
 
     @cached_property
     def _counts(self) -> dict[str, Ints]:
@@ -133,7 +133,7 @@ def error_types(result: Result, iou: float | None = None, background: float | No
     kind[outcome != FP] = NO_ERROR
 
     fixes = _Fixes(result, np.flatnonzero(outcome == TP), kind, object_kind, nearest)
-    costs = _ap_costs(fixes, iou_index) if result.has_scores else _f1_costs(fixes)
+    costs = _ap_costs(fixes, iou_index) if result.has_scores else _costs_without_scores(fixes, iou_index, overlap)
     return Errors(result, iou, background, kind, target, overlap, object_kind, nearest, *costs)
 
 
@@ -160,26 +160,38 @@ def _ap_costs(fixes: "_Fixes", iou_index: int) -> _Costs:
     return costs
 
 
-def _f1_costs(fixes: "_Fixes") -> _Costs:
-    """A fix removes its false positives. It makes hits of the objects that they came close to, or removes misses."""
-    matches = fixes.result.matches
-    false, unfound = fixes.kind != NO_ERROR, fixes.object_kind != NO_ERROR
+def _costs_without_scores(fixes: "_Fixes", iou_index: int, overlap: Floats) -> _Costs:
+    """A fix removes its false positives. It makes hits of the objects that they came close to, or removes misses.
 
-    def count(cls: Ints) -> Ints:
-        return np.bincount(cls, minlength=matches.class_count)
+    Such a hit has the (R,) ``overlap`` of the detection that came close, or else just enough to match.
+    """
+    result, matches = fixes.result, fixes.result.matches
+    false, unfound, hits = fixes.kind != NO_ERROR, fixes.object_kind != NO_ERROR, matches.hits(iou_index)
+
+    def count(cls: Ints, values: Floats | None = None) -> Anything:
+        return np.bincount(cls, values, matches.class_count)
 
     now = Counts(count(matches.cls[fixes.hits]), count(matches.cls[false]), count(matches.object_cls[unfound]))
+    overlaps = count(matches.cls[hits.position], hits.overlap)
     fixed = {
-        "false_positives": Counts(now.tp, 0 * now.fp, now.fn),
-        "false_negatives": Counts(now.tp, now.fp, 0 * now.fn),
+        "false_positives": result.layout.of_counts(Counts(now.tp, 0 * now.fp, now.fn), overlaps),
+        "false_negatives": result.layout.of_counts(Counts(now.tp, now.fp, 0 * now.fn), overlaps),
     }
     for kind, name in enumerate(TYPES):
-        objects = count(matches.object_cls[fixes.object_kind == kind])
-        fp = now.fp - count(matches.cls[fixes.kind == kind])
-        fixed[name] = Counts(now.tp + objects * (kind != MISSED), fp, now.fn - objects)
-    base = now.pooled().f1 if now.support.any() else math.nan
-    cost = {name: float(np.nan_to_num(fixed[name].pooled().f1, nan=1) - base) for name in TYPES + TOTALS}
-    return _Costs(base, cost, now.f1, {name: np.nan_to_num(fixed[name].f1, nan=1) - now.f1 for name in TYPES + TOTALS})
+        gone = fixes.object_kind == kind
+        found = gone & (kind != MISSED)
+        added = np.maximum(overlap[fixes.nearest[found]], result.protocol.iou_thresholds[iou_index])
+        counts = Counts(
+            now.tp + count(matches.object_cls[found]),
+            now.fp - count(matches.cls[fixes.kind == kind]),
+            now.fn - count(matches.object_cls[gone]),
+        )
+        fixed[name] = result.layout.of_counts(counts, overlaps + count(matches.object_cls[found], added))
+    base, class_base = result.layout.of_counts(now, overlaps)
+    base = base if now.support.any() else math.nan
+    cost = {name: float(np.nan_to_num(fixed[name][0], nan=1) - base) for name in TYPES + TOTALS}
+    class_cost = {name: np.nan_to_num(fixed[name][1], nan=1) - class_base for name in TYPES + TOTALS}
+    return _Costs(base, cost, class_base, class_cost)
 
 
 def _classify(

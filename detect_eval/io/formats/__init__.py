@@ -8,6 +8,7 @@ from detect_eval.io.formats import (
     labelme,
     labelstudio,
     openimages,
+    panoptic,
     per_image,
     positional,
     text,
@@ -23,6 +24,7 @@ FORMATS = {
     entry.name: entry
     for entry in (
         coco.COCO,
+        panoptic.PANOPTIC,
         yolo.YOLO,
         yolo.NDJSON,
         voc.VOC,

@@ -7,7 +7,7 @@ import numpy as np
 from detect_eval.errors import counted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.coco.reader import read_coco, read_coco_data
-from detect_eval.io.formats import column_names
+from detect_eval.io.formats import column_names, panoptic
 from detect_eval.io.formats.format import Fit, Format, Input
 from detect_eval.io.records import Conventions, ReadOptions, Records
 
@@ -43,7 +43,9 @@ def _recognises(given: Input, options: ReadOptions) -> Fit:
 def has_sections(given: Input) -> bool:
     """Whether it is a whole COCO object beyond doubt. This parses all of it."""
     document = given.document
-    return all(isinstance(document.get(section), list) for section in ("images", "annotations"))
+    if not all(isinstance(document.get(section), list) for section in ("images", "annotations")):
+        return False
+    return not any(isinstance(first, Mapping) and panoptic.MARK in first for first in document["annotations"][:1])
 
 
 def _read(given: Input, options: ReadOptions) -> list[Records]:
