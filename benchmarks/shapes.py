@@ -1,18 +1,20 @@
-"""Masks, keypoints, rotated boxes and LVIS against the peers, from JSON files to the summary."""
+"""Masks, boundaries, panoptic segments, keypoints, rotated boxes and LVIS against the peers, from JSON files to the summary."""
 
+import json
 import os
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageDraw
 from pycocotools import mask as codec
 
 import detect_eval
 from benchmarks import peers
 from benchmarks.harness import OURS, main, paired, print_header, print_race, print_row, require_equal
 from benchmarks.peers import PEERS
-from benchmarks.workloads import HEIGHT, SHAPES, WIDTH, Shape, cached, make, outline
+from benchmarks.workloads import HEIGHT, SHAPES, WIDTH, Shape, cached, jitter, make, outline, random_boxes, workload_folder
 
 LVIS_ORDER = ("AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf", "AR300", "ARs", "ARm", "ARl")
 
@@ -48,6 +50,45 @@ def polygons(seed):
     for record in found:
         record["segmentation"] = [outline(rng, np.array(record["bbox"]))]
     return truth, found
+
+
+def panoptic(seed, folder):
+    """500 images of 4 kinds of stuff and about 7 things, with some void and crowds. It writes the PNGs too."""
+    rng = np.random.default_rng(seed)
+    annotations = {"gt": [], "dt": []}
+    margin = np.array([200, 200, 0, 0])  # stuff begins outside the image
+    for image in range(1, 501):
+        things = random_boxes(rng, rng.poisson(7), 80)
+        stuff = np.column_stack((rng.uniform(-200, 0, (4, 2)) + np.c_[[0] * 4, 0:480:120], np.tile([900, 420], (4, 1))))
+        boxes = np.vstack((stuff, things))
+        classes = np.r_[rng.choice(53, 4, replace=False) + 81, rng.integers(1, 81, len(things))]
+        guessed = np.where(rng.random(len(classes)) < 0.1, rng.integers(1, 134, len(classes)), classes)
+        moved = jitter(rng, boxes + margin, np.full(len(boxes), 0.08)) - margin
+        for side, shapes in (("gt", (boxes, classes)), ("dt", (moved, guessed))):
+            segments = drawn_segments(rng, *shapes, folder / side / f"{image}.png", is_truth=side == "gt")
+            annotations[side].append({"image_id": image, "file_name": f"{image}.png", "segments_info": segments})
+    truth = {
+        "images": [{"id": id, "file_name": f"{id}.jpg", "width": WIDTH, "height": HEIGHT} for id in range(1, 501)],
+        "annotations": annotations["gt"],
+        "categories": [{"id": id, "name": f"class {id}", "isthing": int(id <= 80)} for id in range(1, 134)],
+    }
+    return truth, {"annotations": annotations["dt"]}
+
+
+def drawn_segments(rng, boxes, classes, path, is_truth):
+    picture, ids = Image.new("RGB", (WIDTH, HEIGHT)), (rng.choice(1 << 23, len(boxes), replace=False) + 1).tolist()
+    for box, id in zip(boxes, ids, strict=True):
+        ImageDraw.Draw(picture).polygon(outline(rng, box), fill=tuple(id.to_bytes(3, "little")))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path)
+    pixels, segments = np.asarray(picture) @ np.array([1, 256, 65536], np.int32), []
+    for id, cls in zip(ids, classes.tolist(), strict=True):
+        y, x = np.nonzero(pixels == id)
+        if len(x):
+            box = np.array([x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1]).tolist()
+            labelled = {"iscrowd": int(cls <= 80 and rng.random() < 0.02), "area": len(x), "bbox": box}
+            segments.append({"id": id, "category_id": cls} | (labelled if is_truth else {}))
+    return segments
 
 
 def keypoints(seed):
@@ -121,23 +162,53 @@ def peer_lvis(peer, truth, found):
     return list(run.stats)
 
 
+def our_panoptic(truth, found):
+    metrics = detect_eval.evaluate(truth, found).metrics
+    return [metrics[name] for name in ("PQ", "SQ", "RQ", "PQ_things", "PQ_stuff")]
+
+
+def hotcoco_panoptic(truth, found):
+    results = import_module("hotcoco.panoptic").pq_compute(truth, found, truth.with_suffix(""), found.with_suffix(""))
+    return [*(results["All"][name] for name in ("pq", "sq", "rq")), results["Things"]["pq"], results["Stuff"]["pq"]]
+
+
+def vernier_panoptic(truth, found):
+    """Its fastest way in: the PNGs as they are stored, decoded on its own threads."""
+    labelled, predicted = json.loads(truth.read_bytes()), json.loads(found.read_bytes())
+    evaluator = import_module("vernier.panoptic").Evaluator(parity_mode="strict")
+    with evaluator.background(json.dumps(labelled["categories"]).encode(), num_threads=os.cpu_count()) as running:
+        for pair in zip(labelled["annotations"], predicted["annotations"], strict=True):
+            contents = []
+            for path, record in zip((truth, found), pair, strict=True):
+                contents.append((path.with_suffix("") / record["file_name"]).read_bytes())
+                contents.append(json.dumps(record["segments_info"]).encode())
+            running.submit_png(pair[0]["image_id"], *contents)
+        summary = running.finalize()
+    return [summary.pq, summary.sq, summary.rq, summary.pq_things, summary.pq_stuff]
+
+
 def contestants(name, seed):
+    if name == "panoptic":
+        files = cached(f"panoptic-seed{seed}", partial(panoptic, seed, workload_folder(f"panoptic-seed{seed}")))
+        runs = {OURS: our_panoptic, "hotcoco": hotcoco_panoptic, "vernier": vernier_panoptic}
+        return {contestant: partial(run, *files) for contestant, run in runs.items()}
     if name == "lvis":
         files = cached(f"lvis-seed{seed}", partial(lvis, seed))
         return {OURS: partial(our_lvis, *files)} | {peer: partial(peer_lvis, peer, *files) for peer in PEERS}
     build, iou_type, rivals = {
         "segm": (masks, "segm", PEERS),
         "segm-without-boxes": (partial(masks, with_boxes=False), "segm", PEERS[:2]),  # vernier needs boxes
+        "boundary": (masks, "boundary", ["vernier"]),  # the others have no boundaries
         "keypoints": (keypoints, "keypoints", PEERS),
         "obb": (rotated, "obb", ["hotcoco"]),  # the others have no rotated boxes
     }[name]
-    files = *cached(f"{name}-seed{seed}", partial(build, seed)), iou_type
+    files = *cached(f"{name.replace('boundary', 'segm')}-seed{seed}", partial(build, seed)), iou_type
     return {OURS: partial(ours, *files)} | {peer: partial(peers.from_files, peer, *files) for peer in rivals}
 
 
-def run(options, workloads=("segm", "segm-without-boxes", "keypoints", "obb", "lvis")):
+def run(options, workloads=("segm", "segm-without-boxes", "boundary", "panoptic", "keypoints", "obb", "lvis")):
     names = [OURS, *PEERS]
-    print_header("Masks, keypoints, rotated boxes and LVIS from JSON files, in seconds", ["workload", *names, "ratio"])
+    print_header("Other shapes than boxes, and LVIS, from files, in seconds", ["workload", *names, "ratio"])
     for name in workloads:
         timings = paired(contestants(name, options.seed), options.rounds)
         require_equal(timings)

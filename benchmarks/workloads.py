@@ -123,10 +123,13 @@ def make(shape: Shape, seed: int, scale: float, rounded: bool) -> tuple[dict, li
     return truth, detections
 
 
+def workload_folder(name: str) -> Path:
+    return Path(os.environ.get("DETECT_EVAL_WORKLOADS") or Path(tempfile.gettempdir(), "detect-eval-workloads"), name)
+
+
 def cached(name: str, build: Callable[[], tuple[dict, list[dict]]], indent: int | None = None) -> tuple[Path, Path]:
     """The paths of gt.json and dt.json, which are built once and kept in DETECT_EVAL_WORKLOADS or the temp folder."""
-    root = os.environ.get("DETECT_EVAL_WORKLOADS") or Path(tempfile.gettempdir(), "detect-eval-workloads")
-    paths = Path(root, name, "gt.json"), Path(root, name, "dt.json")
+    paths = workload_folder(name) / "gt.json", workload_folder(name) / "dt.json"
     if not paths[1].exists():
         paths[1].parent.mkdir(parents=True, exist_ok=True)
         for path, content in zip(paths, build(), strict=True):

@@ -22,7 +22,7 @@ from detect_eval.geometry.entry import OverlapRules, Overlaps
 from detect_eval.geometry.mask_pairs import RUNS_PER_BATCH, MaskPairs, Masks, Measure, mask_iou
 from detect_eval.geometry.masks import Size
 from detect_eval.geometry.pairing import all_pairs, row_pairs
-from detect_eval.geometry.rle import SLOT_BITS, Runs, Stretches, to_bitmap
+from detect_eval.geometry.rle import MASK_STRIDE, SLOT_BITS, Runs, Stretches, to_bitmap
 from detect_eval.options import checks_types
 
 
@@ -104,9 +104,9 @@ def _eroded_down(pixels: Stretches, frames: _Frames) -> Stretches:
     long = np.flatnonzero(pixels.stop - pixels.start > 2 * frames.reach.take(mask))
     start, stop, mask = pixels.start.take(long), pixels.stop.take(long), mask.take(long)
     height, reach = frames.height.take(mask), frames.reach.take(mask)
-    top = start - (start - (mask << SLOT_BITS)) % height  # the first pixel of its first column
+    top: Ints = start - (start & (MASK_STRIDE - 1)) % height  # the first pixel of its first column
     if (stop > top + height).any():
-        columns = (stop - 1 - top) // height + 1
+        columns: Ints = (stop - 1 - top) // height + 1
         start, stop, top, height, reach = (repeated(own, columns) for own in (start, stop, top, height, reach))
         top += spans(np.zeros_like(columns), columns) * height
         start, stop = np.maximum(start, top), np.minimum(stop, top + height)
@@ -148,8 +148,8 @@ def _least_of_masks_and_bands(measure: Measure, ratio: float, pairs: MaskPairs, 
     """Only pairs that pass as masks need their bands. A crowd keeps its share of the detection's whole mask."""
     overlap = measure(pairs, lowest)
     passing = np.flatnonzero((overlap >= lowest) & (overlap > 0) & ~pairs.region)
-    sides = (pairs.found, pairs.d.take(passing)), (pairs.objects, pairs.g.take(passing))
-    for batch in balanced_slices(sum(_most_stretches(*side) for side in sides), 2 * RUNS_PER_BATCH):
+    work = _most_stretches(pairs.found, pairs.d.take(passing)) + _most_stretches(pairs.objects, pairs.g.take(passing))
+    for batch in balanced_slices(work, 2 * RUNS_PER_BATCH):
         at = passing[batch]
         overlap[at] = np.minimum(overlap.take(at), measure(_of_bands(pairs.take(at), ratio), lowest))
     return overlap

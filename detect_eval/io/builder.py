@@ -132,7 +132,7 @@ def _given_areas(records: Records, reading: Reading) -> Floats:
 
 
 def require_scores(records: Records) -> None:
-    if records.score is None and len(records):
+    if records.score is None and len(records) and records.account.empty_predictions is None:
         raise InputError(
             f"{records.source}: has no scores, and every detection needs one. "
             "If this is the ground truth, the arguments are swapped: give it first.",

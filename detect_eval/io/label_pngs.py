@@ -30,4 +30,5 @@ def read_ids(files: Files, path: str) -> Ints:
         raise
     except Exception as error:  # Pillow's decoders raise all kinds on a damaged file
         raise BadPng(f"cannot be read as a PNG ({error}). Write it again") from None
-    return np.frombuffer(pixels, "<i4").reshape(height, width) & 0xFFFFFF
+    ids: Ints = np.frombuffer(pixels, "<i4").reshape(height, width) & 0xFFFFFF
+    return ids

@@ -74,7 +74,8 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
 def _annotations(values: Any, name: str) -> list[_Annotation]:
     if not isinstance(values, list | tuple):
         raise InputError(f'{name}: has no "annotations" list. Check that this is the right file.')
-    annotations, record_of_image = [], {}
+    annotations = []
+    record_of_image: dict[int | str, int] = {}
     for number, value in enumerate(plain(values), 1):
         try:
             annotation = msgspec.convert(value, _Annotation, strict=False)
