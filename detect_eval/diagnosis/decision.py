@@ -224,9 +224,10 @@ def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | 
 
 
 def _is_rle(records: Records) -> bool:
+    from detect_eval.geometry.segmentation import parsed
+
     assert records.segmentation is not None
-    first = records.segmentation[0]
-    return isinstance(first, dict) or (isinstance(first, bytes) and first.startswith(b"{"))
+    return isinstance(parsed(records.segmentation[0]), dict)
 
 
 def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:

@@ -226,13 +226,23 @@ def bounded_overlap(a: Sides, b: Sides, region: Bools, lowest: float, shared_are
         region: The pairs whose second shape is a region.
         shared_area: Of the pairs at some indices, of which there is at least one.
     """
-    most = np.minimum(intersection(a, b), np.minimum(a.area, b.area))
-    at = np.flatnonzero((most > 0) & (overlap_ratio(most, a.area, b.area, region) >= lowest - 1e-9))
+    most = _most_shared(a, b)
+    at = np.flatnonzero(may_reach(a, b, region, lowest, most))
     overlap = np.zeros(len(most))
     if len(at):
         shared = np.clip(shared_area(at), 0, most.take(at))
         overlap[at] = overlap_ratio(shared, a.area.take(at), b.area.take(at), region.take(at))
     return overlap
+
+
+def may_reach(a: Sides, b: Sides, region: Bools, lowest: float, most: Floats | None = None) -> Bools:
+    """Whether each pair could overlap by ``lowest``, if it shared all that its boxes and areas allow."""
+    most = _most_shared(a, b) if most is None else most
+    return np.asarray((most > 0) & (overlap_ratio(most, a.area, b.area, region) >= lowest - 1e-9))
+
+
+def _most_shared(a: Sides, b: Sides) -> Floats:
+    return np.asarray(np.minimum(intersection(a, b), np.minimum(a.area, b.area)))
 
 
 def _overlaps(truth: GroundTruth, detections: Detections, rules: OverlapRules) -> Overlaps:

@@ -1,18 +1,24 @@
-"""Polygons as arrays, and their fill by ``pycocotools.mask``, which defines the pixels of a COCO polygon."""
+"""Polygons as arrays, and their fill, which sets exactly the pixels that ``pycocotools.mask`` sets.
 
-from itertools import pairwise
+Shapes: N masks, S sides of all their parts, X crossings of a side with the middle of a column.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets, runs, spans, stable_order
-from detect_eval.geometry.rle import MAX_SIDE, TOO_MANY_RUNS, Runs, from_text, refuse, united
+from detect_eval.arrays import Anything, Floats, Ints, balanced_slices, offsets, spans
+from detect_eval.geometry.rle import SLOT_BITS, TOO_MANY_RUNS, Runs, Stretches, refuse, united
 
 # pycocotools checks none of these. It walks every outline in fifths of a pixel, and numbers pixels with an int.
 MAX_COORDINATE = 1e6
 MAX_OUTLINE = 1 << 21  # pixels, of one mask
 MAX_OUTLINES_AT_ONCE = 1 << 25  # a few bytes of polygon on a huge image make megabytes of runs
 MAX_PIXELS = (1 << 31) - 1
+
+_FINE = 5  # steps of the walk to a pixel
+_BEFORE_MIDDLE = 2  # the middle of a pixel lies between its steps 2 and 3
+_CROSSINGS_AT_ONCE = 1 << 15  # so that their columns stay in the cache
 
 
 class Polygons(NamedTuple):
@@ -29,24 +35,105 @@ class Polygons(NamedTuple):
         return np.hstack((near, np.maximum.reduceat(self.points, heads) - near))
 
 
-def fill(polygons: Polygons, size: Ints) -> Runs:
-    """The masks on images of (N, 2) width and height."""
-    from pycocotools.mask import frPyObjects
+class _Sides(NamedTuple):
+    """(S,) sides on the fine grid. Each is walked along its longer axis, from the lower end."""
 
+    x: Floats  # where it starts
+    y: Floats
+    is_steep: Anything  # its longer axis is y
+    slope: Floats  # the change along the shorter axis with each step
+    first_column: Ints  # of those whose middle it crosses
+    columns: Ints  # how many
+    height: Ints  # of its image
+    slot: Ints  # where its part begins on one long line
+
+    def take(self, rows: Ints | slice) -> "_Sides":
+        return _Sides._make(column[rows] for column in self)
+
+
+def fill(polygons: Polygons, size: Ints) -> Runs:
+    """The masks on images of (N, 2) width and height.
+
+    It computes what this loop would, but goes straight to the steps that matter:
+
+        for each part:
+            round its points to fifths of a pixel
+            for each side, and each step of a fifth along its longer axis:
+                if the step crosses the middle of a column:
+                    the pixels from there on, down the columns, change between outside and inside
+
+    >>> triangle = Polygons(np.array([0, 1]), np.array([0, 3]), points=np.array([[0.0, 0], [2, 0], [0, 4]]))
+    >>> mask = fill(triangle, size=np.array([[2, 4]]))
+    >>> mask.start.tolist(), mask.length.tolist()
+    ([0, 4], [3, 1])
+    """
     _require_fillable(polygons, size)
-    first_part, first_point, points = polygons
-    numbers, ends = points.ravel(), (2 * first_point).tolist()
-    # Under three points a part fills nothing, but pycocotools would take it for a box or refuse it.
-    parts = [numbers[start:stop] if stop - start > 4 else np.zeros(6) for start, stop in pairwise(ends)]
-    part_size = np.repeat(size, np.diff(first_part), 0)
-    frame = part_size[:, 0] * (MAX_SIDE + 1) + part_size[:, 1]
-    order, texts = stable_order(frame), np.empty(len(parts), object)
-    for start, count in zip(*runs(frame.take(order)), strict=True):  # one call for each size of image
-        these = order[start : start + count]
-        width, height = part_size[these[0]].tolist()
-        filled = frPyObjects([parts[at] for at in these.tolist()], height, width)
-        texts[these] = [rle["counts"].decode() for rle in filled]
-    return united(from_text(texts.tolist(), part_size[:, 0] * part_size[:, 1]), first_part)
+    first_part, first_point, _ = polygons
+    sides = _on_fine_grid(polygons, np.repeat(size, np.diff(first_part), 0))
+    crossings_of_part = np.diff(offsets(sides.columns).take(first_point))
+    edges = np.concatenate(
+        [
+            _edges(sides.take(slice(first_point[parts.start], first_point[parts.stop])))
+            for parts in balanced_slices(crossings_of_part, _CROSSINGS_AT_ONCE)
+        ]
+    )
+    # A closed outline crosses each column an even number of times.
+    parts = Runs.of_line(Stretches(edges[::2], edges[1::2]), len(crossings_of_part))
+    return parts if len(parts.first) == len(first_part) else united(parts, first_part)
+
+
+def _on_fine_grid(polygons: Polygons, part_size: Ints) -> _Sides:
+    points = np.trunc(_FINE * polygons.points + 0.5)  # towards 0, as C rounds
+    (x, y), (dx, dy) = points.T, _sides(points, polygons.first_point).T
+    is_steep = np.abs(dx) < np.abs(dy)
+    along, across = np.where(is_steep, dy, dx), np.where(is_steep, dx, dy)
+    is_reversed = along < 0
+
+    part = np.repeat(np.arange(len(part_size)), np.diff(polygons.first_point))
+    width, height = part_size.take(part, 0).T
+    column, next_column = (np.clip(_pixels_before(end), 0, width) for end in (x, x + dx))
+    return _Sides(
+        x=x + dx * is_reversed,
+        y=y + dy * is_reversed,
+        is_steep=is_steep,
+        slope=across / np.where(along == 0, 1, along),
+        first_column=np.minimum(column, next_column),
+        columns=np.abs(next_column - column),
+        height=height,
+        slot=part << SLOT_BITS,
+    )
+
+
+def _pixels_before(fine: Floats) -> Ints:
+    """How many pixels have their middle before each place on the fine grid."""
+    return (fine.astype(np.int64) + _BEFORE_MIDDLE) // _FINE
+
+
+def _edges(sides: _Sides) -> Ints:
+    """(X,) rising, the pixels at which the inside begins or ends."""
+    edges = []
+    for rows, crossing_y in ((~sides.is_steep, _flat_crossings), (sides.is_steep, _steep_crossings)):
+        own = sides.take(np.flatnonzero(rows))
+        side = np.repeat(np.arange(len(own.columns)), own.columns)
+        column = spans(own.first_column, own.columns)
+        to_middle = column * _FINE + (_BEFORE_MIDDLE - own.x).take(side)
+        y = crossing_y(to_middle, own.x.take(side), own.y.take(side), own.slope.take(side))
+        height = own.height.take(side)
+        row = np.minimum(np.maximum(_pixels_before(y), 0), height)
+        edges.append(own.slot.take(side) + column * height + row)
+    return np.sort(np.concatenate(edges), kind="stable")
+
+
+def _flat_crossings(to_middle: Floats, x: Floats, y: Floats, slope: Floats) -> Floats:
+    """The lesser y of the steps before and after a column's middle. ``to_middle`` is from x to the one before."""
+    return y + slope * (to_middle + (slope < 0)) + 0.5
+
+
+def _steep_crossings(to_middle: Floats, x: Floats, y: Floats, slope: Floats) -> Floats:
+    """The same where steps go along y. The walk's own arithmetic says on which side the nearest step falls."""
+    nearest = np.rint((to_middle + 0.5) / slope)
+    is_right = x + slope * nearest + 0.5 >= x + to_middle + 1
+    return np.asarray(y + nearest - (is_right == (slope > 0)))
 
 
 def fill_with_outline(polygons: Polygons, size: Ints) -> Runs:

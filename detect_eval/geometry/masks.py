@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, offsets
 from detect_eval.data import Classes, Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry import bitmaps, letterbox, void
+from detect_eval.geometry import bitmaps, boxes, letterbox, void
 from detect_eval.geometry.bitmaps import Rle
+from detect_eval.geometry.boxes import Sides, may_reach
 from detect_eval.geometry.entry import (
     Extents,
     Geometry,
@@ -32,7 +33,7 @@ from detect_eval.geometry.entry import (
 from detect_eval.geometry.fill import fill_with_outline
 from detect_eval.geometry.mask_pairs import MaskPairs, Masks, Measure, Undecoded, decode, mask_iou
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import BadMask, refuse, to_bitmap, to_text
+from detect_eval.geometry.rle import BadMask, refuse, tight_sides, to_bitmap, to_text
 from detect_eval.geometry.segmentation import (
     ABSENT,
     among,
@@ -135,10 +136,17 @@ class _Compared(NamedTuple):
     found: Undecoded
     objects: Masks
     measure: Measure
+    known: Sides | None = None  # the detections' bounds and pixel counts, where reading them has measured all
 
     def pairing(self, rows: Ints, object_rows: Ints, region: Bools, lowest: float) -> Pairing:
         def measure(d: Ints, g: Ints) -> Floats:
-            return self._overlaps(rows.take(d), object_rows.take(g), region.take(g), lowest)
+            row, object_row, is_region = rows.take(d), object_rows.take(g), region.take(g)
+            if self.known is None:
+                return self._overlaps(row, object_row, is_region, lowest)
+            at = np.flatnonzero(may_reach(self.known.take(row), self.objects.sides.take(object_row), is_region, lowest))
+            overlap = np.zeros(len(d))
+            overlap[at] = self._overlaps(row.take(at), object_row.take(at), is_region.take(at), lowest)
+            return overlap
 
         return everywhere(len(rows), len(object_rows), measure)
 
@@ -178,7 +186,10 @@ def overlaps_by(
             objects = decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0))
         found = found._replace(fill=fill_with_outline)  # its text files hold the contours that OpenCV traced
     if rules.void == "background":
-        return Overlaps(_Compared(sides[1], found, objects, refined(mask_iou)).pairing, area, None, object_area)
+        known = _known_sides(detections)
+        if known is not None:
+            objects = objects._replace(sides=tight_sides(objects.runs, objects.size[:, 1]))
+        return Overlaps(_Compared(sides[1], found, objects, refined(mask_iou), known).pairing, area, None, object_area)
 
     labelled = void.labelled_pixels(truth, objects)
     with faults_placed(sides[1].where):
@@ -189,6 +200,13 @@ def overlaps_by(
         warnings = (warning,)
     compared = _Compared(sides[1], found, objects, refined(void.measure_off_void(labelled)))
     return Overlaps(compared.pairing, area, None, object_area, warnings, excused)
+
+
+def _known_sides(found: Detections) -> Sides | None:
+    """A box that came with a mask need not hold it, and so rules nothing out."""
+    if found.rle_pixels is None or np.isnan(found.rle_pixels).any():
+        return None
+    return boxes.sides(found.box)._replace(area=found.rle_pixels)
 
 
 def _undecoded(side: Side, size: Floats) -> Undecoded:

@@ -1,19 +1,19 @@
 """The column ``segmentation``: COCO's polygons, plain RLE and compressed RLE, checked and parsed a batch at a time.
 
-A cell is a Python value or its JSON bytes, and stays so until a run uses it.
+A cell is a Python value, its JSON bytes or a ``ParsedRle``, and stays so until a run uses it.
 Faults are raised as ``BadMask`` with the mask's index.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints, offsets, spans
+from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, spans
 from detect_eval.data import Shapes
 from detect_eval.errors import InputError
 from detect_eval.geometry.entry import LARGEST_COORDINATE
@@ -32,17 +32,14 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_PIXELS)]
 _MASKS_PER_BATCH = 2048
 
 
-class _Size(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
-    height: Side
-    width: Side
+class ParsedRle(msgspec.Struct, gc=False):
+    """RLE whose fields have the right types. Its counts are not checked yet."""
 
-
-class _Rle(msgspec.Struct, gc=False):
-    size: _Size
+    size: tuple[Side, Side]  # height and width
     counts: str | list[Count]
 
 
-_Masks = list[_Rle | list[list[float] | float] | None]
+_Masks = list[ParsedRle | list[list[float] | float] | None]
 _DECODER = msgspec.json.Decoder(_Masks, strict=False)
 ABSENT = 'there is no mask: "segmentation" is missing or empty'
 
@@ -79,25 +76,32 @@ def among(rows: Ints) -> Iterator[None]:
 
 def parse(values: Sequence[Any]) -> Parsed:
     masks = _typed(values)
-    forms: list[Any] = [type(mask.counts) if type(mask) is _Rle else Polygons if mask else None for mask in masks]
-    text_at, counts_at, polygon_at = (_where(forms, form) for form in (str, list, Polygons))
-    rle_at = np.concatenate((text_at, counts_at))
-    rles = list(map(masks.__getitem__, rle_at.tolist()))
+    forms: list[Any] = [type(mask.counts) if type(mask) is ParsedRle else Polygons if mask else None for mask in masks]
+    (text_at, texts), (counts_at, lists), (polygon_at, polygons) = (
+        _of_form(masks, forms, form) for form in (str, list, Polygons)
+    )
     size = np.full((len(masks), 2), np.nan)
-    size[rle_at, 0], size[rle_at, 1] = [rle.size.width for rle in rles], [rle.size.height for rle in rles]
-    counts = [rle.counts for rle in rles]
+    for at, rles in ((text_at, texts), (counts_at, lists)):
+        size[at, ::-1] = np.fromiter(chain.from_iterable([rle.size for rle in rles]), np.int64).reshape(-1, 2)
     with among(polygon_at):
-        polygons = _polygons(list(map(masks.__getitem__, polygon_at.tolist())))
-    return Parsed(size, text_at, counts[: len(text_at)], counts_at, counts[len(text_at) :], polygon_at, polygons)
+        checked = _polygons(polygons)
+    return Parsed(
+        size, text_at, [rle.counts for rle in texts], counts_at, [rle.counts for rle in lists], polygon_at, checked
+    )
 
 
-def _where(forms: list[Any], form: type) -> Ints:
-    return np.array([at for at, own in enumerate(forms) if own is form] if form in forms else [], np.intp)
+def _of_form(masks: Sequence[Any], forms: list[Any], form: type) -> tuple[Ints, list[Any]]:
+    """The indices of the masks of one form, and those masks."""
+    is_own = [own is form for own in forms] if form in forms else []
+    return np.flatnonzero(np.frombuffer(bytes(is_own), np.bool_)), list(compress(masks, is_own))
 
 
-def _typed(values: Sequence[Any]) -> list[Any]:
+def _typed(values: Sequence[Any]) -> Sequence[Any]:
+    kinds = set(map(type, values))
+    if kinds == {ParsedRle}:
+        return values
     try:
-        if set(map(type, values)) == {bytes}:
+        if kinds == {bytes}:
             return _DECODER.decode(b"[%b]" % b",".join(values))
         return msgspec.convert(list(map(_without_bytes, plain(values))), _Masks, strict=False)
     except msgspec.ValidationError as error:
@@ -108,7 +112,7 @@ def _typed(values: Sequence[Any]) -> list[Any]:
 
 def plain_mask(value: Any) -> Any:
     """A mask as JSON would give it. In memory there may be arrays."""
-    return _without_bytes(plain(value))
+    return _without_bytes(plain(parsed(value)))
 
 
 def _without_bytes(value: Any) -> Any:
@@ -188,6 +192,8 @@ def in_batches(work: Callable[[Parsed, Ints], Done], values: Anything, rows: Int
 
 def parsed(value: Any) -> Any:
     """One value of the ``segmentation`` column as Python values, unchecked."""
+    if isinstance(value, ParsedRle):
+        return {"size": list(value.size), "counts": value.counts}
     return msgspec.json.decode(value) if isinstance(value, bytes) else value
 
 
@@ -218,21 +224,27 @@ def rescaled_polygons(segmentation: Anything, transform: Transform, where: Where
     return column
 
 
+class MaskBounds(NamedTuple):
+    box: Floats  # (N, 4) xywh; NaN where a row has no mask
+    pixels: Floats  # (N,) NaN where they were not counted
+    is_rle: Bools  # (N,) so that the box is exactly that of its pixels
+
+
 def mask_bounds(
     segmentation: Anything, rows: Ints, image_size: Floats, where: Where, fill_polygons: bool
-) -> tuple[Floats, Floats]:
-    """For some rows, each mask's xywh bounds and pixel count; NaN where a row has no mask.
+) -> MaskBounds:
+    """For some rows, each mask's bounds and pixel count.
 
     ``image_size`` has a width and a height for every row of the column. Polygons have the bounds of their points,
     and a pixel count only with ``fill_polygons`` and where the size is known.
     """
 
     def measured(masks: Parsed, own: Ints) -> Floats:
-        table, size = np.full((len(own), 5), np.nan), image_size.take(own, 0)
+        table, size = np.full((len(own), 6), np.nan), image_size.take(own, 0)
         with among(at := masks.rle_at()):
             runs, frame = to_runs(masks.only_rle(), size.take(at, 0))
         left, top, right, bottom, pixels = tight_sides(runs, frame[:, 1])
-        table[at] = np.column_stack((left, top, right - left, bottom - top, pixels))
+        table[at] = np.column_stack((left, top, right - left, bottom - top, pixels, np.ones(len(at))))
         if len(at := masks.polygon_at):
             table[at, :4] = masks.polygons.bounds()
             # Coordinates on a map are not pixels, whatever the size of the picture.
@@ -245,7 +257,7 @@ def mask_bounds(
 
     with faults_placed(where):
         table = np.concatenate(in_batches(measured, segmentation, rows))
-    return table[:, :4], table[:, 4]
+    return MaskBounds(table[:, :4], table[:, 4], table[:, 5] == 1)
 
 
 class SoundBounds(NamedTuple):
@@ -259,7 +271,7 @@ def sound_bounds(segmentation: Anything, rows: Ints, image_size: Floats) -> Soun
 
     def measured(own: Ints) -> Floats:
         try:
-            return mask_bounds(segmentation, own, image_size, lambda row: "", False)[0]
+            return mask_bounds(segmentation, own, image_size, lambda row: "", False).box
         except InputError as fault:
             if len(own) > 1:
                 return np.concatenate(list(map(measured, np.array_split(own, 2))))
@@ -288,7 +300,7 @@ def quadrilaterals(segmentation: Anything, rows: Ints, where: Where) -> Floats:
 
 def extents(shapes: Shapes, rows: Ints, image_size: Floats) -> Floats:
     assert shapes.segmentation is not None
-    return mask_bounds(shapes.segmentation, rows, image_size, lambda row: f"record {row + 1}", False)[0]
+    return mask_bounds(shapes.segmentation, rows, image_size, lambda row: f"record {row + 1}", False).box
 
 
 def pixel_regions(masks: Parsed) -> Anything:

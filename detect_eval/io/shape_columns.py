@@ -174,9 +174,11 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
         from detect_eval.geometry.segmentation import mask_bounds
 
         scored = records.score is not None  # an object's area is settled later, by the geometry that is scored
-        box[rows], pixels = mask_bounds(columns["segmentation"], rows, size, records.where, scored)
+        box[rows], pixels, is_rle = mask_bounds(columns["segmentation"], rows, size, records.where, scored)
         columns["area"] = box[:, 2] * box[:, 3]
         columns["area"][rows] = pixels
+        columns["rle_pixels"] = np.full(len(box), np.nan)
+        columns["rle_pixels"][rows[is_rle]] = pixels[is_rle]
     if columns["keypoints"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         points = columns["keypoints"][rows]
         if records.score is None:  # a point that is not labelled has no position: a labelled one stands in for it

@@ -184,7 +184,10 @@ class _PieceParser:
             except msgspec.ValidationError:
                 if self._layout.keys is None:
                     return None
-                self._layout = self._layout._replace(keys=None)
+                if self._layout.compressed_masks:
+                    self._layout = self._layout._replace(compressed_masks=False)
+                else:
+                    self._layout = self._layout._replace(keys=None)
             except msgspec.DecodeError:
                 return None
 
