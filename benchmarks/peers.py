@@ -23,7 +23,9 @@ def score(peer, truth, found, iou_type="bbox"):
     """The summary numbers, in pycocotools' order."""
     if peer == "vernier":
         api = import_module("vernier.instance")
-        geometry = {"bbox": api.Bbox, "segm": api.Segm, "boundary": api.Boundary, "keypoints": api.Keypoints}[iou_type]()
+        geometry = {"bbox": api.Bbox, "segm": api.Segm, "boundary": api.Boundary, "keypoints": api.Keypoints}[
+            iou_type
+        ]()
         evaluator = api.Evaluator(iou=geometry, parity_mode="strict")
         return list(evaluator.evaluate(truth, found, num_threads=os.cpu_count()).stats)
     run = import_module(peer.replace("-", "_")).COCOeval(truth, found, iou_type)

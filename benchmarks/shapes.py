@@ -14,7 +14,18 @@ import detect_eval
 from benchmarks import peers
 from benchmarks.harness import OURS, main, paired, print_header, print_race, print_row, require_equal
 from benchmarks.peers import PEERS
-from benchmarks.workloads import HEIGHT, SHAPES, WIDTH, Shape, cached, jitter, make, outline, random_boxes, workload_folder
+from benchmarks.workloads import (
+    HEIGHT,
+    SHAPES,
+    WIDTH,
+    Shape,
+    cached,
+    jitter,
+    make,
+    outline,
+    random_boxes,
+    workload_folder,
+)
 
 LVIS_ORDER = ("AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf", "AR300", "ARs", "ARm", "ARl")
 

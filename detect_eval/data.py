@@ -10,12 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, Self
 
-import msgspec
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hashes
 from detect_eval.options import Label as Label
-from detect_eval.tensors import plain
 
 ShapeColumn = Literal["box", "segmentation", "keypoints", "corners"]
 OTHER_LABELS = "(other labels)"  # the id and name of the class for labels that the ground truth lacks
@@ -133,7 +131,7 @@ class Shapes:
     cls: Ints
     box: Floats  # (N, 4) x, y, width, height; the bounds of the shape where no box was given
     far_corner: Floats | None = None  # (N, 2) x2, y2 where the file gave corners: x + (x2 - x) is not always x2
-    segmentation: Anything | None = None  # COCO polygons or RLE, in the forms of geometry/segmentation.py; None where absent
+    segmentation: Anything | None = None  # COCO polygons or RLE, as values or as JSON bytes; None where absent
     rle_pixels: Floats | None = None  # (N,) the pixel count of an RLE whose own bounds ``box`` is; else NaN
     keypoints: Floats | None = None  # (N, P, 3) x, y, visibility; NaN where absent
     corners: Floats | None = None  # (N, 4, 2) a rotated box or quadrilateral; NaN where absent
@@ -179,7 +177,7 @@ class Shapes:
             if column is not None
         ]
         if self.segmentation is not None:
-            columns.append(np.array([[_hash_of_mask(mask)] for mask in self.segmentation[rows]]))
+            columns.append(np.array([[zlib.crc32(repr(mask).encode())] for mask in self.segmentation[rows]]))
         return row_hashes(list(np.hstack(columns).T))
 
     def without(self, rows: Ints) -> Self:
@@ -206,11 +204,6 @@ class Shapes:
         if name == "area":
             return self.box[:, 2] * self.box[:, 3]
         return np.full((len(self), *sample.shape[1:]), None).astype(sample.dtype)  # None, NaN or False
-
-
-def _hash_of_mask(mask: object) -> int:
-    """The same in each form that a cell of ``segmentation`` can have."""
-    return zlib.crc32(msgspec.json.encode(msgspec.json.decode(mask) if isinstance(mask, bytes) else plain(mask)))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -130,6 +130,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "x")) else "s")
 
 
+def with_article(metric: str) -> str:
+    """A name that is spoken letter by letter: "an AP" and "an F1", but "a PQ"."""
+    return f"{'an' if metric[0] in 'AEFHILMNORSX' else 'a'} {metric}"
+
+
 def record_fault(where: str, cause: str, count: int, *fix: Part) -> InputError:
     """The error for the first of ``count`` records that share a fault."""
     spread = f"; {counted(count, 'record')} are like this" if count > 1 else ""

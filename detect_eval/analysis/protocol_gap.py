@@ -21,6 +21,7 @@ def differing_rules(protocols: Sequence[Protocol]) -> dict[str, list[Any]]:
     """Each rule on which the protocols disagree, with its value in each. Rules of other geometries are left out."""
     used = {protocol.iou_type for protocol in protocols}
     idle = {rule for name in MODULES.keys() - used for rule in geometry_named(name).rules}
+    idle -= {rule for name in used for rule in geometry_named(name).rules}
     rules = {rule: [getattr(protocol, rule) for protocol in protocols] for rule in Protocol.__struct_fields__}
     return {
         rule: values

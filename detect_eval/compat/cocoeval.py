@@ -6,18 +6,20 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.compat.engine import UNFIT, Annotation, Scored, annotations_of, is_ignored, tables_of
+from detect_eval.compat.engine import UNFIT, Annotation, Scored, annotations_of, boundary_ratio, is_ignored, tables_of
 from detect_eval.compat.eval_images import Entry, all_entries, one_entry
 from detect_eval.compat.reference import ReferenceCOCOeval, collector_paused, column_of, overrides
 from detect_eval.errors import require_type
 from detect_eval.tensors import plain
 
 _SETTINGS = ("imgIds", "catIds", "iouThrs", "recThrs", "maxDets", "areaRng", "useCats")
+_KNOWN_AS = {"boundary": "segm"}  # to pycocotools, whose settings it takes
 
 
 class COCOeval(ReferenceCOCOeval):  # type: ignore[misc]
@@ -31,12 +33,19 @@ class COCOeval(ReferenceCOCOeval):  # type: ignore[misc]
     _scored: Scored | None = None
     _accumulated: tuple[Scored, dict[str, Any]] | None = None  # with the keys of ``eval`` that are not arrays
 
-    def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
+    def __init__(
+        self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm", dilation_ratio: float = 0.02
+    ) -> None:
+        """The type "boundary" and its ``dilation_ratio`` are those of boundary-iou-api."""
         for name, coco in (("cocoGt", cocoGt), ("cocoDt", cocoDt)):
             is_data = isinstance(coco, str | os.PathLike | list | dict | int)  # any class of one's own may do
             require_type(name, coco, () if is_data else object, "a COCO object")
         require_type("iouType", iouType, str, "text")
-        ReferenceCOCOeval.__init__(self, cocoGt, cocoDt, iouType)
+        require_type("dilation_ratio", dilation_ratio, Real, "a number")
+        ReferenceCOCOeval.__init__(self, cocoGt, cocoDt, _KNOWN_AS.get(iouType, iouType))
+        self.params.iouType = iouType
+        if iouType in _KNOWN_AS:
+            self.params.dilation_ratio = dilation_ratio
 
     def evaluate(self) -> None:
         start, params = time.time(), self.params
@@ -93,6 +102,20 @@ class COCOeval(ReferenceCOCOeval):  # type: ignore[misc]
                     annotation.setdefault("iscrowd", 0)
                 groups[annotation["image_id"], annotation["category_id"]].append(annotation)
         self.evalImgs, self.eval = defaultdict(list), {}  # type: ignore[assignment]
+
+    def computeIoU(self, imgId: Any, catId: Any) -> Any:
+        params = self.params
+        if params.iouType not in _KNOWN_AS:
+            return ReferenceCOCOeval.computeIoU(self, imgId, catId)
+        from detect_eval.geometry import boundary
+
+        objects, found = self._cell(imgId, catId)
+        if not objects or not found:
+            return []
+        best = sorted(found, key=lambda annotation: -annotation["score"])[: params.maxDets[-1]]
+        a, b = ([annotation["segmentation"] for annotation in side] for side in (best, objects))
+        crowd = [annotation["iscrowd"] for annotation in objects]
+        return boundary.pairwise_iou(a, b, crowd=crowd, ratio=boundary_ratio(params))
 
     def computeOks(self, imgId: Any, catId: Any) -> Any:
         if not self.params.useCats:  # pycocotools looks for the pooled class, and so matches nothing

@@ -114,6 +114,10 @@ def _placed(records: Records, images: Images, classes: Classes) -> tuple[Records
     return records, Places(images, classes, image, cls)
 
 
+def boundary_ratio(params: Any) -> float:
+    return float(getattr(params, "dilation_ratio", Protocol().boundary_ratio))
+
+
 def _protocol(params: Any) -> Protocol:
     """The rules, with the area ranges in the order given."""
     ranges = {str(at or "all"): (float(low), float(high)) for at, (low, high) in enumerate(params.areaRng)}
@@ -125,6 +129,7 @@ def _protocol(params: Any) -> Protocol:
         iou_type=params.iouType,
         iou_thresholds=tuple(map(float, params.iouThrs)),
         sigmas=tuple(map(float, params.kpt_oks_sigmas)) if column_of(params) == "keypoints" else None,
+        boundary_ratio=boundary_ratio(params),
         class_agnostic=not params.useCats,
         ignore_flag="ignore",
         max_dets=tuple(map(int, params.maxDets)),

@@ -224,10 +224,9 @@ def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | 
 
 
 def _is_rle(records: Records) -> bool:
-    from detect_eval.geometry.segmentation import parsed
-
     assert records.segmentation is not None
-    return isinstance(parsed(records.segmentation[0]), dict)
+    first = records.segmentation[0]
+    return isinstance(first, dict) or (isinstance(first, bytes) and first.startswith(b"{"))
 
 
 def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:

@@ -144,7 +144,7 @@ class Geometry:
     column: ShapeColumn  # of ``Shapes``: readers must fill it, and may skip the others
     # Checks both tables, and raises ``InputError`` unless they have sound shapes of this kind.
     overlaps: Callable[[GroundTruth, Detections, OverlapRules], Overlaps]
-    rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that concern no other geometry
+    rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that do not concern every geometry
     measure: str = "IoU"  # what the thresholds apply to
     is_distance: bool = False  # thresholds are then upper limits, and its pairing gives the distance negated
     # One row as it is drawn. Its box is drawn where this gives no lines.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints, balanced_slices, offsets, spans
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, repeated, spans
 from detect_eval.geometry.rle import SLOT_BITS, TOO_MANY_RUNS, Runs, Stretches, refuse, united
 
 # pycocotools checks none of these. It walks every outline in fifths of a pixel, and numbers pixels with an int.
@@ -18,7 +18,7 @@ MAX_PIXELS = (1 << 31) - 1
 
 _FINE = 5  # steps of the walk to a pixel
 _BEFORE_MIDDLE = 2  # the middle of a pixel lies between its steps 2 and 3
-_CROSSINGS_AT_ONCE = 1 << 15  # so that their columns stay in the cache
+_CROSSINGS_AT_ONCE = 1 << 16  # so that their columns stay in the cache
 
 
 class Polygons(NamedTuple):
@@ -40,7 +40,7 @@ class _Sides(NamedTuple):
 
     x: Floats  # where it starts
     y: Floats
-    is_steep: Anything  # its longer axis is y
+    is_steep: Bools  # its longer axis is y
     slope: Floats  # the change along the shorter axis with each step
     first_column: Ints  # of those whose middle it crosses
     columns: Ints  # how many
@@ -113,15 +113,15 @@ def _edges(sides: _Sides) -> Ints:
     """(X,) rising, the pixels at which the inside begins or ends."""
     edges = []
     for rows, crossing_y in ((~sides.is_steep, _flat_crossings), (sides.is_steep, _steep_crossings)):
-        own = sides.take(np.flatnonzero(rows))
-        side = np.repeat(np.arange(len(own.columns)), own.columns)
+        own = sides.take(np.flatnonzero(rows & (sides.columns > 0)))
+        side = repeated(np.arange(len(own.columns)), own.columns)
         column = spans(own.first_column, own.columns)
         to_middle = column * _FINE + (_BEFORE_MIDDLE - own.x).take(side)
         y = crossing_y(to_middle, own.x.take(side), own.y.take(side), own.slope.take(side))
         height = own.height.take(side)
         row = np.minimum(np.maximum(_pixels_before(y), 0), height)
         edges.append(own.slot.take(side) + column * height + row)
-    return np.sort(np.concatenate(edges), kind="stable")
+    return np.sort(np.concatenate(edges))
 
 
 def _flat_crossings(to_middle: Floats, x: Floats, y: Floats, slope: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from detect_eval.arrays import Anything, Bools, Floats, Ints, balanced_slices, offsets, runs, stable_order
 from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.fill import fill
-from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, column_sides, shared_pixels
+from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, shared_pixels, tight_sides
 from detect_eval.geometry.segmentation import Fill, Parsed, in_batches, to_runs
 
 MAX_RUNS = 1 << 28  # of the masks that are held at once, at 16 bytes each
@@ -20,11 +20,11 @@ class Masks(NamedTuple):
 
     runs: Runs
     size: Ints  # (N, 2) width and height
-    sides: Sides  # a box that holds the mask, and its pixel count
+    sides: Sides  # its bounds and its pixel count
 
     @classmethod
     def of(cls, runs: Runs, size: Ints) -> "Masks":
-        return cls(runs, size, column_sides(runs, size[:, 1]))
+        return cls(runs, size, tight_sides(runs, size[:, 1]))
 
     def take(self, rows: Ints) -> "Masks":
         return Masks(self.runs.take(rows), self.size.take(rows, 0), self.sides.take(rows))

@@ -33,7 +33,7 @@ from detect_eval.geometry.entry import (
 from detect_eval.geometry.fill import fill_with_outline
 from detect_eval.geometry.mask_pairs import MaskPairs, Masks, Measure, Undecoded, decode, mask_iou
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import BadMask, refuse, tight_sides, to_bitmap, to_text
+from detect_eval.geometry.rle import BadMask, refuse, to_bitmap, to_text
 from detect_eval.geometry.segmentation import (
     ABSENT,
     among,
@@ -186,10 +186,8 @@ def overlaps_by(
             objects = decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0))
         found = found._replace(fill=fill_with_outline)  # its text files hold the contours that OpenCV traced
     if rules.void == "background":
-        known = _known_sides(detections)
-        if known is not None:
-            objects = objects._replace(sides=tight_sides(objects.runs, objects.size[:, 1]))
-        return Overlaps(_Compared(sides[1], found, objects, refined(mask_iou), known).pairing, area, None, object_area)
+        compared = _Compared(sides[1], found, objects, refined(mask_iou), _known_sides(detections))
+        return Overlaps(compared.pairing, area, None, object_area)
 
     labelled = void.labelled_pixels(truth, objects)
     with faults_placed(sides[1].where):

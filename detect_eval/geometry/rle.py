@@ -325,22 +325,6 @@ def to_bitmap(masks: Runs, index: int, width: int, height: int) -> Bools:
     return pixels.reshape(width, height).T
 
 
-def column_sides(masks: Runs, height: Ints) -> Sides:
-    """Each mask's pixel count, and a box that holds it: its columns, at the image's full height.
-
-    It needs only the first and the last run of a mask, and so is cheaper than ``tight_sides``.
-    """
-    area = masks.each(np.add, masks.length)
-    filled = np.flatnonzero(area)
-    first_run, last_run = masks.first.take(filled), masks.first.take(filled + 1) - 1
-    last_run -= masks.length.take(last_run) == 0  # an RLE ends with background, which makes an empty run
-    end = masks.start.take(last_run) + masks.length.take(last_run)
-    left, right = np.zeros((2, len(height)))
-    left[filled] = masks.start.take(first_run) // height.take(filled)
-    right[filled] = -(-end // height.take(filled))
-    return Sides(left, np.zeros(len(height)), right, height.astype(np.float64), area.astype(np.float64))
-
-
 def tight_sides(masks: Runs, height: Ints) -> Sides:
     """Each mask's pixel count and bounds, which are all 0 for an empty one.
 
@@ -354,13 +338,40 @@ def tight_sides(masks: Runs, height: Ints) -> Sides:
     >>> [side.item() for side in (sides.left, sides.top, sides.right, sides.bottom, sides.area)]
     [1.0, 1.0, 3.0, 2.0, 2.0]
     """
-    masks = masks.without_empty_runs()
-    row = masks.start % np.repeat(height, np.diff(masks.first))
-    top = masks.each(np.minimum, row)
-    bottom = masks.each(np.maximum, row + masks.length)
-    top[bottom > height] = 0  # a run goes on into the next column
-    bottom = np.minimum(bottom, height)
-    return column_sides(masks, height)._replace(top=top.astype(np.float64), bottom=bottom.astype(np.float64))
+    area = masks.each(np.add, masks.length)
+    (left, right), (top, bottom) = _columns_reached(masks, height, np.flatnonzero(area)), _rows_reached(masks, height)
+    return Sides(*np.array((left, top, right, bottom, area), np.float64))
+
+
+def _columns_reached(masks: Runs, height: Ints, filled: Ints) -> tuple[Ints, Ints]:
+    """(N,) left and right. ``filled`` are the masks that have a pixel."""
+    first_run = _nearest_filled(masks, masks.first.take(filled), step=1)
+    last_run = _nearest_filled(masks, masks.first.take(filled + 1) - 1, step=-1)
+    end = masks.start.take(last_run) + masks.length.take(last_run)
+    left, right = np.zeros((2, len(height)), np.int64)
+    left[filled] = masks.start.take(first_run) // height.take(filled)
+    right[filled] = -(-end // height.take(filled))
+    return left, right
+
+
+def _nearest_filled(masks: Runs, run: Ints, step: int) -> Ints:
+    """From each of some runs, the first that is not empty, going forwards or backwards. There must be one."""
+    run = run + step * (masks.length.take(run) == 0)  # an RLE ends with background, which makes an empty run
+    if masks.length.take(run).all():
+        return run
+    filled = np.flatnonzero(masks.length != 0)
+    return filled.take(np.searchsorted(filled, run) if step > 0 else np.searchsorted(filled, run, "right") - 1)
+
+
+def _rows_reached(masks: Runs, height: Ints) -> tuple[Ints, Ints]:
+    """(N,) top and bottom."""
+    start_row = masks.start % np.repeat(height, np.diff(masks.first))
+    end_row = start_row + masks.length
+    empty = np.flatnonzero(masks.length == 0)
+    start_row[empty], end_row[empty] = MAX_SIDE, 0
+    top, bottom = masks.each(np.minimum, start_row), masks.each(np.maximum, end_row)
+    top[(bottom > height) | (bottom == 0)] = 0  # a run goes on into the next column, or there is none
+    return top, np.minimum(bottom, height)
 
 
 def shared_pixels(a: Runs, b: Runs, partner: Ints) -> Floats:

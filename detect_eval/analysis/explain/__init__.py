@@ -19,7 +19,7 @@ from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Resampling
 from detect_eval.analysis.uncertainty.slices import Slice, slices
 from detect_eval.data import Label
-from detect_eval.errors import UsageError, counted, listed, quoted
+from detect_eval.errors import UsageError, counted, listed, quoted, with_article
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data
 from detect_eval.metrics.summary import at_threshold, recall_name, size_suffixes
@@ -180,7 +180,9 @@ def _false_title(explanation: Explanation) -> str:
 def _overall_blocks(explanation: Explanation) -> Document:
     errors, top, mistakes = explanation.errors, explanation.top, explanation.mistakes
     document: Document = [
-        Heading(f"What each error costs, from an {errors.metric} of {shown(errors.base)} at {_at(explanation)}"),
+        Heading(
+            f"What each error costs, from {with_article(errors.metric)} of {shown(errors.base)} at {_at(explanation)}"
+        ),
         error_table(errors.to_dict(), errors.metric),
         f"A cost is the {errors.metric} gained by fixing that error alone, so costs do not add up."
         + " Counts are at any score." * explanation.result.has_scores,

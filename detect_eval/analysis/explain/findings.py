@@ -19,7 +19,7 @@ from detect_eval.analysis.uncertainty.bootstrap import Spread
 from detect_eval.analysis.uncertainty.differences import adjusted_p_values, lowest_p_values, p_values
 from detect_eval.analysis.uncertainty.slices import NO_VALUE
 from detect_eval.arrays import Bools, defined_means
-from detect_eval.errors import counted, quoted
+from detect_eval.errors import counted, quoted, with_article
 from detect_eval.metrics.summary import at_threshold, size_suffixes
 from detect_eval.report.document import overlap_text, shown, span
 
@@ -91,8 +91,8 @@ def _costs(evidence: Evidence) -> Iterator[str]:
     noise = math.hypot(_cost_noise(evidence, first), _cost_noise(evidence, second))
     if next_most >= _NOTABLE_COST and most - next_most < _critical_z(evidence) * noise:
         yield (
-            f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back an "
-            f"{at} of {shown(errors.base)}. These images do not show which costs more."
+            f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back "
+            f"{with_article(at)} of {shown(errors.base)}. These images do not show which costs more."
         )
         return
     finding = (
@@ -112,7 +112,7 @@ def _cost_noise(evidence: Evidence, name: str) -> float:
     )
     image = np.append(result.detections.image.take(false.detection), result.truth.objects.image.take(missed.object))
     objects = result.matches.positives[0].take(np.append(false.cls, missed.cls))
-    if not result.has_scores:  # F1 pools the classes
+    if result.layout.stands_in_for_ap:  # F1 pools the classes
         objects = np.ones_like(objects)
     by_unit = np.bincount(unit.take(image), (objects > 0) / np.maximum(objects, 1))
     return evidence.errors.cost[name] * (math.sqrt(by_unit @ by_unit) / by_unit.sum() if by_unit.any() else 1)

@@ -30,7 +30,7 @@ from detect_eval.analysis.uncertainty.differences import (
 )
 from detect_eval.analysis.uncertainty.replicating import paired_replicates
 from detect_eval.analysis.uncertainty.slices import SliceDifference, parts_of, slice_differences
-from detect_eval.errors import Notice, counted, listed
+from detect_eval.errors import Notice, counted, listed, with_article
 from detect_eval.io.run_files import short_names
 from detect_eval.loading import Data
 from detect_eval.matching import Pairs
@@ -231,7 +231,7 @@ def verdict_text(comparison: Comparison) -> str:
     test, name, digits = comparison.headline, comparison.a.headline, _digits(comparison)
     resampling = comparison.draws.resampling
     if math.isnan(test.a):
-        return f"No object counts under this protocol, so neither model has an {name}."
+        return f"No object counts under this protocol, so neither model has {with_article(name)}."
     change = f"{name} went from {shown(test.a, digits)} to {shown(test.b, digits)}: {signed(test.difference, digits)}"
     if test.verdict == UNTESTED:
         why = f"objects in at least two {comparison.draws.units.noun}s" if resampling.resamples else "resamples"

@@ -16,7 +16,7 @@ from detect_eval.analysis.uncertainty.comparison import named_warnings, threshol
 from detect_eval.analysis.uncertainty.differences import WORSE, Difference, metric_differences
 from detect_eval.analysis.uncertainty.intervals import Interval, Intervals, intervals_from
 from detect_eval.analysis.uncertainty.replicating import summary_replicates
-from detect_eval.errors import UsageError, listed, require_type
+from detect_eval.errors import UsageError, listed, require_type, with_article
 from detect_eval.io.run_files import runs_in, short_names
 from detect_eval.loading import Data
 from detect_eval.options import checks_types
@@ -170,7 +170,7 @@ def ranking_text(ranking: Ranking) -> str:
     """Who is best, and whether that is more than luck."""
     best, metric = ranking.best, ranking.best.result.headline
     if math.isnan(best.headline.value):
-        return f"No object counts under this protocol, so no run has an {metric}."
+        return f"No object counts under this protocol, so no run has {with_article(metric)}."
     opening = f"{best.name} has the best {metric} of {len(ranking.runs):,} runs: {shown(best.headline.value)}."
     if math.isnan(best.headline.low):
         return f"{opening} The runs were not tested against each other."

@@ -8,14 +8,13 @@ from itertools import count
 from math import nan
 from operator import attrgetter
 from os import PathLike
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 Id = int | str | float
 Numbers = tuple[float, ...] | None
 Record = Any  # an instance of a ``record_type``, whose fields depend on the file
-_UsualSide = Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
 
 _FLAGS = ("iscrowd", "difficult", "group_of", "ignore")
 _MOST_DEGREES = 720  # beyond this, an attribute called rotation is not CVAT's
@@ -34,8 +33,6 @@ class Layout(NamedTuple):
     # Nearly every file repeats its first record's keys. A schema of just those spares a look for all the others,
     # and refuses any record that is not like that.
     keys: tuple[str, ...] | None = None
-    # With those keys, masks are first taken to be compressed RLE, as detectors write them, and are parsed at once.
-    compressed_masks: bool = True
 
 
 class BadRecord(Exception):
@@ -64,13 +61,6 @@ class PackedRows(NamedTuple):
     numbers: bytes  # MessagePack
 
 
-class PackedMasks(NamedTuple):
-    """Compressed RLE. Equal sizes are one object, which is pickled once."""
-
-    sizes: list[tuple[int, int]]
-    counts: list[str]
-
-
 class Piece(msgspec.Struct):
     """Consecutive records as columns, by the name of their field. Most columns are left out where no record has one."""
 
@@ -79,7 +69,7 @@ class Piece(msgspec.Struct):
     floats: dict[str, bytes] = {}  # score or area, as MessagePack
     rows: dict[str, PackedRows | BadRecord] = {}  # a fault is kept, since it matters only if the field is used
     flags: dict[str, bytes] = {}  # a byte for each record: COCO's own flags, and which fields it lacks
-    masks: PackedMasks | list[object] | None = None  # or as they came: JSON text, or Python values
+    masks: list[object] | None = None  # as they came: JSON text, or Python values
     ids: bytes | list[object] = b""  # int64 where all are whole numbers
     rotations: list[float] | None = None
     file_names: dict[Id, str] = {}  # by image id
@@ -92,13 +82,6 @@ class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False
     y: float
     width: float
     height: float
-
-
-class _CompressedMask(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """Any other mask is left unparsed, to be checked by the run that uses it."""
-
-    size: tuple[_UsualSide, _UsualSide]
-    counts: str
 
 
 @lru_cache(maxsize=64)
@@ -117,8 +100,7 @@ def record_type(layout: Layout, in_text: bool) -> type[Record]:
 def _optional_fields(layout: Layout, unparsed: object) -> dict[str, object]:
     """The type of each. With known keys the types are strict, since a record that fails them gets another try."""
     is_strict = layout.keys is not None
-    types: dict[str, object] = {"bbox": _Box if is_strict else Numbers}
-    types["segmentation"] = _CompressedMask if is_strict and layout.compressed_masks else unparsed
+    types: dict[str, object] = {"bbox": _Box if is_strict else Numbers, "segmentation": unparsed}
     if layout.scored:
         types["file_name"] = unparsed
     else:
@@ -289,14 +271,10 @@ def _file_names(records: list[Record], image_ids: list[Id]) -> dict[Id, str]:
     return {id: str(name) for id, name in zip(record_of_image, names, strict=True) if isinstance(name, str | PathLike)}
 
 
-def _masks(records: list[Record]) -> PackedMasks | list[object] | None:
+def _masks(records: list[Record]) -> list[object] | None:
     if not _type_of(records, "segmentation"):
         return None
     masks = [record.segmentation for record in records]
-    if _type_of(records, "segmentation") is _CompressedMask:
-        first_of: dict[tuple[int, int], tuple[int, int]] = {}
-        sizes = [mask.size for mask in masks]
-        return PackedMasks(list(map(first_of.setdefault, sizes, sizes)), [mask.counts for mask in masks])
     masks = [bytes(mask) if type(mask) is msgspec.Raw else mask for mask in masks]  # a Raw keeps all the text alive
     return masks if any(map(_is_a_mask, masks)) else None
 

@@ -184,10 +184,7 @@ class _PieceParser:
             except msgspec.ValidationError:
                 if self._layout.keys is None:
                     return None
-                if self._layout.compressed_masks:
-                    self._layout = self._layout._replace(compressed_masks=False)
-                else:
-                    self._layout = self._layout._replace(keys=None)
+                self._layout = self._layout._replace(keys=None)
             except msgspec.DecodeError:
                 return None
 

@@ -13,7 +13,7 @@ import numpy as np
 from detect_eval.arrays import Anything, Bools, Floats, object_array
 from detect_eval.data import Images, Label
 from detect_eval.errors import InputError
-from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedMasks, PackedRows, Piece
+from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRows, Piece
 from detect_eval.io.records import Labels, ReadOptions, Records, require_angle
 
 _FLOAT_BYTES = 9  # in MessagePack: a type byte and a big-endian float64
@@ -219,12 +219,10 @@ def _take_ids(pieces: list[Piece]) -> Anything:
 def _take_masks(pieces: list[Piece]) -> Anything | None:
     if not any(piece.masks for piece in pieces):
         return None
-    from detect_eval.geometry.segmentation import ParsedRle
-
     masks: list[object] = []
     for piece in pieces:
-        own, piece.masks = piece.masks, None
-        masks += map(ParsedRle, *own) if isinstance(own, PackedMasks) else own or [None] * piece.size
+        masks += piece.masks or [None] * piece.size
+        piece.masks = None
     return object_array(masks)
 
 
