@@ -1,4 +1,4 @@
-"""Masks, boundaries, panoptic segments, keypoints, rotated boxes and LVIS against the peers, from JSON files to the summary."""
+"""Masks, boundaries, panoptic segments, keypoints, rotated boxes and LVIS against the peers, from files."""
 
 import json
 import os

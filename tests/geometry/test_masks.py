@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import arrays
 from pycocotools import mask as codec
 
 from detect_eval import evaluate
+from detect_eval.arrays import object_array
 from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import mask_pairs, masks, segmentation
 from tests.scenes import AS_GIVEN, assert_same_as_pycocotools, pycocotools_run, realistic, saved, truth_of
@@ -56,6 +57,25 @@ def test_a_worked_example():
 @given(POLYGONS)
 def test_polygons_fill_the_pixels_that_pycocotools_fills(polygon):
     assert np.array_equal(masks.bitmap(polygon, SIZE), codec.decode(reference_rle(polygon)))
+
+
+def test_many_polygons_on_images_of_several_sizes_fill_as_in_pycocotools():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 400, (3000, 2))
+    # Coarse grids make slopes such as 1/2 and 1/10, whose steps fall exactly on the limits of rounding.
+    grids = rng.choice([0.01, 0.1, 0.2, 1, 2, 10], len(sizes))
+    polygons = [
+        [((rng.uniform(-0.3, 1.3, (rng.integers(3, 9), 2)) * size) // grid * grid).ravel().tolist()]
+        for size, grid in zip(sizes, grids, strict=True)
+    ]
+    expected = [reference_rle(polygon, size[::-1]) for polygon, size in zip(polygons, sizes.tolist(), strict=True)]
+
+    filled, reference = (
+        mask_pairs.decode(object_array(cells), np.arange(len(sizes)), sizes.astype(float)).runs.on_one_line().joined()
+        for cells in (polygons, expected)
+    )
+
+    assert np.array_equal(filled, reference)
 
 
 @given(MASKS, MASKS, st.randoms())
