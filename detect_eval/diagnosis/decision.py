@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Ints
+from detect_eval.arrays import Ints, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import box_readings, class_readings
 from detect_eval.diagnosis.nets import CHANCE, chance_warning, is_chance
 from detect_eval.diagnosis.sample import Evidence, Sample, draw_sample, fit_of
 from detect_eval.diagnosis.verdict import Doubt, Tables, judged
-from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, listed
-from detect_eval.io.builder import require_scores, to_detections
-from detect_eval.io.class_maps import class_names, join_classes
+from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, listed, quoted
+from detect_eval.io.builder import require_sound_scores, to_detections
+from detect_eval.io.class_maps import by_class_name, class_names, join_classes, loose_name
 from detect_eval.io.names import as_number, image_names, join_images, possible_joins
 from detect_eval.io.records import SOLE_CLASS, Records, ambiguous_readings
 from detect_eval.io.shape_columns import first_reading, looks_like_corners, looks_like_fractions
@@ -26,7 +26,6 @@ from detect_eval.protocols import Protocol
 
 _LEAST_PAIRS, _MOST_PAIRS = 8_000, 64_000
 _CLEARLY_BETTER = 1.05  # where little moves, a shift by one frame may fit a little better by chance
-_WELL_FOUND = 0.35  # the share of objects found at IoU 0.75 from which no other reading need be tried
 
 
 class Joined(NamedTuple):
@@ -53,6 +52,24 @@ class Joined(NamedTuple):
         names = class_names(self.records)
         return [names[code] for code in np.unique(self.records.category.codes[self.found.cls < 0]).tolist()]
 
+    def labelled(self, truth: GroundTruth) -> "Joined":
+        """With the labels that the ground truth lacks as they were written, and a note of those that were respelt."""
+        found, names, codes = self.found, class_names(self.records), self.records.category.codes
+        cls = np.full(len(names), -1)
+        cls[codes] = found.cls
+        if not found.reading.class_map and (pairs := _plurals(names, cls, truth)):
+            note = f"read {', '.join(pairs[:3])}" + f" and {len(pairs) - 3:,} more" * (len(pairs) > 3)
+            found = replace(found, account=replace(found.account, notes=(*found.account.notes, note)))
+        if found.cls.min(initial=0) < 0:
+            found = replace(found, other_label=np.where(cls < 0, object_array(names), np.array(None)).take(codes))
+        return self._replace(found=found)
+
+
+def _plurals(names: Sequence[Label], cls: Ints, truth: GroundTruth) -> list[str]:
+    known = [(name, truth.classes.names[at]) for name, at in zip(names, cls.tolist(), strict=True) if at >= 0]
+    differing = [(name, own) for name, own in known if loose_name(name) != loose_name(own)]
+    return sorted(f"{quoted(name)} as {quoted(own)}" for name, own in differing if by_class_name([name], [own])[0] == 0)
+
 
 def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> Joined:
     """The one of several readings that the evidence bears out. Raises if two fit and differ."""
@@ -70,11 +87,13 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
 
     fits = [fit_of(truth, each.found) for each in joined]
     near_the_best = [each for each, fit in zip(joined, fits, strict=True) if 2 * fit > max(fits)]
+    fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
+    if not fitting and len(readings[0]) and readings[0].conventions.needs_evidence:
+        raise ambiguous_readings(readings[0], readings[1], "dt_format")
     if not near_the_best:  # none finds anything, so the likeliest stands, or else what is wrong with it
         if likeliest_fails:
             raise faults[0]
         return joined[0]
-    fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
     fitting = fitting or near_the_best[:1]
     differing = [each for each in fitting if not np.array_equal(each.found.box, fitting[0].found.box)]
     if differing and differing[0].records.account.format != fitting[0].records.account.format:
@@ -83,7 +102,7 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
 
 
 def _settled(records: Records, truth: GroundTruth, stated: Reading) -> Joined:
-    require_scores(records)
+    require_sound_scores(records)
     usual_map = None if stated.class_map else class_readings.usual_class_map(records, truth)
     reading = first_reading(records, stated)._replace(class_map=stated.class_map or usual_map)
     if not stated.scale and truth.reading.scale == "normalised" and looks_like_fractions(records.box):
@@ -155,13 +174,13 @@ def check(joined: Joined, truth: GroundTruth, protocol: Protocol, refuses: bool 
     _require_comparable(joined, truth, protocol)
     warnings = [*_of_both_normalised(truth, found, protocol), *_of_other_file_names(joined, truth), *_of_spills(truth)]
     votes = class_readings.Votes.of(joined.records, truth, found, sample)
-    if not protocol.class_agnostic and votes.agree_by_chance(
-        join_classes(joined.records, truth, found.reading.class_map)
-    ):
+    is_mostly_other_words = _has_words_of_its_own(joined, truth) and 2 * (found.cls < 0).sum() > len(found)
+    judges_classes = not (protocol.class_agnostic or is_mostly_other_words)
+    if judges_classes and votes.agree_by_chance(join_classes(joined.records, truth, found.reading.class_map)):
         cause = f"{found.source}: its boxes find objects, but its classes agree with theirs no better than chance. "
         fix = "If the model numbers them in another way, give its list of names with ", Option("dt_names"), "."
         return [*warnings, Notice(cause, *fix, code=CHANCE)]
-    pooled = _of_one_class(truth, found) if protocol.class_agnostic else Tables(truth, found)
+    pooled = Tables(truth, found) if judges_classes else _of_one_class(truth, found)
     return [*warnings, *[chance_warning(truth, found)] * is_chance(*pooled, sample, min(protocol.iou_thresholds))]
 
 
@@ -186,13 +205,17 @@ def _doubt(joined: Joined, truth: GroundTruth, protocol: Protocol, sample: Sampl
     if other is None:
         return doubt
     mended = joined._replace(found=found).reread(truth, found.reading._replace(class_map=other.class_map)).found
+    if _has_words_of_its_own(joined, truth) and not ((mended.cls != found.cls) & (found.cls >= 0)).any():
+        return doubt
     significant = (other.evidence.significant and not found.stated.class_map) or bool(doubt and doubt.significant)
     return Doubt(Tables(truth, mended), significant, bool(doubt and doubt.proven))
 
 
-def _is_well_found(sample: Sample) -> bool:
-    best = sample.best(sample.iou)
-    return bool((best >= 0.75).sum() >= _WELL_FOUND * len(best))
+def _has_words_of_its_own(joined: Joined, truth: GroundTruth) -> bool:
+    """Without scores, a word that the ground truth lacks is the model's mistake, and the report suggests its class."""
+    sides = class_names(joined.records), truth.classes.names
+    are_words = all(any(isinstance(as_number(name), str) and name != SOLE_CLASS for name in side) for side in sides)
+    return are_words and not joined.found.has_scores
 
 
 def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:
@@ -203,7 +226,7 @@ def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | 
     own = box_readings.own_reading(truth)
     sides = (found.reading, records.box), (truth.reading, truth.objects.box)
     may_be_corners = any(reading.box_format == "xywh" and looks_like_corners(box) for reading, box in sides)
-    if own is None and not may_be_corners and _is_well_found(sample):
+    if own is None and not may_be_corners and sample.is_well_found:
         return None
 
     other = box_readings.better_box_reading(truth, found)
@@ -232,7 +255,7 @@ def _is_rle(records: Records) -> bool:
 def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:
     """Numeric ids may just as well be the stems of the file names."""
     records, image_of_label, found = joined
-    if found.stated.image_key or found.reading.image_key != "id" or _is_well_found(sample):
+    if found.stated.image_key or found.reading.image_key != "id" or sample.is_well_found:
         return None
     by_name = join_images(records, truth.images, "name")
     if (by_name < 0).any() or np.array_equal(by_name, image_of_label):
@@ -285,7 +308,8 @@ def _require_comparable(joined: Joined, truth: GroundTruth, protocol: Protocol) 
     """Refuse what is plain to see, even without a model good enough to try other readings on."""
     records, _, found = joined
     if not any(found.stated.of_boxes) and not any(truth.stated.of_boxes):
-        _require_the_same_units(truth, found)
+        if not records.scale:
+            _require_the_same_units(truth, found)
         backwards = (found.box[:, 2] < 0) | (found.box[:, 3] < 0) if found.box[:, 2:].min() < 0 else None
         if backwards is not None and 2 * backwards.sum() > len(found):
             fix = "Check how the export computes sizes, or state the layout with ", Option("dt_box_format"), "."
@@ -293,7 +317,8 @@ def _require_comparable(joined: Joined, truth: GroundTruth, protocol: Protocol) 
 
     names = class_names(records)
     are_unlike = isinstance(as_number(names[0]), int) != isinstance(truth.classes.ids[0], int)
-    if found.cls.max() < 0 and (len(found) >= 10 or are_unlike) and not found.stated.class_map:
+    is_explained = found.stated.class_map or _has_words_of_its_own(joined, truth)
+    if found.cls.max() < 0 and (len(found) >= 10 or are_unlike) and not is_explained:
         theirs = "has no classes" if list(truth.classes.ids) == [SOLE_CLASS] else f"has {listed(truth.classes.names)}"
         raise InputError(
             f"{found.source}: none of its categories ({listed(names)}) is a class of {truth.source}, which {theirs}.\n"
@@ -337,7 +362,7 @@ def _of_both_normalised(truth: GroundTruth, found: Detections, protocol: Protoco
         if truth.stated.box_format or not truth.images.has_size().any():
             return [misread]
         raise InputError(misread)
-    return [Notice(f"{cause}. That does not change AP, but every object counts as small. ", *fix, code="misread")]
+    return [Notice(f"{cause}. That changes no overlap, but every object counts as small. ", *fix, code="misread")]
 
 
 def _of_spills(truth: GroundTruth) -> list[Notice]:

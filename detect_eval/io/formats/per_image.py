@@ -73,7 +73,7 @@ class _Dialect(NamedTuple):
     box_format: BoxFormat | None = None  # where the names of the fields would mislead
 
     def recognises(self, given: Input, options: ReadOptions) -> Fit:
-        fit = _has_a_record_for_each_image(given)
+        fit = has_a_record_for_each_image(given)
         return fit if self.marks is None else sure_if(fit and self.marks(_first_filled(given)))
 
     def read(self, given: Input, options: ReadOptions) -> list[Records]:
@@ -335,7 +335,7 @@ def _createml(record: Json) -> Json:
     return {"file_name": picture, "objects": required(record, "annotations")[0]}
 
 
-def _has_a_record_for_each_image(given: Input) -> Fit:
+def has_a_record_for_each_image(given: Input) -> Fit:
     if "source-ref" in given.columns:
         return Fit.SURE
     if given.kind == "table":
@@ -366,9 +366,13 @@ def _first_cells(table: Table, place: int) -> Any:
 
 _DIALECTS = (
     _Dialect(Conventions("darknet", counts_classes=True), _is_darknet),
-    _Dialect(Conventions("createml"), _is_createml, _createml, "cxcywh"),
-    _Dialect(Conventions("sagemaker", holds_both_sides=True), lambda record: "source-ref" in record, _sagemaker),
-    _Dialect(Conventions("bdd100k"), _is_bdd100k, _bdd100k),
+    _Dialect(Conventions("createml", is_for_labels=True), _is_createml, _createml, "cxcywh"),
+    _Dialect(
+        Conventions("sagemaker", holds_both_sides=True, is_for_labels=True),
+        lambda record: "source-ref" in record,
+        _sagemaker,
+    ),
+    _Dialect(Conventions("bdd100k", is_for_labels=True), _is_bdd100k, _bdd100k),
     _Dialect(Conventions("roboflow"), _is_roboflow, box_format="cxcywh"),
     _Dialect(Conventions("huggingface"), _is_huggingface),
     _Dialect(Conventions("per-image", names_images=False), None),
