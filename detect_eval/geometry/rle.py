@@ -356,11 +356,12 @@ def _columns_reached(masks: Runs, height: Ints, filled: Ints) -> tuple[Ints, Int
 
 def _nearest_filled(masks: Runs, run: Ints, step: int) -> Ints:
     """From each of some runs, the first that is not empty, going forwards or backwards. There must be one."""
-    run = run + step * (masks.length.take(run) == 0)  # an RLE ends with background, which makes an empty run
+    run += step * (masks.length.take(run) == 0)  # an RLE ends with background, which makes an empty run
     if masks.length.take(run).all():
         return run
-    filled = np.flatnonzero(masks.length != 0)
-    return filled.take(np.searchsorted(filled, run) if step > 0 else np.searchsorted(filled, run, "right") - 1)
+    filled: Ints = np.flatnonzero(masks.length != 0)
+    place: Ints = np.searchsorted(filled, run) if step > 0 else np.searchsorted(filled, run, "right") - 1
+    return filled.take(place)
 
 
 def _rows_reached(masks: Runs, height: Ints) -> tuple[Ints, Ints]:

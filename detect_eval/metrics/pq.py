@@ -71,7 +71,7 @@ class _Tallies:
 
     batch = 64
 
-    def __init__(self, summary: Summary, tally: Tally) -> None:
+    def __init__(self, summary: Summary, metrics: dict[str, _Metric], tally: Tally) -> None:
         matches, object_image = summary.matches, summary.truth.objects.image
         image = summary.detections.image.take(matches.rows)
 
@@ -89,7 +89,7 @@ class _Tallies:
 
         thresholds = range(len(summary.protocol.iou_thresholds))
         self._cells = [[cell(stratum, at) for at in thresholds] for stratum in range(len(matches.countable))]
-        self._metrics = _metrics(summary.protocol, summary.catalogue)
+        self._metrics = metrics
         self.scopes = {name: metric.scope for name, metric in self._metrics.items()}
 
     def qualities(self, weights: Anything) -> Floats:
@@ -116,8 +116,8 @@ class PqSummary(Summary):
 
     @cached_property
     def _whole(self) -> _Tallies:
-        class_count = self.matches.class_count
-        return _Tallies(self, lambda cls, image, values: np.bincount(cls, values, class_count)[:, None])
+        class_count, metrics = self.matches.class_count, _metrics(self.protocol, self.catalogue)
+        return _Tallies(self, metrics, lambda cls, image, values: np.bincount(cls, values, class_count)[:, None])
 
     @cached_property
     def _values(self) -> Values:
@@ -132,10 +132,14 @@ class PqSummary(Summary):
         return {name: columns[name] for name in own} | {"AP": np.full(self.matches.class_count, np.nan)}
 
     def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+        """Without SQ. Its bias is a jump to 0 for each class without a match, which resampling cannot allow for."""
         from detect_eval.metrics.ap_plan import by_class_and_unit
 
-        class_count = self.matches.class_count
-        return _Tallies(self, lambda cls, image, values: by_class_and_unit(cls, image, unit, class_count, values))
+        def tally(cls: Ints, image: Ints, values: Anything | None) -> Any:
+            return by_class_and_unit(cls, image, unit, self.matches.class_count, values)
+
+        metrics = _metrics(self.protocol, self.catalogue).items()
+        return _Tallies(self, {name: own for name, own in metrics if FACTORS[own.factor] != "SQ"}, tally)
 
     def by_threshold(self) -> tuple[str, Floats]:
         return "PQ", self._whole.qualities(np.ones((1, 1)))[0, 0, ..., 0]

@@ -87,6 +87,18 @@ def test_overlaps_equal_pycocotools_in_any_mix_of_forms(a, b, random):
     assert np.array_equal(masks.pairwise_iou(a, b, SIZE, crowd), expected)
 
 
+@pytest.mark.parametrize("counts", [[0, 0, 1, 0, 8, 2, 3, 0, 1, 0, 1], [9, 2, 5]])
+def test_empty_runs_do_not_widen_a_masks_bounds(counts):
+    found = [{"image_id": 1, "category_id": 1, "score": 1, "segmentation": {"size": [4, 4], "counts": counts}}]
+    truth = truth_of({"bbox": [2, 1, 1, 2], "segmentation": {"size": [4, 4], "counts": [9, 2, 5]}})
+    truth["images"][0] |= {"width": 4, "height": 4}
+
+    result = evaluate(truth, found)
+
+    assert result.detections.box.tolist() == [[2, 1, 1, 2]]
+    assert result.match_table()["iou"].tolist() == [1]
+
+
 def test_runs_of_many_digits_and_counts_as_bytes_or_arrays():
     counts = [3, 1_500_000_000, 7, 1, 99_999_989]
     rle = codec.frPyObjects({"size": [40_000, 40_000], "counts": counts}, 40_000, 40_000)

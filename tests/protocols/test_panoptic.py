@@ -322,6 +322,11 @@ def test_a_bad_record_is_named(run, side, change, message):
         evaluate(*run)
 
 
+def test_swapped_arguments_are_refused(run):
+    with pytest.raises(InputError, match="swapped"):
+        evaluate(run[1], run[0])
+
+
 def test_a_bad_png_is_named(run, tmp_path):
     path = tmp_path / "dt/2.png"
 

@@ -1,6 +1,7 @@
 """COCO's panoptic format: a JSON file that lists each image's segments, and a PNG for each image that draws them."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -63,12 +64,20 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     records = _records(given.name, annotations, drawn, options)
     add_catalogue(records, sections)
     _keep_annotated_images(records, annotations, np.array([own.size for own in drawn], np.float64))
+    _mark_if_results(records, annotations)
     if options.scored:
         empty = tuple(own.image_id for own in annotations if not own.segments_info)
         records.account = replace(records.account, empty_predictions=empty)
     else:
         records.benchmark = "panoptic"
     return [records]
+
+
+def _mark_if_results(records: Records, annotations: list[_Annotation]) -> None:
+    """Neither side has scores, and Detectron2 copies the ground truth's categories into its predictions."""
+    flags = {segment.iscrowd for annotation in annotations for segment in annotation.segments_info}
+    if records.classes is None or flags <= {None}:
+        records.mark("results")
 
 
 def _annotations(values: Any, name: str) -> list[_Annotation]:
@@ -157,7 +166,7 @@ class _Pngs(NamedTuple):
         if _VOID in ids:
             raise self._fault(index, "a segment has the id 0, which stands for void. Number segments from 1.")
         if len(set(ids)) < len(ids):
-            twice = next(id for at, id in enumerate(ids) if id in ids[:at])
+            twice = Counter(ids).most_common(1)[0][0]
             raise self._fault(index, f"two segments have the id {twice}. Give each its own.")
         fix = "A pixel's id is R + 256 G + 65536 B. Write the PNG and the JSON together, and resize only by copying."
         if unlisted := sorted({*drawn} - {*ids, _VOID}):

@@ -179,9 +179,10 @@ def _f1_curves(result: Result, comparison: Comparison | None, classes: list[int]
     """Without scores there is no curve of precision and recall, so F1 is drawn against the overlap."""
 
     def lines(model: Result) -> dict[str, list[list[float]]]:
-        thresholds, by_class = model.protocol.iou_thresholds, model.by_threshold()[1]
-        pooled = [model.counts_at([0], threshold).pooled().f1[0] for threshold in thresholds]
-        curves = {str(at): by_class[:, at] for at in classes} | {ALL: np.array(pooled)}
+        thresholds = model.protocol.iou_thresholds
+        counts = [model.counts_at([0], threshold) for threshold in thresholds]
+        by_class, pooled = np.array([own.f1[:, 0] for own in counts]), np.array([own.pooled().f1[0] for own in counts])
+        curves = {str(at): by_class[:, at] for at in classes} | {ALL: pooled}
         return {key: np.column_stack((thresholds, np.nan_to_num(own))).round(3).tolist() for key, own in curves.items()}
 
     models = {"B": result, "A": comparison.a} if comparison else {"F1": result}
