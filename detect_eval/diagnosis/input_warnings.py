@@ -8,7 +8,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, run_starts
 from detect_eval.data import Account, Detections, GroundTruth, Label
-from detect_eval.diagnosis.label_faults import fault_warnings
+from detect_eval.diagnosis.label_faults import fault_warnings, regions
 from detect_eval.errors import Notice, Option, counted, listed
 from detect_eval.io.names import by_id
 
@@ -95,7 +95,7 @@ def detection_warnings(
 ) -> list[str]:
     """``unknown`` is what the file calls the classes that the ground truth lacks."""
     if not survey.total:
-        return [Notice(f"{source}: holds no detections, so every class that has objects scores 0.", code="empty")]
+        return [Notice(f"{source}: holds no detections, so every object is missed.", code="empty")]
     answers_every_image = account.answers is not None and account.answers.total >= len(truth.images)
     warnings = [
         None if answers_every_image else _of_few_images(survey, truth),
@@ -115,7 +115,7 @@ def detection_warnings(
 
 
 def _of_few_images(survey: Survey, truth: GroundTruth) -> Notice | None:
-    labelled = np.bincount(truth.objects.image, minlength=len(truth.images)) > 0
+    labelled = np.bincount(truth.objects.image[~regions(truth.objects)], minlength=len(truth.images)) > 0
     bare, covered = np.flatnonzero(labelled & ~survey.covered), int(survey.covered.sum())
     # A detector that writes many boxes an image writes some for every image.
     tolerated = 0.02 if survey.total >= 20 * covered else 0.15

@@ -131,8 +131,8 @@ def result_document(
 ) -> Document:
     """The report. ``with_counts`` adds a table of TP, FP and FN, and ``more`` comes before the lines on the inputs."""
     document = _scores(result, sort, with_counts)
-    if result.boxes:
-        document += _scores(result.boxes, sort, with_counts)
+    if result.beside:
+        document += _scores(result.beside, sort, with_counts)
     if not result.has_scores:
         document += [describe_missing_ap(result), *_unknown_label_blocks(result.details.get("unknown_labels", {}))]
     return [*document, *more, input_lines(result)]

@@ -88,18 +88,18 @@ def _costs(evidence: Evidence) -> Iterator[str]:
         yield f"{at} is {shown(errors.base)}, and no single type of error costs as much as {_NOTABLE_COST}."
         return
     most, next_most = errors.cost[first], errors.cost[second]
+    sign, move = ("+", "lift") if errors.direction > 0 else ("-", "lower")
     noise = math.hypot(_cost_noise(evidence, first), _cost_noise(evidence, second))
     if next_most >= _NOTABLE_COST and most - next_most < _critical_z(evidence) * noise:
         yield (
-            f"{_CAUSES[first]} (+{shown(most)}) and {_CAUSES[second].lower()} (+{shown(next_most)}) hold back "
-            f"{with_article(at)} of {shown(errors.base)}. These images do not show which costs more."
+            f"{_CAUSES[first]} ({sign}{shown(most)}) and {_CAUSES[second].lower()} ({sign}{shown(next_most)}) "
+            f"hold back {with_article(at)} of {shown(errors.base)}. These images do not show which costs more."
         )
         return
-    finding = (
-        f"{_CAUSES[first]} cost the most: fixing them would lift {at} from {span(errors.base, errors.base + most)}."
-    )
+    change = f"{at} from {span(errors.base, errors.base + most * errors.direction)}"
+    finding = f"{_CAUSES[first]} cost the most: fixing them would {move} {change}."
     if next_most >= _NOTABLE_COST:
-        finding += f" Next come {_CAUSES[second].lower()} (+{shown(next_most)})."
+        finding += f" Next come {_CAUSES[second].lower()} ({sign}{shown(next_most)})."
     yield finding
 
 
@@ -130,15 +130,15 @@ def _slices(evidence: Evidence) -> Iterator[str]:
         is_clear = p_values(gaps) * pairs < 1 - evidence.draws.resampling.confidence
         if is_clear.any():
             widest = np.where(is_clear, gaps.value, 0).argmax()
-            low, high = parts[lower[widest]], parts[higher[widest]]
+            worst, best = (parts[lower[widest]], parts[higher[widest]])[:: evidence.result.direction()]
             yield (
-                f"{name} is {shown(low.metrics[name].value)} where {low.field} is {quoted(low.value)}, against "
-                f"{shown(high.metrics[name].value)} where it is {quoted(high.value)}."
+                f"{name} is {shown(worst.metrics[name].value)} where {worst.field} is {quoted(worst.value)}, against "
+                f"{shown(best.metrics[name].value)} where it is {quoted(best.value)}."
             )
 
 
 def _weakest_classes(evidence: Evidence) -> Iterator[str]:
-    """The classes that lie clearly under the mean."""
+    """The classes that lie clearly on the worse side of the mean."""
     name, rows = evidence.result.headline, evidence.class_rows
     scored = [index for index, row in rows.items() if row["objects"]]
     tested = [index for index in scored if rows[index]["objects"] >= _ENOUGH_OBJECTS]
@@ -148,11 +148,12 @@ def _weakest_classes(evidence: Evidence) -> Iterator[str]:
     mean = own._replace(
         value=defined_means(every.value), bias=defined_means(every.bias), resampled=defined_means(every.resampled)
     )
-    gaps = mean.minus(own).spread(evidence.draws.units.count)
+    lower_is_better = evidence.result.direction() < 0
+    gaps = (own.minus(mean) if lower_is_better else mean.minus(own)).spread(evidence.draws.units.count)
     is_weak = _are_clear(evidence, gaps) & (gaps.value >= _NOTABLE_GAP / 2)
     weak = [tested[at] for at in np.argsort(-gaps.value) if is_weak[at]]
     named = [f"{quoted(rows[at]['name'])} ({shown(rows[at][name])})" for at in weak[:_MOST_NAMED]]
-    against = f"clearly under the mean {name} of {shown(float(mean.value))}"
+    against = f"clearly {'over' if lower_is_better else 'under'} the mean {name} of {shown(float(mean.value))}"
     if len(weak) > 1:
         more = f" and {len(weak) - _MOST_NAMED:,} more" * (len(weak) > _MOST_NAMED)
         yield f"The weakest classes are {', '.join(named)}{more}, {against}."
@@ -192,7 +193,7 @@ def _sizes(evidence: Evidence) -> Iterator[str]:
     result = evidence.result
     objects, metrics, name = result.matches.positives.sum(1), result.metrics, result.headline
     size_of = {
-        name + suffix: result.protocol.strata[stratum]
+        name + suffix: result.protocol.stratum_names[stratum]
         for suffix, stratum in size_suffixes(result.protocol).items()
         if objects[stratum] >= _ENOUGH_OBJECTS and name + suffix in metrics
     }
@@ -201,11 +202,17 @@ def _sizes(evidence: Evidence) -> Iterator[str]:
     gaps = _gaps(evidence, pairs)
     clear = np.where(_are_clear(evidence, gaps), gaps.value, 0)
     if clear.max() >= _NOTABLE_GAP:
-        best, worst = pairs[clear.argmax()]
-        yield (
-            f"Size matters: {name} is {shown(metrics[worst])} on {size_of[worst]} objects "
-            f"and {shown(metrics[best])} on {size_of[best]} ones."
-        )
+        best, worst = pairs[clear.argmax()][:: result.direction()]
+        if {size_of[best], size_of[worst]} <= result.protocol.area_ranges.keys():
+            yield (
+                f"Size matters: {name} is {shown(metrics[worst])} on {size_of[worst]} objects "
+                f"and {shown(metrics[best])} on {size_of[best]} ones."
+            )
+        else:
+            yield (
+                f"{name} is {shown(metrics[worst])} in the stratum {quoted(size_of[worst])}, "
+                f"against {shown(metrics[best])} in {quoted(size_of[best])}."
+            )
 
 
 def _tightness(evidence: Evidence) -> Iterator[str]:
