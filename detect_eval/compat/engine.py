@@ -165,7 +165,8 @@ def _of_file(stored: Records, scored: bool, column: ShapeColumn) -> Records:
         if not np.isnan(stored.box).all():
             raise ValueError("Only some results have a box.")
         unsized = Images([0], [""], np.full((1, 2), np.nan))
-        made = shape_columns(stored, _AS_GIVEN, np.zeros(len(stored), np.int32), unsized, False)
+        results = replace(stored, are_detections=True)
+        made = shape_columns(results, _AS_GIVEN, np.zeros(len(stored), np.int32), unsized, False)
         records.box, records.area = made["box"], made.get("area")
     return records
 
