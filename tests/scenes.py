@@ -15,7 +15,9 @@ from detect_eval.protocols import PRESETS
 # Stating the reading turns off the search for format mistakes, which random boxes could trip.
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}
 # Those that any labels can be scored under. The others need attributes or image sizes, and have tests of their own.
-GENERAL_PRESETS = [name for name, preset in PRESETS.items() if not (preset.strata or preset.clip_to_image)]
+GENERAL_PRESETS = [
+    name for name, preset in PRESETS.items() if not (preset.strata or preset.clip_to_image or preset.void == "ignore")
+]
 
 
 def truth_of(*annotations, images=1, classes=("cat",)):
