@@ -19,7 +19,7 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
-SummaryName = Literal["ap", "f1", "miss-rate", "crowd"]
+SummaryName = Literal["ap", "f1", "miss-rate", "crowd", "pq"]
 FppiReading = Literal["within", "reaching"]
 KeypointScale = Literal["area", "box", "estimated-area"]
 ScoreTies = Literal["image", "file", "labels"]
@@ -54,6 +54,10 @@ class Rules(MatchingRules, total=False):
     rotated_overlap: Literal["polygon", "probiou"]
     keypoint_scale: KeypointScale
     sigmas: Numbers | None
+    boundary_ratio: float
+    void: Literal["background", "ignore"]
+    stated_union_area: bool
+    last_crowd_only: bool
     match_order: MatchOrder
     score_ties: ScoreTies
     class_agnostic: bool
@@ -103,6 +107,7 @@ class _TruthSide(_EitherSide, total=False):
     gt_scale: str | None  # such as "normalised" or "letterbox:640x640"
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_pngs: PathLike | None  # the folder of a panoptic file's PNGs
     image_sizes: PathLike | None
     image_labels: PathLike | None
     hierarchy: PathLike | None
@@ -121,6 +126,7 @@ class EvaluatorOptions(Rules, total=False):
     gt_scale: str | None
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_pngs: PathLike | None
 
 
 class _DetectionSide(_EitherSide, _Pictures, total=False):
@@ -129,6 +135,7 @@ class _DetectionSide(_EitherSide, _Pictures, total=False):
     dt_scale: str | None
     dt_names: PathLike | None
     dt_angle: Angle | None
+    dt_pngs: PathLike | None
     class_map: ClassMap | None
     image_key: ImageKey | None
     shards: bool | None  # the files are parts of one run, however much they overlap
@@ -140,6 +147,7 @@ class _WithoutPrefix(TypedDict, total=False):
     box_format: BoxFormat | None
     scale: str | None
     names: PathLike | None
+    pngs: PathLike | None
 
 
 class AuditOptions(_TruthSide, _WithoutPrefix, total=False):

@@ -38,6 +38,11 @@ class OverlapRules(NamedTuple):
     imgsz: int | None
     mask_ratio: int
     overlap_mask: bool
+    boundary_ratio: float
+    void: str
+    stated_union_area: bool
+    last_crowd_only: bool
+    crowd: str
 
 
 class RowWarning(NamedTuple):
@@ -89,6 +94,7 @@ class Overlaps(NamedTuple):
     unmeasurable: Bools | None = None  # (G,) objects that are always ignored, such as people without keypoints
     object_area: Floats | None = None  # (G,) None means the objects' own column
     warnings: tuple[RowWarning, ...] = ()  # the same ones for any tables, if need be with no rows
+    excused: Bools | None = None  # (D,) detections that are ignored if they find no object, such as those on void
 
     def areas_of(self, detections: Detections, rows: Ints) -> Floats:
         """The areas that place some detections in area ranges."""
@@ -140,7 +146,7 @@ class Geometry:
     column: ShapeColumn  # of ``Shapes``: readers must fill it, and may skip the others
     # Checks both tables, and raises ``InputError`` unless they have sound shapes of this kind.
     overlaps: Callable[[GroundTruth, Detections, OverlapRules], Overlaps]
-    rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that concern no other geometry
+    rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that do not concern every geometry
     measure: str = "IoU"  # what the thresholds apply to
     is_distance: bool = False  # thresholds are then upper limits, and its pairing gives the distance negated
     # One row as it is drawn. Its box is drawn where this gives no lines.

@@ -92,6 +92,7 @@ class ReadOptions:
     images: str | None = None  # the folder of pictures, for their sizes
     samples_pictures: bool = False  # of a large set, stated sizes are trusted if a sample of the pictures has them
     image_sizes: str | None = None  # a table of file name, width and height
+    pngs: str | None = None  # the folder of a panoptic file's PNGs
     split: str | None = None
     image_labels: str | None = None  # Open Images' verified labels
     hierarchy: str | None = None  # Open Images' class tree

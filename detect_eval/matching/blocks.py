@@ -390,6 +390,8 @@ def _countable(job: _Job, found: Groups) -> Bools:
         countable = job.protocol.in_strata(quantities) & job.protocol.within_height_margin(height)
     else:
         countable = job.protocol.in_strata(quantities)
+    if job.overlaps.excused is not None:
+        countable &= ~job.overlaps.excused.take(found.rows)
     if job.image_labels is None:
         return countable
     if job.protocol.class_agnostic:  # a pooled group's key does not tell the class

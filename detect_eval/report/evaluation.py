@@ -100,6 +100,8 @@ def describe_operating_point(result: Scorecard) -> str:
 
 
 def describe_missing_ap(result: Scorecard) -> str:
+    if not result.layout.stands_in_for_ap:
+        return ""
     if result.header.account.is_second_labelling:
         return (
             "This is the agreement of two labellings, so AP is undefined. P is the share of the second's objects that "

@@ -9,8 +9,9 @@ from hypothesis.extra.numpy import arrays
 from pycocotools import mask as codec
 
 from detect_eval import evaluate
+from detect_eval.arrays import object_array
 from detect_eval.errors import InputError, UsageError
-from detect_eval.geometry import masks, segmentation
+from detect_eval.geometry import mask_pairs, masks, segmentation
 from tests.scenes import AS_GIVEN, assert_same_as_pycocotools, pycocotools_run, realistic, saved, truth_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in codec.decode
@@ -58,6 +59,25 @@ def test_polygons_fill_the_pixels_that_pycocotools_fills(polygon):
     assert np.array_equal(masks.bitmap(polygon, SIZE), codec.decode(reference_rle(polygon)))
 
 
+def test_many_polygons_on_images_of_several_sizes_fill_as_in_pycocotools():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 400, (3000, 2))
+    # Coarse grids make slopes such as 1/2 and 1/10, whose steps fall exactly on the limits of rounding.
+    grids = rng.choice([0.01, 0.1, 0.2, 1, 2, 10], len(sizes))
+    polygons = [
+        [((rng.uniform(-0.3, 1.3, (rng.integers(3, 9), 2)) * size) // grid * grid).ravel().tolist()]
+        for size, grid in zip(sizes, grids, strict=True)
+    ]
+    expected = [reference_rle(polygon, size[::-1]) for polygon, size in zip(polygons, sizes.tolist(), strict=True)]
+
+    filled, reference = (
+        mask_pairs.decode(object_array(cells), np.arange(len(sizes)), sizes.astype(float)).runs.on_one_line().joined()
+        for cells in (polygons, expected)
+    )
+
+    assert np.array_equal(filled, reference)
+
+
 @given(MASKS, MASKS, st.randoms())
 def test_overlaps_equal_pycocotools_in_any_mix_of_forms(a, b, random):
     crowd = [random.random() < 0.3 for _ in b]
@@ -65,6 +85,18 @@ def test_overlaps_equal_pycocotools_in_any_mix_of_forms(a, b, random):
     expected = codec.iou(list(map(reference_rle, a)), list(map(reference_rle, b)), crowd)
 
     assert np.array_equal(masks.pairwise_iou(a, b, SIZE, crowd), expected)
+
+
+@pytest.mark.parametrize("counts", [[0, 0, 1, 0, 8, 2, 3, 0, 1, 0, 1], [9, 2, 5]])
+def test_empty_runs_do_not_widen_a_masks_bounds(counts):
+    found = [{"image_id": 1, "category_id": 1, "score": 1, "segmentation": {"size": [4, 4], "counts": counts}}]
+    truth = truth_of({"bbox": [2, 1, 1, 2], "segmentation": {"size": [4, 4], "counts": [9, 2, 5]}})
+    truth["images"][0] |= {"width": 4, "height": 4}
+
+    result = evaluate(truth, found)
+
+    assert result.detections.box.tolist() == [[2, 1, 1, 2]]
+    assert result.match_table()["iou"].tolist() == [1]
 
 
 def test_runs_of_many_digits_and_counts_as_bytes_or_arrays():
@@ -125,7 +157,7 @@ def test_mask_ap_equals_pycocotools_whatever_the_batches(tmp_path, monkeypatch, 
 
     assert_same_as_pycocotools(evaluate(truth, found, iou_type="segm"), run)
     monkeypatch.setattr(segmentation, "_MASKS_PER_BATCH", 7)
-    monkeypatch.setattr(masks, "_RUNS_PER_BATCH", 300)
+    monkeypatch.setattr(mask_pairs, "RUNS_PER_BATCH", 300)
     assert_same_as_pycocotools(evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm"), run)
 
 
@@ -252,7 +284,7 @@ def test_masks_that_would_fill_the_memory_are_refused(monkeypatch):
         masks.area([square(0, 0, 40_000)] * 1000, (40_000, 40_000))
     with pytest.raises(InputError, match="too large for polygons"):
         masks.area([square(0, 0, 20)], (100_000, 100_000))
-    monkeypatch.setattr(masks, "MAX_RUNS", 100)
+    monkeypatch.setattr(mask_pairs, "MAX_RUNS", 100)
     with pytest.raises(InputError, match="too large to hold"):
         masks.area([square(0, 0, 20)] * 6, SIZE)
 

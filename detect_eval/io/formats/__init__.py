@@ -10,6 +10,7 @@ from detect_eval.io.formats import (
     labelstudio,
     odgt,
     openimages,
+    panoptic,
     per_image,
     positional,
     text,
@@ -25,6 +26,7 @@ FORMATS = {
     entry.name: entry
     for entry in (
         coco.COCO,
+        panoptic.PANOPTIC,
         yolo.YOLO,
         yolo.NDJSON,
         voc.VOC,
