@@ -89,6 +89,8 @@ class Account:
     answers: Answers | None = None
     is_second_labelling: bool = False  # it stands in the place of detections, for the agreement of the two
     kept_scores: str = ""  # where scores were dropped after a threshold, such as "score >= 0.5, as stated"
+    # Of a format that must have a record for every image: the ids of those whose record holds no detection.
+    empty_predictions: tuple[Label, ...] | None = None
     files: int = 1
     shards: int = 1
     region_rows: int = 0  # of the objects, the crowds that stand for ignored regions: one for each class
@@ -174,6 +176,7 @@ class Shapes:
     box: Floats  # (N, 4) x, y, width, height; the bounds of the shape where no box was given
     far_corner: Floats | None = None  # (N, 2) x2, y2 where the file gave corners: x + (x2 - x) is not always x2
     segmentation: Anything | None = None  # COCO polygons or RLE, as values or as JSON bytes; None where absent
+    rle_pixels: Floats | None = None  # (N,) the pixel count of an RLE whose own bounds ``box`` is; else NaN
     keypoints: Floats | None = None  # (N, P, 3) x, y, visibility; NaN where absent
     corners: Floats | None = None  # (N, 4, 2) a rotated box or quadrilateral; NaN where absent
     cuboid: Floats | None = None  # (N, 7) a 3-D box, as in geometry/cuboids.py; NaN where absent

@@ -16,7 +16,9 @@ from detect_eval.protocols import PRESETS
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}
 # Those that any labels can be scored under. The others need more than boxes, and have tests of their own.
 GENERAL_PRESETS = [
-    name for name, preset in PRESETS.items() if not (preset.strata or preset.clip_to_image or preset.class_ranges)
+    name
+    for name, preset in PRESETS.items()
+    if not (preset.strata or preset.clip_to_image or preset.class_ranges or preset.void == "ignore")
 ]
 
 

@@ -12,7 +12,7 @@ from detect_eval.errors import UsageError, quoted, suggestion
 if TYPE_CHECKING:
     from detect_eval.geometry.entry import Geometry
 
-IouType = Literal["bbox", "keypoints", "obb", "segm", "polygon", "3d", "bev", "distance"]
+IouType = Literal["bbox", "keypoints", "obb", "segm", "polygon", "boundary", "3d", "bev", "distance"]
 # Where the data is left to choose, the first that both sides hold is scored.
 MODULES: dict[IouType, str] = {
     "bbox": "boxes",
@@ -20,6 +20,7 @@ MODULES: dict[IouType, str] = {
     "obb": "rotated",
     "segm": "masks",
     "polygon": "polygons",
+    "boundary": "boundary",
     "3d": "cuboids:VOLUMES",
     "bev": "cuboids:BIRDS_EYE",
     "distance": "cuboids:CENTRES",

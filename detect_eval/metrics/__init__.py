@@ -14,6 +14,7 @@ MODULES: dict[SummaryName, str] = {
     "f1": "f1",
     "miss-rate": "miss_rate",
     "crowd": "crowd",
+    "pq": "pq",
     "kitti": "kitti",
     "nuscenes": "nuscenes",
 }

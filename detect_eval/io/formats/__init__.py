@@ -11,6 +11,7 @@ from detect_eval.io.formats import (
     nuscenes,
     odgt,
     openimages,
+    panoptic,
     per_image,
     positional,
     text,
@@ -26,6 +27,7 @@ FORMATS = {
     entry.name: entry
     for entry in (
         coco.COCO,
+        panoptic.PANOPTIC,
         yolo.YOLO,
         yolo.NDJSON,
         voc.VOC,
