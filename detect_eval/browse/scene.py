@@ -143,6 +143,8 @@ class Scenes:
             outline = Outline.of_rings(*box_corners(shapes.box[row : row + 1]))
         outline = outline.scaled(np.array(frame.factor), np.array(frame.origin))
         points = np.concatenate([*outline.lines, outline.dots]).round(1)
+        if not len(points):  # a region of the picture has no place on the ground
+            return _Drawn("", "", [0] * 4, [0] * 2)
         low, high = points.min(0), points.max(0)
         edge = low[1] if isinstance(shapes, Objects) else high[1]
         anchor = [float(points[points[:, 1] == edge, 0].min(initial=high[0])), float(edge)]
