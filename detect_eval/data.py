@@ -89,8 +89,6 @@ class Account:
     answers: Answers | None = None
     is_second_labelling: bool = False  # it stands in the place of detections, for the agreement of the two
     kept_scores: str = ""  # where scores were dropped after a threshold, such as "score >= 0.5, as stated"
-    # Of a format that must have a record for every image: the ids of those whose record holds no detection.
-    empty_predictions: tuple[Label, ...] | None = None
     files: int = 1
     shards: int = 1
     region_rows: int = 0  # of the objects, the crowds that stand for ignored regions: one for each class

@@ -535,6 +535,7 @@ PRESETS: Mapping[str, Protocol] = {
             void="ignore",
             match_order="overlap",
             max_dets=(),
+            unlisted_images="refuse",  # panopticapi gives no number then
             area_ranges={},
             summary="pq",
         ),

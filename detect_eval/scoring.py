@@ -15,7 +15,6 @@ from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
-from detect_eval.diagnosis.panoptic import require_every_image
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
@@ -156,7 +155,6 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
-    require_every_image(truth, detections, images)
     left_out = unscored_warnings(truth, detections, protocol) if classes is None else []
     classes = scored_classes(truth, classes, protocol)
     require_admissible(truth, detections, protocol, images)

@@ -16,7 +16,7 @@ from detect_eval.diagnosis.panoptic import require_known_classes
 from detect_eval.diagnosis.sample import draw_sample
 from detect_eval.errors import InputError, counted
 from detect_eval.io.builder import require_no_overlooked_scores
-from detect_eval.io.concatenation import concatenated, empty_predictions, listed_in, shard_title
+from detect_eval.io.concatenation import concatenated, listed_in, shard_title
 from detect_eval.io.formats.answers import without_confidences
 from detect_eval.io.records import Records
 from detect_eval.protocols import Protocol
@@ -176,7 +176,6 @@ def described(decision: Decision, survey: Survey, repeated_images: int, truth: G
         shapes=frozenset.intersection(*(account.shapes for account in accounts)),
         listed_images=listed_in(list(every_account)),
         files=sum(account.files for account in accounts),
-        empty_predictions=empty_predictions([part.account for part in parts]),
         shards=len(parts),
         answers=Answers.added(account.answers for account in every_account),
         detections=survey.total,

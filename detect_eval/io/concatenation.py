@@ -46,7 +46,6 @@ def concatenated(parts: Sequence[Records]) -> Records:
     account = replace(
         parts[0].account,
         listed_images=listed_in([part.account for part in parts]),
-        empty_predictions=empty_predictions([part.account for part in parts]),
         files=sum(part.account.files for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.account.notes)),
         answers=Answers.added(part.account.answers for part in parts),
@@ -65,13 +64,6 @@ def concatenated(parts: Sequence[Records]) -> Records:
         locate=locate,
         **_joined_columns(parts),
     )
-
-
-def empty_predictions(accounts: Sequence[Account]) -> tuple[Label, ...] | None:
-    """Those of all the files, if each has a record for every image of its own."""
-    if any(account.empty_predictions is None for account in accounts):
-        return None
-    return tuple(dict.fromkeys(image for account in accounts for image in account.empty_predictions or ()))
 
 
 def _joined(columns: Sequence[Labels], names: Sequence[Sequence[Label]]) -> tuple[Labels, list[Label]]:

@@ -265,8 +265,9 @@ def test_shards_and_a_choice_of_images_need_only_their_own_records(tmp_path):
 
     assert evaluate(gt, shards).metrics["PQ"] == evaluate(gt, whole).metrics["PQ"]
     assert evaluate(gt, shards[0], images=[1, 2]).metrics["PQ"] == evaluate(gt, whole, images=[1, 2]).metrics["PQ"]
-    with pytest.raises(InputError, match=r"a.json.*has no record for 1 image of .*gt.json \(image_id 4\)"):
+    with pytest.raises(InputError, match=r"a.json.*has no file or entry for 1 of the 4 images to score \(.*4"):
         evaluate(gt, shards[:2])
+    assert evaluate(gt, shards[:2], unlisted_images="empty").metrics["PQ"] == evaluate(gt, whole).metrics["PQ"]
 
 
 def test_other_ways_to_save_the_files_give_the_same(run, tmp_path):

@@ -66,8 +66,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     _keep_annotated_images(records, annotations, np.array([own.size for own in drawn], np.float64))
     _mark_if_results(records, annotations)
     if options.scored:
-        empty = tuple(own.image_id for own in annotations if not own.segments_info)
-        records.account = replace(records.account, empty_predictions=empty)
+        records.account = replace(records.account, listed_images=[own.image_id for own in annotations])
     else:
         records.benchmark = "panoptic"
     return [records]
