@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Reading
+from detect_eval.data import CUBOID_DETAILS, Classes, Detections, GroundTruth, Images, Label, Reading
 from detect_eval.diagnosis import box_readings
 from detect_eval.diagnosis.nets import chance_warning, is_chance
 from detect_eval.diagnosis.sample import draw_sample
@@ -144,9 +144,8 @@ def _as_detections(labelling: GroundTruth) -> Detections:
         detections=len(objects),
         images_with_detections=len(np.unique(objects.image)),
     )
-    columns = {
-        name: getattr(objects, name) for name in ("image", "cls", "box", "far_corner", "segmentation", "corners")
-    }
+    shared = "image", "cls", "box", "far_corner", "segmentation", "corners", "cuboid", *CUBOID_DETAILS
+    columns = {name: getattr(objects, name) for name in shared}
     return Detections(
         **columns,
         keypoints=None if objects.keypoints is None else np.nan_to_num(objects.keypoints),

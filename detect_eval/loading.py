@@ -125,6 +125,7 @@ class InputOptions:
             split=self.split,
             odgt_box=self.odgt_box,
             angle=self.stated(side).angle,
+            cuboid_format=self.stated(side).cuboid_format,
             **{name: path and os.fspath(path) for name, path in paths.items()},
         )
 
@@ -313,6 +314,8 @@ def geometry_of(truth: GroundTruth, models: Sequence[Detections], usual: IouType
     filled = [found for found in models if found.account.detections or len(found)]
     for name in (usual, *MODULES):
         geometry = geometry_named(name)
+        if truth.account.shapes == {"cuboid"} and not filled and geometry.column != "cuboid":
+            continue  # a model that found nothing is still scored in 3-D
         if all(_both_hold(truth, found, geometry) for found in filled) and geometry.suits(truth):
             return name
     return USUAL

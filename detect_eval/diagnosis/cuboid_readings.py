@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.data import GroundTruth
+from detect_eval.data import Detections, GroundTruth
 from detect_eval.diagnosis.sample import Evidence, Sample, fit
 from detect_eval.diagnosis.verdict import Doubt, Tables, judged
 from detect_eval.errors import InputError, Notice, Option
 from detect_eval.geometry.cuboid_formats import OURS, WORDS, CuboidFormat, described_change
-from detect_eval.geometry.cuboids import LENGTH, SIZES, WIDTH, Y, Z, iou_pairing
+from detect_eval.geometry.cuboids import HEADING, LENGTH, SIZES, WIDTH, Y, Z, iou_pairing
 from detect_eval.protocols import Protocol
 
 _ENOUGH_OBJECTS = 10
 _MOST_CHANGES = 8  # a later one may undo an earlier
 _CLEARLY_BETTER = 1.05
+_BETTER_WITHOUT_AP = 1.15  # where headings are wrong in some other way, a format can gain a little by chance
 
 
 class _Trial(NamedTuple):
@@ -37,8 +38,28 @@ def cuboid_warnings(tables: Tables, sample: Sample, protocol: Protocol, refuses:
     truth, found = tables
     if truth.objects.cuboid is None or found.cuboid is None:
         return []
-    if mistake := _of_one_side(tables, sample, protocol, refuses):
-        return [mistake]
+    unturned = _of_no_headings(truth, found)
+    if mistake := _of_one_side(tables, sample, protocol, refuses, tries_units=not unturned):
+        return [*unturned, mistake]
+    return [*unturned, *_of_both_sides(truth, refuses)]
+
+
+def _of_no_headings(truth: GroundTruth, found: Detections) -> list[Notice]:
+    """One side has lost its headings if all of them are 0 while most of the other's are not."""
+    assert truth.objects.cuboid is not None and found.cuboid is not None
+    sides = (truth.source, truth.objects.cuboid[:, HEADING]), (found.source, found.cuboid[:, HEADING])
+    for (source, headings), (other, other_headings) in (sides, sides[::-1]):
+        if len(headings) < _ENOUGH_OBJECTS or np.nan_to_num(headings).any():
+            continue
+        if 2 * (np.abs(np.sin(other_headings)) > 0.1).sum() > len(other_headings):
+            cause = f"{source}: every 3-D box lies along x, but most of those of {other} do not. "
+            return [Notice(cause, "If its boxes have headings, give them in a column called heading.", code="misread")]
+    return []
+
+
+def _of_both_sides(truth: GroundTruth, refuses: bool) -> list[Notice]:
+    """The mistakes that show in the labels alone."""
+    assert truth.objects.cuboid is not None
     if truth.benchmark or truth.stated.cuboid_format or len(truth.objects) < _ENOUGH_OBJECTS:
         return []
     cuboids = truth.objects.cuboid[~np.isnan(truth.objects.cuboid[:, 0])]
@@ -74,9 +95,9 @@ def _of_wide_boxes(truth: GroundTruth, cuboids: Floats) -> Notice | None:
     )
 
 
-def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bool) -> Notice | None:
+def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bool, tries_units: bool) -> Notice | None:
     truth, found = tables
-    as_read, other = _trials(tables, sample)
+    as_read, other = _trials(tables, sample, tries_units)
     evidence = Evidence.of_overlaps(as_read.best, other.best)
     if not (evidence.suggestive and fit(other.best) > _CLEARLY_BETTER * fit(as_read.best)):
         return None
@@ -99,6 +120,8 @@ def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bo
         side, source, before, after = "gt", truth.source, as_read.of_truth, other.of_truth
     if before._replace(anchor=after.anchor) == after:  # only the IoU of volumes sees that, and its AP did not change
         return None
+    if not other.quality > _BETTER_WITHOUT_AP * as_read.quality:
+        return None
     return Notice(
         f"{source}: {described_change(before, after)}. The objects' mean 3-D IoU with their best detection is "
         f"{as_read.quality:.2f} as read, and {other.quality:.2f} with ",
@@ -108,8 +131,11 @@ def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bo
     )
 
 
-def _trials(tables: Tables, sample: Sample) -> tuple[_Trial, _Trial]:
-    """The formats as read, and the best that a few changes to one side lead to."""
+def _trials(tables: Tables, sample: Sample, tries_units: bool) -> tuple[_Trial, _Trial]:
+    """The formats as read, and the best that a few changes to one side lead to.
+
+    Radians that are read as degrees are all near 0, so they would fit a side without headings for no good reason.
+    """
     truth, found = tables
     assert truth.objects.cuboid is not None and found.cuboid is not None
     formats = OURS.changed(truth.reading.cuboid_format), OURS.changed(found.reading.cuboid_format)
@@ -125,10 +151,10 @@ def _trials(tables: Tables, sample: Sample) -> tuple[_Trial, _Trial]:
     as_read = tried(*formats)
     if not len(objects):
         return as_read, as_read
-    best = _climbed(as_read, lambda trial: (tried(trial.of_truth, own) for own in _near(trial.of_found)))
+    best = _climbed(as_read, lambda trial: (tried(trial.of_truth, own) for own in _near(trial.of_found, tries_units)))
     if truth.benchmark:  # its own labels are as its format says
         return as_read, best
-    rival = _climbed(as_read, lambda trial: (tried(own, trial.of_found) for own in _near(trial.of_truth)))
+    rival = _climbed(as_read, lambda trial: (tried(own, trial.of_found) for own in _near(trial.of_truth, tries_units)))
     return as_read, rival if rival.quality > _CLEARLY_BETTER * best.quality else best
 
 
@@ -141,7 +167,9 @@ def _climbed(trial: _Trial, neighbours: Callable[[_Trial], Iterator[_Trial]]) ->
     return trial
 
 
-def _near(present: CuboidFormat) -> Iterator[CuboidFormat]:
-    """The formats that differ by one word."""
+def _near(present: CuboidFormat, tries_units: bool) -> Iterator[CuboidFormat]:
+    """The formats that differ by one word, and SECOND's, which differs by two that are no better one at a time."""
     for part, words in WORDS.items():
-        yield from (present.changed(word) for word in words if word != getattr(present, part))
+        if tries_units or part != "unit":
+            yield from (present.changed(word) for word in words if word != getattr(present, part))
+    yield present.crosswise.changed("cw" if present.turn == "ccw" else "ccw")

@@ -1,6 +1,5 @@
 """What a panoptic prediction must hold. It has no scores, so a class that is unknown cannot just rank last."""
 
-
 from detect_eval.data import Detections, GroundTruth
 from detect_eval.errors import Option, quoted
 from detect_eval.io.records import Records

@@ -66,6 +66,10 @@ class CuboidFormat(NamedTuple):
             cuboids[:, 2] += cuboids[:, 5] / 2
         return cuboids
 
+    def read_velocities(self, numbers: Floats) -> Floats:
+        """(N, 2) along our x and y, from those along this frame's two axes on the ground."""
+        return numbers * self._factors[:2]
+
     def written(self, cuboids: Floats) -> Floats:
         """The inverse of ``read``."""
         numbers = cuboids.copy()
@@ -74,13 +78,27 @@ class CuboidFormat(NamedTuple):
         return (numbers / self._factors).take(np.argsort(self._places), 1)
 
     @property
+    def vertical(self) -> str:
+        """The axis: "y" or "z"."""
+        return self.up[0]
+
+    @property
+    def radians_per_unit(self) -> float:
+        return np.pi / 180 if self.unit == "degrees" else 1
+
+    @property
+    def crosswise(self) -> "CuboidFormat":
+        """With the length and the width exchanged, which on the ground is the same as a quarter turn."""
+        return self._replace(sizes=self.sizes.translate(str.maketrans("lw", "wl")))
+
+    @property
     def _places(self) -> list[int]:
         """Where each of our seven numbers stands."""
         return [*_AXES[self.up][0], *(3 + self.sizes.index(size) for size in "lwh"), 6]
 
     @property
     def _factors(self) -> list[float]:
-        to_heading = (np.pi / 180 if self.unit == "degrees" else 1) * (-1 if self.turn == "cw" else 1)
+        to_heading = self.radians_per_unit * (-1 if self.turn == "cw" else 1)
         return [*_AXES[self.up][1], 1, 1, 1, to_heading]
 
 
@@ -96,5 +114,7 @@ def described_change(before: CuboidFormat, after: CuboidFormat) -> str:
         "unit": f"to have their headings in {after.unit}",
         "turn": "to turn the other way",
     }
+    if after.sizes == before.crosswise.sizes:
+        findings["sizes"] += " (or their headings a quarter turn off)"
     changed = [finding for part, finding in findings.items() if getattr(before, part) != getattr(after, part)]
     return f"the 3-D boxes look {', and '.join(changed)}"

@@ -49,8 +49,10 @@ def convert(cuboids: ArrayLike, cuboid_format: str | None = None) -> Floats:
     if given.shape != (0,) and given.shape[-1:] != (7,):
         raise UsageError(f"Cuboids need 7 numbers each (position, sizes and heading), not the shape {given.shape}.")
     given = given.reshape(-1, 7)
-    if not (np.abs(given) < LARGEST_COORDINATE).all() or (given[:, SIZES] < 0).any():
-        raise UsageError("A cuboid has a negative size, or holds NaN or an infinite number.")
+    is_bad = ~(np.abs(given) < LARGEST_COORDINATE).all(1) | (given[:, SIZES] < 0).any(1)
+    if is_bad.any():
+        cause = "has a negative size, or holds NaN or an infinite number"
+        raise UsageError(f"The cuboid at index {is_bad.argmax()} {cause}.")
     return OURS.changed(cuboid_format).read(given)
 
 
@@ -134,10 +136,11 @@ def footprint_bounds(cuboids: Floats) -> Floats:
     return np.column_stack((x - along_x / 2, y - along_y / 2, along_x, along_y))
 
 
-def headings_of(quaternions: Floats) -> Floats:
-    """(N,) where (N, 4) rotations, as w, x, y, z of any length, turn the x axis to on the ground."""
+def headings_of(quaternions: Floats, vertical: str = "z") -> Floats:
+    """(N,) the right-handed turn of the x axis about the vertical, under (N, 4) w, x, y, z of any length."""
     w, x, y, z = quaternions.T
-    headings: Floats = np.arctan2(2 * (x * y + w * z), w * w + x * x - y * y - z * z)
+    sideways = x * y + w * z if vertical == "z" else w * y - x * z
+    headings: Floats = np.arctan2(2 * sideways, w * w + x * x - y * y - z * z)
     return headings
 
 
@@ -164,10 +167,12 @@ def iou_pairing(detections: Floats, objects: Floats, region: Bools, lowest: floa
 
 def _iou(a: Floats, b: Floats, region: Bools, with_height: bool) -> Floats:
     """Of the cuboids in the same rows, which it moves: on a map, coordinates are too large to keep every digit."""
+    is_same = (a == b).all(1)  # clipping would round their overlap to just under 1
     a[:, :LENGTH] -= b[:, :LENGTH]
     b[:, :LENGTH] = 0
     size, other_size = a[:, LENGTH] * a[:, WIDTH], b[:, LENGTH] * b[:, WIDTH]
     shared = np.clip(shared_areas(footprints(a), footprints(b)), 0, np.minimum(size, other_size))
+    shared[is_same] = size[is_same]
     if with_height:
         top = np.minimum(a[:, Z] + a[:, HEIGHT] / 2, b[:, HEIGHT] / 2)
         bottom = np.maximum(a[:, Z] - a[:, HEIGHT] / 2, -b[:, HEIGHT] / 2)

@@ -228,6 +228,8 @@ class _Side:
             where = f"{self.name}[{index}]"
             if missing := [name for name in (key, "labels") if image.get(name) is None]:
                 hint = " Give every detection a score, or none." if key == "scores" else ""
+                if missing[0] == "boxes" and "boxes_3d" in image:
+                    hint = " For 3-D boxes, state iou_type='3d', 'bev' or 'distance'."
                 raise InputError(f"{where}: the key {missing[0]!r} is missing; it has {quoted(list(image))}.{hint}")
             raise InputError(f"{where}: {key!r} has {length} rows and 'labels' has {count}. Give one for each object.")
 

@@ -99,6 +99,7 @@ class ReadOptions:
     image_labels: str | None = None  # Open Images' verified labels
     hierarchy: str | None = None  # Open Images' class tree
     angle: str | None = None  # how rotated boxes give their angle: "radians-cw", "degrees-ccw" and so on
+    cuboid_format: str | None = None  # as stated; see geometry/cuboid_formats.py
     odgt_box: str | None = None  # which of CrowdHuman's boxes: "full", "visible" or "head"
     keypoint_count: int | None = None  # of the ground truth's skeleton
     keeps_unlisted_classes: bool = False  # a class that the stated names lack is left for the caller to report
@@ -172,7 +173,7 @@ class Records:
     angle: str | None = None  # of ``rbox``, where the format fixes it
     rotation: Floats | None = None  # (N,) degrees clockwise by which CVAT turns each box about its centre
     cuboid: Floats | None = None  # (N, 7) a position, three sizes and a heading; NaN where absent
-    cuboid_format: str | None = None  # where the format fixes it
+    cuboid_format: str | None = None  # the words that the format, or the names of the columns, fix
     alpha: Floats | None = None  # these three as in ``Shapes``
     velocity: Floats | None = None
     state: Floats | None = None

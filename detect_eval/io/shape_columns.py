@@ -8,7 +8,7 @@ from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import CUBOID_DETAILS, Images, Reading, ShapeColumn
 from detect_eval.errors import GIVE_SIZES, Option, Part, quoted
 from detect_eval.geometry import boxes
-from detect_eval.geometry.cuboid_formats import OURS
+from detect_eval.geometry.cuboid_formats import OURS, WORDS
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.frames import Transform, is_stretched, to_pixels
 from detect_eval.geometry.rotated import corners_of
@@ -56,7 +56,8 @@ def first_reading(records: Records, stated: Reading) -> Reading:
 
 def _cuboid_format(records: Records, cuboid: Floats, stated: str | None) -> str:
     """What the user states changes only those parts of what the format fixes."""
-    if records.cuboid_format is None and not any(unit in (stated or "").lower() for unit in ("radians", "degrees")):
+    known = f"{records.cuboid_format},{stated}".lower()
+    if not any(unit in known for unit in WORDS["unit"]):
         option = Option("gt_cuboid_format" if records.score is None else "dt_cuboid_format", _with(stated, "degrees"))
         cause = "the heading is more than two full turns in radians, so it must be in degrees"
         records.refuse((np.abs(cuboid[:, 6]) > 4 * np.pi) & np.isfinite(cuboid[:, 6]), cause, "State ", option, ".")
@@ -110,6 +111,8 @@ def shape_columns(records: Records, reading: Reading, image: Ints, images: Image
         "cuboid": _cuboids(records, reading),
         **{name: getattr(records, name) for name in CUBOID_DETAILS},
     }
+    if records.velocity is not None:
+        columns["velocity"] = OURS.changed(reading.cuboid_format).read_velocities(records.velocity)
     boxless = _require_numbers(records)
     if reading.box_format != "xywh":
         columns["box"] = boxes.convert(records.box, reading.box_format, "xywh")

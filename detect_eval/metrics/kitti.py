@@ -41,7 +41,8 @@ def _levels(protocol: Protocol) -> dict[str, int]:
 
 def _name(family: str, level: str, at_11: bool = False) -> str:
     """Such as AP_3d_easy, or AP11_3d_easy."""
-    return f"{family}_{level}".replace("_", "11_", at_11)
+    name = f"{family}_{level}"
+    return name.replace("_", "11_", 1) if at_11 else name
 
 
 class KittiSummary(Summary):
@@ -102,10 +103,10 @@ class KittiSummary(Summary):
 
     def _named(self, slots: dict[str, Floats]) -> Scores:
         by_class = {"AP": at_40_points(slots[self._main_family][0]).mean(0)}
-        for at_11, mean in enumerate((at_40_points, at_11_points)):
+        for at_11, mean in ((False, at_40_points), (True, at_11_points)):
             for family, curves in slots.items():
                 values = mean(curves).mean(1)
-                by_class |= {_name(family, level, bool(at_11)): values[at] for level, at in self._levels.items()}
+                by_class |= {_name(family, level, at_11): values[at] for level, at in self._levels.items()}
         return Scores({name: defined_mean(values) for name, values in by_class.items()}, by_class)
 
     @cached_property

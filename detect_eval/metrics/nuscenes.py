@@ -208,7 +208,7 @@ class NuscenesSummary(Summary):
         lacking = [name for name, own in zip(ERRORS, self._errors, strict=True) if len(own) and np.isnan(own).all()]
         if lacking:
             cause = (
-                f"No match has what {' and '.join(lacking)} needs on both sides, so that counts as 1 and lowers NDS."
+                f"{' and '.join(lacking)}: no match has the values on both sides. An unknown error counts as 1 in NDS."
             )
             notices.append(Notice(cause, code="undefined-errors"))
         return notices

@@ -195,3 +195,9 @@ def test_parquet_keeps_every_number_and_other_formats_say_what_they_lose(tmp_pat
     assert evaluate(tmp_path / "gt.parquet", found).metrics == evaluate(labels, found).metrics
     assert "3-D boxes are kept only by" in cli("convert", labels, tmp_path / "gt.json").stderr
     assert evaluate(tmp_path / "gt.json", found).protocol.name == "coco"
+
+
+def test_the_labels_agree_with_themselves(tmp_path):
+    labels = write_kitti(tmp_path, [([*rows, dont_care((0, 0, 50, 50))], []) for rows, _ in cars(5)])[0]
+    result = evaluate(labels, labels)
+    assert (result.protocol.iou_type, result.metrics["F1"]) == ("3d", 1)

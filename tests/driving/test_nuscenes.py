@@ -212,3 +212,11 @@ def test_an_evaluator_and_parquet_equal_the_files(tmp_path):
     assert evaluator.compute(images=evaluator.image_ids).metrics == expected
     evaluator.save(tmp_path / "saved.parquet")
     assert evaluate(tables, tmp_path / "saved.parquet").metrics == expected
+
+
+def test_quaternions_with_w_last_are_named(tmp_path):
+    tables, results = write_nuscenes(tmp_path, cars(6))[0], nuscenes_results(cars(6))
+    assert "toppled-boxes" not in map(code_of, evaluate(tables, results).warnings)
+    for (box,) in results["results"].values():
+        box["rotation"] = np.roll(box["rotation"], -1).tolist()
+    assert "toppled-boxes" in map(code_of, evaluate(tables, results).warnings)

@@ -127,3 +127,77 @@ def test_formats_that_cannot_hold_them_are_refused(tmp_path, cli):
 def test_the_page_shows_mistakes_from_above_without_any_pictures(tmp_path):
     write_html(evaluate(table(street()), table(street()[:30], True)), tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text().count('"jpeg"') >= 10
+
+
+def quaternion(heading, axis, pattern="q{}"):
+    parts = {"w": np.cos(heading / 2), "x": 0.0, "y": 0.0, "z": 0.0, axis: np.sin(heading / 2)}
+    return {pattern.format(name): value for name, value in parts.items()}
+
+
+@pytest.mark.parametrize(
+    ("words", "columns"),
+    [
+        (None, lambda turn: {"rotation_x": 0.0, "rotation_y": 0.01, "rotation_z": turn}),
+        ("y-up", lambda turn: {"rx": 0.0, "ry": turn, "rz": 0.01}),
+        (None, lambda turn: {"rot": turn}),
+        (None, lambda turn: {"heading_deg": np.degrees(turn)}),
+        ("degrees", lambda turn: {"yaw_rad": np.radians(turn)}),
+        (None, lambda turn: quaternion(turn, "z", "rotation_{}")),
+        ("degrees", lambda turn: quaternion(np.radians(turn), "z")),
+        ("y-down", lambda turn: quaternion(turn, "y")),
+        ("y-up", lambda turn: quaternion(turn, "y")),
+    ],
+)
+def test_each_way_to_write_a_heading_gives_the_same_boxes(words, columns):
+    boxes = written(words)
+    found = table(boxes, True).drop(columns="heading").assign(**columns(boxes[:, 6]))
+    result = evaluate(table(street()), found, dt_cuboid_format=words)
+    assert result.detections.cuboid == pytest.approx(street())
+
+
+@pytest.mark.parametrize("words", ["y-down", "y-up"])
+def test_sizes_and_velocities_that_go_by_the_axes_follow_the_vertical(words):
+    found = table(written(words), True).rename(columns={"length": "dx", "height": "dy", "width": "dz"})
+    found = found.assign(vx=1.0, vy=0.0, vz=2.0 if words == "y-down" else -2.0)
+    read = evaluate(table(street()), found, dt_cuboid_format=words).detections
+    assert read.cuboid == pytest.approx(street())
+    assert read.velocity.tolist() == [[1, 2]] * 40
+
+
+@pytest.mark.parametrize("name", ["box_yaw", "Orientation Angle", "qz"])
+def test_a_heading_under_an_unknown_name_is_not_taken_for_0(name):
+    labels, found = (table(street(), scored).rename(columns={"heading": name}) for scored in (False, True))
+    with pytest.raises(InputError, match="Call that heading"):
+        evaluate(labels, found)
+
+
+def test_a_side_without_headings_is_named():
+    (warning,) = evaluate(table(street()), table(street(), True).drop(columns="heading")).warnings
+    assert "every 3-D box lies along x" in warning
+
+
+def test_a_table_without_z_does_not_pass_for_boxes_in_a_picture():
+    with pytest.raises(InputError, match="has no 3-D box"):
+        evaluate(table(street()).drop(columns="z"), table(street(), True).drop(columns="z"))
+
+
+def test_a_heading_that_turns_the_other_way_from_y_is_named():
+    found = table(street(), True)
+    with pytest.raises(InputError, match=r"quarter turn off\), and to turn the other way"):
+        evaluate(table(street()), found.assign(heading=-found.heading - np.pi / 2))
+
+
+def test_a_model_that_found_nothing_is_scored_in_3d():
+    result = evaluate(table(street()), table(street(), True)[:0])
+    assert (result.protocol.iou_type, result.metrics["AP"], len(result.warnings)) == ("3d", 0, 1)
+
+
+def test_two_labellings_are_compared_in_3d():
+    other = street()
+    other[:10, 2] += 5
+    assert evaluate(table(street()), table(other), agreement=True).metrics["F1"] == pytest.approx(0.75)
+
+
+def test_an_evaluator_of_2d_boxes_names_the_option_for_3d():
+    with pytest.raises(InputError, match="iou_type='3d'"):
+        Evaluator().update([{"boxes_3d": street(1), "scores": [1], "labels": [1]}], [{}])

@@ -60,3 +60,14 @@ def test_a_heading_turns_by_the_right_hand_about_the_vertical_axis(up, front):
 def test_bad_arrays_are_refused(bad):
     with pytest.raises(UsageError):
         cuboids.pairwise_distance(bad, [])
+
+
+@pytest.mark.parametrize("kind", ["3d", "bev"])
+def test_identical_boxes_have_an_iou_of_exactly_1(kind):
+    boxes = np.random.default_rng(0).uniform(0.1, 7, (200, 7))
+    assert (cuboids.matched_iou(boxes, boxes, kind) == 1).all()
+
+
+def test_the_cuboid_that_is_bad_is_named():
+    with pytest.raises(UsageError, match="at index 1"):
+        cuboids.convert([[1] * 7, [np.nan] * 7])

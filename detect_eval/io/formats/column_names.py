@@ -89,17 +89,25 @@ POLYGONS = (
 ANGLES = ("angle", "rotation", "theta")
 
 CUBOID_LISTS = ("box3d", "boxes_3d", "bbox_3d", "cuboid")  # seven numbers, or nine with a velocity
-CUBOID_POSITIONS = tuple(
-    tuple(pattern.format(axis) for axis in "xyz")
-    for pattern in ("c{}", "center_{}", "centre_{}", "{}_center", "t{}", "t{}_m", "translation_{}", "loc_{}", "{}")
+_POSITIONS = (
+    *("c{}", "center_{}", "centre_{}", "{}_center", "t{}", "t{}_m", "translation_{}", "loc_{}", "location_{}"),
+    *("pos_{}", "position_{}", "{}"),
 )
+CUBOID_POSITIONS = tuple(tuple(map(pattern.format, "xyz")) for pattern in _POSITIONS)
+SIZES_ALONG_AXES = tuple(tuple(map(pattern.format, "xyz")) for pattern in ("d{}", "size_{}", "{}_size", "scale_{}"))
 CUBOID_SIZES = (
-    *(("length", "width", "height"), ("l", "w", "h"), ("dx", "dy", "dz"), ("length_m", "width_m", "height_m")),
-    *(("size_x", "size_y", "size_z"), ("x_size", "y_size", "z_size")),
+    *(("length", "width", "height"), ("l", "w", "h"), ("length_m", "width_m", "height_m")),
+    *SIZES_ALONG_AXES,
 )
-HEADINGS = ("heading", "yaw", "rotation_y", "rot_y", "ry", "rotation_z", "rot_z", "rz", *ANGLES)
-QUATERNION = ("qw", "qx", "qy", "qz")
+HEADINGS = ("heading", "yaw")
+HEADINGS_IN_RADIANS = tuple(f"{name}_{unit}" for name in HEADINGS for unit in ("rad", "radians"))
+HEADINGS_IN_DEGREES = tuple(f"{name}_{unit}" for name in HEADINGS for unit in ("deg", "degrees"))
+TURNS_ABOUT_AN_AXIS = ("rotation_{}", "rot_{}", "r{}")
+QUATERNIONS = tuple(
+    tuple(map(pattern.format, "wxyz")) for pattern in ("q{}", "quat_{}", "orientation_{}", *TURNS_ABOUT_AN_AXIS)
+)
 VELOCITIES = (("vx", "vy"), ("velocity_x", "velocity_y"))
+VELOCITIES_XZ = (("vx", "vz"), ("velocity_x", "velocity_z"))
 SENSOR_POINTS = ("sensor_points", "num_points", "num_pts", "num_lidar_pts", "num_interior_pts")
 
 _BOX_FIELDS = {name for names, _ in BOX_LAYOUTS for name in names}

@@ -30,7 +30,7 @@ def add_details(records: Records, rows: "Rows", box_place: Ints, options: ReadOp
     stated = numbers[is_stated]
     if len(stated) and not (len(stated) >= _ROWS_TO_SHOW_A_FILLER and (stated == stated[0]).all()):
         records.cuboid = np.where(is_stated[:, None], np.hstack((position, sizes, heading)), np.nan)
-        records.cuboid_format = "y-down,bottom,hwl"
+        records.cuboid_format = "y-down,bottom,hwl,radians"
 
 
 def is_the_benchmark(labels: Records) -> bool:

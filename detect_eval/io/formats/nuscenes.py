@@ -30,6 +30,7 @@ from detect_eval.io.source import Source
 from detect_eval.tensors import plain
 
 _BOXES_PER_PIECE = 4096  # so that few boxes are Python objects at any time
+_TOPPLED = np.tan(np.radians(45) / 2) ** 2  # a quaternion holds half of the angle
 _FIELDS = (
     "A box has a translation (3 numbers), size (3), rotation (4), velocity (2), detection_name, detection_score, "
     'and one of the attribute_names of nuScenes or "".'
@@ -73,6 +74,7 @@ class _Piece(NamedTuple):
     score: Floats
     state: Floats
     category: Labels
+    toppled: int  # boxes whose top points more sideways or down than up
 
 
 _BOXES = msgspec.json.Decoder(list[_Box], strict=False)
@@ -101,7 +103,10 @@ def _read_results(given: Input) -> Records:
     lists = _lists_of_boxes(given)
     tokens, pieces = list(lists), list(_pieces(lists, given.name))
     del lists  # and with them the text
-    counts, cuboid, velocity, score, state = (np.concatenate([piece[at] for piece in pieces]) for at in range(5))
+    counts, cuboid, velocity, score, state = (
+        np.concatenate([getattr(piece, column) for piece in pieces])
+        for column in ("counts", "cuboid", "velocity", "score", "state")
+    )
     classes = Labels.of(name for piece in pieces for name in piece.category.values)
     first_name = offsets(np.array([len(piece.category.values) for piece in pieces])).tolist()
     cls = [classes.codes[first:].take(piece.category.codes) for first, piece in zip(first_name, pieces, strict=False)]
@@ -119,6 +124,12 @@ def _read_results(given: Input) -> Records:
         locate=lambda row: _where(name, tokens, starts, row),
     )
     records.refuse(np.isinf(velocity[:, 0] + velocity[:, 1]), "the velocity is infinite", "Correct it, or make it 0.")
+    if (toppled := sum(piece.toppled for piece in pieces)) > len(records) / 4:
+        records.warn(
+            f"{toppled:,} of its {len(records):,} boxes lean by over 45 degrees, which raises AOE and lowers NDS. "
+            "A rotation is w, x, y, z in the global frame; SciPy and ROS put w last.",
+            code="toppled-boxes",
+        )
     records.account = replace(records.account, listed_images=tokens)
     return records
 
@@ -178,6 +189,7 @@ def _piece(boxes: list[_Box], counts: dict[str, int], name: str) -> _Piece:
         if bad.any():
             raise record_fault(_where(name, list(counts), offsets(sizes), int(bad.argmax())), cause, 1, fix)
 
+    w, x, y, z = numbers_of(boxes, "rotation", 4).T
     return _Piece(
         counts=sizes,
         cuboid=cuboids_of(boxes, refuse),
@@ -185,6 +197,7 @@ def _piece(boxes: list[_Box], counts: dict[str, int], name: str) -> _Piece:
         score=np.array([box.detection_score for box in boxes], np.float64),
         state=state_codes(Labels.of([box.attribute_name for box in boxes])),
         category=Labels.of([box.detection_name for box in boxes]),
+        toppled=int((x * x + y * y > _TOPPLED * (w * w + z * z)).sum()),
     )
 
 
