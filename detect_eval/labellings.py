@@ -175,7 +175,8 @@ def _without_excused(labelling: GroundTruth, other: GroundTruth, protocol: Proto
         matches = match_tables(other, _as_detections(kept), protocol.changed(iou_thresholds=usual))
         kept = replace(kept, objects=kept.objects.without(matches.rows[matches.outcome(0) == IGNORED]))
     notes = labelling.account.notes
-    if left_out := len(labelling.objects) - len(kept.objects):
+    regions = 0 if protocol.crowd == "count" else labelling.account.region_rows  # a row for each class, and no objects
+    if (left_out := len(labelling.objects) - regions - len(kept.objects)) > 0:
         notes += (f"left out {counted(left_out, 'object')} that a flag on either side excuses",)
     return replace(kept, account=replace(kept.account, notes=notes, region_rows=0))
 

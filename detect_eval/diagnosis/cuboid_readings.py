@@ -12,11 +12,17 @@ from detect_eval.diagnosis.sample import Evidence, Sample, fit
 from detect_eval.diagnosis.verdict import Doubt, Tables, judged
 from detect_eval.errors import InputError, Notice, Option
 from detect_eval.geometry.cuboid_formats import OURS, WORDS, CuboidFormat, described_change
-from detect_eval.geometry.cuboids import HEADING, LENGTH, SIZES, WIDTH, Y, Z, iou_pairing
+from detect_eval.geometry.cuboids import HEADING, LENGTH, SIZES, WIDTH, Y, Z, ground_distance, iou_pairing
 from detect_eval.protocols import Protocol
 
 _ENOUGH_OBJECTS = 10
 _MOST_CHANGES = 8  # a later one may undo an earlier
+_OTHER_GROUND_AXES = {
+    "x, -y": ((1, 0), (0, -1)),  # left-handed, as in CARLA
+    "y, x": ((0, 1), (1, 0)),
+    "y, -x": ((0, 1), (-1, 0)),  # these two between a lidar that looks along y and one that looks along x
+    "-y, x": ((0, -1), (1, 0)),
+}
 _CLEARLY_BETTER = 1.05
 _BETTER_WITHOUT_AP = 1.15  # where headings are wrong in some other way, a format can gain a little by chance
 
@@ -41,7 +47,7 @@ def cuboid_warnings(tables: Tables, sample: Sample, protocol: Protocol, refuses:
     unturned = _of_no_headings(truth, found)
     if mistake := _of_one_side(tables, sample, protocol, refuses, tries_units=not unturned):
         return [*unturned, mistake]
-    return [*unturned, *_of_both_sides(truth, refuses)]
+    return [*unturned, *_of_other_ground_axes(truth, found, sample), *_of_both_sides(truth, refuses)]
 
 
 def _of_no_headings(truth: GroundTruth, found: Detections) -> list[Notice]:
@@ -54,6 +60,28 @@ def _of_no_headings(truth: GroundTruth, found: Detections) -> list[Notice]:
         if 2 * (np.abs(np.sin(other_headings)) > 0.1).sum() > len(other_headings):
             cause = f"{source}: every 3-D box lies along x, but most of those of {other} do not. "
             return [Notice(cause, "If its boxes have headings, give them in a column called heading.", code="misread")]
+    return []
+
+
+def _of_other_ground_axes(truth: GroundTruth, found: Detections, sample: Sample) -> list[Notice]:
+    """A frame that is mirrored, or turned by a quarter, which no format describes. It is judged by the centres."""
+    assert truth.objects.cuboid is not None and found.cuboid is not None
+    objects = truth.objects.cuboid.take(sample.objects, 0).take(sample.pair_object, 0)
+    centres = found.cuboid[sample.detections, :Z].take(sample.pair_detection, 0)
+
+    def objects_found(moved: Floats) -> Floats:
+        return sample.best((ground_distance(moved, objects) < objects[:, WIDTH] / 2).astype(np.float64))
+
+    as_read = objects_found(centres)
+    for name, matrix in _OTHER_GROUND_AXES.items():
+        other = objects_found(centres @ np.transpose(matrix))
+        if Evidence.of_overlaps(as_read, other).significant:
+            cause = (
+                f"{found.source}: its frame looks to be another than that of {truth.source}. Its boxes lie on "
+                f"{as_read.sum():,.0f} of {len(other):,} objects as read, and on {other.sum():,.0f} with {name} in "
+                "place of x, y. Move the positions and headings into the frame of the labels."
+            )
+            return [Notice(cause, code="misread")]
     return []
 
 

@@ -201,3 +201,4 @@ def test_the_labels_agree_with_themselves(tmp_path):
     labels = write_kitti(tmp_path, [([*rows, dont_care((0, 0, 50, 50))], []) for rows, _ in cars(5)])[0]
     result = evaluate(labels, labels)
     assert (result.protocol.iou_type, result.metrics["F1"]) == ("3d", 1)
+    assert "left out" not in str(result)  # a DontCare region is no object

@@ -201,3 +201,10 @@ def test_two_labellings_are_compared_in_3d():
 def test_an_evaluator_of_2d_boxes_names_the_option_for_3d():
     with pytest.raises(InputError, match="iou_type='3d'"):
         Evaluator().update([{"boxes_3d": street(1), "scores": [1], "labels": [1]}], [{}])
+
+
+@pytest.mark.parametrize(("x", "y", "remedy"), [("x", "-y", "x, -y"), ("y", "x", "y, x"), ("-y", "x", "y, -x")])
+def test_other_axes_on_the_ground_are_named(x, y, remedy):
+    found = table(street(), True)
+    result = evaluate(table(street()), found.assign(x=found.eval(x), y=found.eval(y)))
+    assert f"on 40 with {remedy} in place of x, y" in result.warnings[0]
