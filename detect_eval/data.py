@@ -58,6 +58,7 @@ class Answers(NamedTuple):
     unparsed: int
     cut_off: int
     bad_boxes: int  # not four finite numbers, and left out
+    images: int  # that have an answer
 
     @classmethod
     def added(cls, parts: Iterable["Answers | None"]) -> "Answers | None":

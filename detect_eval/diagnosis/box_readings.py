@@ -20,6 +20,7 @@ _OF_LANGUAGE_MODELS = (
     *("1000x1000", "smart-resize", "pixels"),
     *(f"smart-resize:{tokens * PATCH**2}" for tokens in (1280, 256, 512, 640, 768, 1024, 2048, 2560, 4096, 5120, 8192)),
 )
+_CLEARLY_BETTER = 1.05  # times the fit
 
 
 class Side(NamedTuple):
@@ -76,7 +77,7 @@ def better_box_reading(truth: GroundTruth, found: Detections, layouts_only: bool
         boxes = labelled.boxes(truth_reading), predicted.boxes(found_reading)
         other = sample.best(overlaps := sample.overlaps(*boxes))
         # Simple causes come first, and keep their place unless a later one is clearly better.
-        if fit(other) <= 1.05 * winning_fit or _is_biased(*boxes, *sample.covering(overlaps, 0.35)):
+        if fit(other) <= _CLEARLY_BETTER * winning_fit or _is_biased(*boxes, *sample.covering(overlaps, 0.35)):
             continue
         if is_fitted and _may_be_tuned(present, other):
             continue
@@ -84,6 +85,24 @@ def better_box_reading(truth: GroundTruth, found: Detections, layouts_only: bool
         if evidence.significant if is_fitted else evidence.suggestive:
             winner, winning_fit = BoxReading(truth_reading, found_reading, evidence), fit(other)
     return winner
+
+
+def better_grid(truth: GroundTruth, found: Detections, sample: Sample) -> BoxReading | None:
+    """The usual frame of a language model that fits best, if it beats the present one and finds the objects well.
+
+    Two limits on tokens may give frames only 2% apart. The wrong one still finds most objects, but costs much F1.
+    """
+    rows = sample.detections
+    predicted = Side.of(found.box[rows], truth.images.size[found.image[rows]], found.reading, truth.normalised)
+    readings = [found.reading._replace(scale=scale) for scale in _OF_LANGUAGE_MODELS]
+    overlaps = [sample.overlaps(truth.objects.box[sample.objects], predicted.boxes(reading)) for reading in readings]
+    winner = int(np.argmax([fit(sample.best(own)) for own in overlaps]))
+
+    present, other = sample.best(sample.iou), sample.best(overlaps[winner])
+    evidence = Evidence.of_overlaps(present, other)
+    is_better = evidence.suggestive and fit(other) > _CLEARLY_BETTER * fit(present)
+    is_well_found = sample._replace(iou=overlaps[winner]).is_well_found
+    return BoxReading(truth.reading, readings[winner], evidence) if is_better and is_well_found else None
 
 
 def reread(truth: GroundTruth, reading: Reading) -> GroundTruth:

@@ -191,7 +191,11 @@ def _of_one_class(truth: GroundTruth, found: Detections) -> Tables:
 
 def _doubt(joined: Joined, truth: GroundTruth, protocol: Protocol, sample: Sample) -> Doubt | None:
     """The reading that does best, with the shapes mended first and then the classes."""
-    doubt = _other_boxes(joined, truth, sample) or _other_images(joined, truth, sample)
+    doubt = (
+        _other_grid(joined, truth, sample)
+        or _other_boxes(joined, truth, sample)
+        or _other_images(joined, truth, sample)
+    )
     if doubt is None and protocol.geometry.column == "corners":
         doubt = _other_turn(truth, joined.found, sample)
     if protocol.class_agnostic:
@@ -216,6 +220,19 @@ def _has_words_of_its_own(joined: Joined, truth: GroundTruth) -> bool:
     sides = class_names(joined.records), truth.classes.names
     are_words = all(any(isinstance(as_number(name), str) and name != SOLE_CLASS for name in side) for side in sides)
     return are_words and not joined.found.has_scores
+
+
+def _other_grid(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:
+    """Raw answers do not say what frame they are in, so one that was only assumed yields to plain evidence."""
+    records, _, found = joined
+    is_stated = any((*found.stated.of_boxes, *truth.stated.of_boxes)) or records.input_size is not None
+    if found.account.answers is None or found.reading.scale == "pixels" or is_stated or truth.normalised:
+        return None
+    other = box_readings.better_grid(truth, found, sample)
+    if other is None:
+        return None
+    is_plain = other.evidence.significant
+    return Doubt(Tables(truth, joined.reread(truth, other.found).found), significant=is_plain, proven=is_plain)
 
 
 def _other_boxes(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, run_starts
-from detect_eval.data import Account, Detections, GroundTruth, Label
+from detect_eval.data import Account, Answers, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import fault_warnings, regions
 from detect_eval.errors import Notice, Option, counted, listed
 from detect_eval.io.names import by_id
@@ -96,9 +96,8 @@ def detection_warnings(
     """``unknown`` is what the file calls the classes that the ground truth lacks."""
     if not survey.total:
         return [Notice(f"{source}: holds no detections, so every object is missed.", code="empty")]
-    answers_every_image = account.answers is not None and account.answers.total >= len(truth.images)
     warnings = [
-        None if answers_every_image else _of_few_images(survey, truth),
+        _of_few_images(survey, truth) if account.answers is None else _of_unanswered(account.answers, truth),
         _of_unlabelled_pictures(survey, truth),
         _of_odd_scores(survey) if account.has_scores else None,
     ]
@@ -124,6 +123,20 @@ def _of_few_images(survey: Survey, truth: GroundTruth) -> Notice | None:
     return Notice(
         f"{len(bare):,} of the {labelled.sum():,} images that hold objects have no detections "
         f"({listed(map(truth.images.title, bare[:3].tolist()))}{', ...' * (len(bare) > 3)}), and their objects count "
+        "as missed. If the run covered only part of the set, score that part with ",
+        Option("images"),
+        ".",
+        code="few-images",
+    )
+
+
+def _of_unanswered(answers: Answers, truth: GroundTruth) -> Notice | None:
+    """A model that finds nothing says so, so even one image without a record is a request that was lost."""
+    unanswered = len(truth.images) - answers.images
+    if unanswered <= 0:
+        return None
+    return Notice(
+        f"has no answer for {unanswered:,} of the {counted(len(truth.images), 'image')}, and any objects there count "
         "as missed. If the run covered only part of the set, score that part with ",
         Option("images"),
         ".",

@@ -35,7 +35,7 @@ class Doubt(NamedTuple):
 
     tables: Tables
     significant: bool  # chance cannot explain how much better it fits, and the user has not stated otherwise
-    proven: bool = False  # the ground truth as read contradicts itself, so a refusal needs no better AP
+    proven: bool = False  # a refusal needs no far better AP, as where the ground truth contradicts itself
 
 
 class _Quality(NamedTuple):

@@ -10,13 +10,16 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _FARTHEST = 1e9
 _DEEPEST = 32  # objects within objects; of any more, the outermost are forgotten
 _LONGEST_LABEL = 1000
 _LABEL_KEYS = ("label", "labels", "bboxes_labels", "class", "class_name", "category", "name", "object", "description")
 _CONFIDENCE_KEYS = ("confidence", "score", "scores", "conf", "probability")
+_WRAPPER_KEYS = ("choices", "candidates", "output", "generated_text", "message", "content", "parts", "text")
+# Text that was saved as JSON once too often: a string, or a chat or an API's response.
+_ENCODED = re.compile(r'\s*+"|[\s\[]*+\{.*?"(?:choices|candidates|generated_text|role)"', re.DOTALL)
 
 _STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _LIST = r"\[(?:[^\[\]{}]++|\[[^\[\]{}]*+\])*+\]"  # of plain values, or of lists of them
@@ -32,11 +35,13 @@ _INNER_LIST = re.compile(r"\[([^\[\]]*+)\]")
 _FLORENCE_RUN = re.compile(r"(?:<loc_[0-9]{1,4}>\s*+)++")
 _PALIGEMMA_RUN = re.compile(r"((?:<loc[0-9]{4}>\s*+)++)(?:<seg[0-9]{3}>\s*+)*+([^;<\n]*+)")
 _DIGITS = re.compile(r"[0-9]+")
+# A chat template opens the model's turn so, and decoding the whole sequence keeps the prompt before it.
+_MODELS_TURN = re.compile(r"(?:^|<\|im_start\|>)assistant\r?$", re.MULTILINE)
 _OTHER_TOKEN = re.compile(r"<[^<>]{0,40}>")
 _COORDINATES = re.compile(r"<loc|box_2d|(?<![\d.])(?:[\d.]++[\s,()\[\]]{1,6}+){3}\d")
 _EMPTY_JSON = re.compile(r"(?<![\[{])(?:\[\s*+\]|\{\s*+\})(?!\])")
 _SAYS_NOTHING_IS_THERE = re.compile(
-    r"^\W*+(?:no|none|nothing|null)\b"
+    r"^\W*+(?:no(?!,)|none|nothing|null)\b"
     r"|\b(?:are|is|were|was|see|found|find|detect|detected|contains?|shows?|has) (?:no|none|nothing)\b"
     r"|\bno (?:\w++ ){0,6}(?:objects?|instances?|found|detected|visible|present)\b"
     r"|(?:not|n['’]t|unable to) (?:\w++ ){0,3}(?:see|find|detect|locate|identify|contain) an?y?\b"
@@ -58,9 +63,58 @@ class Answer:
     is_cut_off: bool = False
 
 
+class _OpenList(NamedTuple):
+    """A list of objects that has begun, and is in no other."""
+
+    depth: int  # how many objects were open then
+    first_box: int
+
+
+def text_of_reply(reply: Any) -> str:
+    """The model's words in what was saved: text, parsed boxes, a batch of one, a chat, or an API's whole response.
+
+    >>> text_of_reply({"choices": [{"message": {"role": "assistant", "content": "No cats."}}]})
+    'No cats.'
+    """
+    if isinstance(reply, str):
+        saved_as_json = _decoded(reply) if _ENCODED.match(reply) else None
+        return reply if saved_as_json is None else text_of_reply(saved_as_json)
+    return repr(reply) if _has_box_key(reply) else _unwrapped(reply)
+
+
+def _has_box_key(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any("box" in str(key) or _has_box_key(inner) for key, inner in value.items())
+    return isinstance(value, list) and any(map(_has_box_key, value))
+
+
+def _unwrapped(reply: Any) -> str:
+    """Of several tries the first, and of a chat only what the model said aloud."""
+    if isinstance(reply, list) and reply:
+        return "\n".join(map(_unwrapped, reply))
+    if not isinstance(reply, dict) or reply.keys().isdisjoint(_WRAPPER_KEYS):
+        return str(reply)
+    if reply.get("role") in ("system", "user") or reply.get("thought"):
+        return ""
+    key = next((key for key in _WRAPPER_KEYS if reply.get(key)), "")
+    is_of_tries = key in ("choices", "candidates") and isinstance(reply[key], list)
+    return _unwrapped(reply[key][0] if is_of_tries else reply.get(key, ""))
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
 def final_text(text: str) -> str | None:
-    """What follows a model's reasoning, in which it may have tried out boxes. None if it never got that far."""
-    final = text.rpartition("</think>")[2]
+    """What follows the prompt and the model's reasoning, which may both show boxes. None if it never got that far.
+
+    >>> final_text("user\\nFind cats.\\nassistant\\n<think>One, I think.</think>[]")
+    '[]'
+    """
+    final = _MODELS_TURN.split(text)[-1].rpartition("</think>")[2]
     return None if "<think>" in final else final
 
 
@@ -80,13 +134,17 @@ def says_nothing_is_there(text: str) -> bool:
 def json_answer(text: str, box_keys: Collection[str]) -> Answer:
     """Every object that is closed and has a box under one of the keys, however deep it lies.
 
+    A list that only repeats an earlier one, as a draft and then the final answer, counts once.
+
     >>> answer = json_answer('Sure! [{"box_2d": [1, 2, 3, 4], "label": "cat"}, {"box_2d": [5, 6', ["box_2d"])
     >>> answer.boxes[0][:2], answer.is_cut_off
     (([1.0, 2.0, 3.0, 4.0], 'cat'), True)
     """
     answer = Answer()
     open_objects: deque[dict[str, str]] = deque(maxlen=_DEEPEST)
-    list_depth, has_fields = None, False  # how many objects were open when a list of objects began
+    open_list: _OpenList | None = None
+    lists_seen: set[str] = set()
+    has_fields = False
     for part in _JSON_PART.finditer(text):
         if key := part["key"] or part["bare"]:
             if open_objects:
@@ -98,11 +156,19 @@ def json_answer(text: str, box_keys: Collection[str]) -> Answer:
             if open_objects and (fields := open_objects.pop()):
                 _add_object(answer, fields, box_keys)
         elif part["list"]:
-            list_depth = len(open_objects) if list_depth is None else list_depth
-        elif list_depth is not None and len(open_objects) <= list_depth:
-            list_depth = None
-    answer.is_cut_off = has_fields and (list_depth is not None or any(open_objects))
+            open_list = open_list or _OpenList(len(open_objects), len(answer.boxes))
+        elif open_list and len(open_objects) <= open_list.depth:
+            _drop_if_seen(answer.boxes, open_list.first_box, lists_seen)
+            open_list = None
+    answer.is_cut_off = has_fields and (open_list is not None or any(open_objects))
     return answer
+
+
+def _drop_if_seen(boxes: list[Box], first: int, lists_seen: set[str]) -> None:
+    listed = repr(sorted((box.numbers, box.label) for box in boxes[first:]))
+    if listed in lists_seen:
+        del boxes[first:]
+    lists_seen.add(listed)
 
 
 def _add_object(answer: Answer, fields: dict[str, str], box_keys: Collection[str]) -> None:

@@ -267,3 +267,78 @@ def test_any_text_is_of_one_kind_at_most(text, model):
     except InputError:
         return
     assert answers.empty + answers.unparsed + (bool(boxes) or answers.cut_off) == 1
+
+
+@pytest.mark.parametrize("stated", [None, "qwen2.5-vl"])
+@pytest.mark.parametrize(("size", "frame"), [((1280, 853), (1204, 812)), ((1280, 800), (1260, 784))])
+def test_a_limit_on_pixels_that_shrinks_the_image_a_little_is_refused(size, frame, stated):
+    truth, records = perfect("qwen2.5-vl", size=size, frame=frame)
+
+    with pytest.raises(InputError, match="smart-resize:1003520"):
+        evaluate(truth, records, dt_format=stated)
+    assert evaluate(truth, records, dt_format="qwen2.5-vl", dt_scale="smart-resize:1003520").metrics["IoU"] > 0.97
+    assert evaluate(truth, records, dt_format="qwen2.5-vl", dt_scale="smart-resize").metrics["IoU"] < 0.9
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.1, 0.2])
+@pytest.mark.parametrize("model", ["gemini", "qwen2.5-vl"])
+def test_a_noisy_model_in_its_own_frame_is_not_doubted(model, noise):
+    truth, found = realistic(images=60, noise=noise, size=(1280, 800))
+    objects = {image["id"]: [] for image in truth["images"]}
+    for row in found:
+        x, y, w, h = row["bbox"]
+        objects[row["image_id"]].append((f"class {row['category_id']}", (x, y, x + w, y + h)))
+    records = [{"image_id": id, "answer": text_of(model, own, (1280, 800), (1288, 812))} for id, own in objects.items()]
+
+    assert evaluate(truth, records, dt_format=model).warnings == []
+
+
+EXAMPLE = 'Answer like [{"box_2d": [600, 600, 900, 900], "label": "cat"}]'
+CHAT = [{"role": "user", "content": [{"type": "text", "text": EXAMPLE}]}, {"role": "assistant", "content": f"[{CAT}]"}]
+COMPLETION = {"id": "a", "choices": [{"message": CHAT[1]}, {"message": {"content": EXAMPLE}}]}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"system\nYou help.\nuser\n{EXAMPLE}\nassistant\n[{CAT}]",
+        f"<|im_start|>user\n{EXAMPLE}<|im_end|>\n<|im_start|>assistant\n[{CAT}]<|im_end|>",
+        f"I see [{CAT}].\nFinal answer:\n```json\n[{CAT}]\n```",
+        json.dumps(f"```json\n[{CAT}]\n```"),
+        CHAT,
+        [{"generated_text": CHAT}],
+        COMPLETION,
+        json.dumps(COMPLETION),
+        {"candidates": [{"content": {"parts": [{"text": EXAMPLE, "thought": True}, {"text": f"[{CAT}]"}]}}]},
+        [json.loads(CAT) | {"text": "a sign"}],
+        {"text": "One cat.", "result": {"objects": [json.loads(CAT)]}},
+    ],
+)
+def test_only_the_models_final_words_count(reply):
+    result = evaluate(ONE_CAT, [{"image_id": 1, "response": reply}, {"image_id": 2, "response": "[]"}])
+
+    assert (result.metrics["F1"], result.warnings) == (1, [])
+
+
+def test_a_box_that_is_repeated_within_a_list_is_a_duplicate():
+    assert len(read(f"[{CAT}, {CAT}]")[0]) == 2
+
+
+def test_a_refusal_that_starts_with_no_is_unparsed():
+    assert read("No, I can't help with that.")[1].unparsed == read("No, there are no cats.")[1].empty == 1
+
+
+def test_one_image_without_an_answer_is_warned_of():
+    truth, records = perfect("gemini")
+    second_prompt = records[1] | {"response": "[]"}
+
+    for rows in (records[1:], [second_prompt, *records[1:]]):
+        assert "no answer for 1 of the 8 images" in evaluate(truth, rows).warnings[-1]
+
+
+def test_a_size_in_a_models_name_is_not_its_version():
+    truth, records = perfect("qwen2.5-vl")
+
+    result = evaluate(truth, [row | {"model": "qwen-3b-tuned"} for row in records])
+
+    assert result.inputs["detections"]["format"] == "qwen2.5-vl"

@@ -49,7 +49,7 @@ _QWEN_MARK = re.compile(r"bbox_2d\W{1,20}\d")
 _MODELS = (
     _Model("gemini", re.compile(r"\bbox_2d\W{1,20}\d"), _GEMINI_JSON, "yxyx", "1000x1000", "gemini"),
     _Model("qwen2.5-vl", _QWEN_MARK, _QWEN_JSON, "xyxy", "smart-resize", r"qwen\W?2[._]?5"),
-    _Model("qwen3-vl", _QWEN_MARK, _QWEN_JSON, "xyxy", "1000x1000", r"qwen\W?3"),
+    _Model("qwen3-vl", _QWEN_MARK, _QWEN_JSON, "xyxy", "1000x1000", r"qwen\W?3(?!\d*b)"),
     _Model("florence-2", re.compile(r"<loc_\d"), florence_answer, "xyxy", "1000x1000", "florence"),
     # What Florence-2's processor makes of those tokens.
     _Model(
@@ -97,15 +97,10 @@ _texts: "WeakKeyDictionary[Input, _Texts | None]" = WeakKeyDictionary()
 
 
 def _as_text(cell: Any) -> str:
-    """An answer may have been parsed before it was saved, or left in a batch of one."""
-    if isinstance(cell, bytes):
-        return cell.decode(errors="replace")
-    if isinstance(cell, str) or is_missing(cell):
-        return cell if isinstance(cell, str) else ""
+    if not isinstance(cell, str) and is_missing(cell):
+        return ""
     try:
-        value = plain(cell)
-        is_batch = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
-        return "\n".join(value) if is_batch else repr(value)
+        return answer_text.text_of_reply(cell.decode(errors="replace") if isinstance(cell, bytes) else plain(cell))
     except (RecursionError, ValueError):  # nested past all reason, or a number of thousands of digits
         return "?"
 
@@ -282,7 +277,14 @@ def _account_for_answers(records: Records, of_images: Records, texts: _Texts, an
     bare = [row for row, answer in answers.items() if not (answer.boxes or row in cut_off)]
     unparsed = [row for row in bare if not answer_text.says_nothing_is_there(texts.texts[row] or "")]
     bad_boxes = sum(answer.bad_boxes for answer in answers.values())
-    counts = Answers(len(answers), len(bare) - len(unparsed), len(unparsed), len(cut_off), bad_boxes)
+    counts = Answers(
+        total=len(answers),
+        empty=len(bare) - len(unparsed),
+        unparsed=len(unparsed),
+        cut_off=len(cut_off),
+        bad_boxes=bad_boxes,
+        images=len(np.unique(of_images.image.codes)),
+    )
     records.account = replace(records.account, answers=counts)
     if records.input_size is not None:
         records.note("input sizes from its records")
