@@ -126,6 +126,11 @@ class Agreement(Printable):
             document += [Heading("Images where they differ most"), Table(header, [row[1:] for row in images])]
         return document
 
+    def with_kappa(self, table: Table) -> Table:
+        """A CSV table of classes, with kappa in its row of all classes."""
+        rows = [[*row, None] for row in table.rows]
+        return Table([*table.header, "kappa"], rows, [*(table.footer or ()), self.kappa])
+
     def document(self) -> Document:
         return result_document(self.result, more=self.sections())
 

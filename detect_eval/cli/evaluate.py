@@ -137,7 +137,7 @@ def _report(result: "Result", sort: str | None, intervals: "Intervals | None", g
         from detect_eval.analysis.agreement import Agreement
 
         agreement = Agreement(result)
-        more = agreement.sections()
+        more, table = agreement.sections(), agreement.with_kappa(table)
         values |= {"metrics": agreement.metrics, "agreement": agreement.details()}
     document = result_document(result, sort, result.stated_threshold is not None, more)
     if intervals is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from detect_eval.analysis.agreement import Agreement
 from detect_eval.analysis.explain import Explanation
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.findings import MEANINGS
@@ -85,6 +86,7 @@ def template_values(
         "gate": gate and _gate_values(gate),
         "reach_of": reach_of,
         "beside": result.beside,
+        "agreement": Agreement(result) if result.header.account.is_second_labelling and len(results) == 1 else None,
         "thresholds_taken": threshold_sentences(dict(zip("AB", results, strict=False))) if len(results) > 1 else [],
         "totals": totals,
         "rows": {at: explanation.class_rows[at] for at in _shown_classes(explanation, results)},
