@@ -164,9 +164,16 @@ def evaluate_each(
             for detections in found
             for protocol in request.protocols(truth, found)
         ]
+        if rules.get("max_dets"):
+            results = [result if result.has_scores else _noting_unused_caps(result) for result in results]
         if beside := request.beside_boxes(truth, found):
             return [_with_shapes(result, beside, score_threshold) for result in results]
         return results
+
+
+def _noting_unused_caps(result: Result) -> Result:
+    cause = " is not applied without scores, since nothing says which detections to keep. All of them count."
+    return replace(result, notices=[*result.notices, Notice(Option("max_dets"), cause, code="unused-caps")])
 
 
 def _with_shapes(boxes: Result, iou_type: IouType, score_threshold: ScoreThreshold) -> Result:

@@ -13,7 +13,7 @@ import numpy as np
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis.input_warnings import truth_warnings
 from detect_eval.diagnosis.runs import Readings, joined_run
-from detect_eval.errors import InputError, Option, UsageError, require_type, suggestion
+from detect_eval.errors import InputError, Option, UsageError, counted, require_type, suggestion
 from detect_eval.geometry import MODULES, USUAL, IouType, geometry_named
 from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.entry import Geometry
@@ -381,7 +381,22 @@ def _read_run(
     require_readable("The detections", sources[0])
     shards = [read_ahead.pop() if read_ahead else _readings(source, truth, settings, purpose) for source in sources]
     _require_right_order(truth, shards[0][0], settings)
+    shards = [list(map(_without_regions, readings)) for readings in shards]
     return joined_run(shards, truth, settings.stated("dt"), purpose.protocol, bool(settings.shards))
+
+
+def _without_regions(records: Records) -> Records:
+    """A labelling that stands in for detections claims no single object where it marks a crowd or a part to ignore."""
+    flags = [flag for flag in (records.crowd, records.group_of, records.ignore) if flag is not None]
+    if records.score is not None or records.account.plainly != "labels" or not np.any(flags):
+        return records
+    kept = records.take(np.flatnonzero(~np.any(flags, axis=0)))
+    kept.warn(
+        f"left out {counted(len(records) - len(kept), 'shape')} flagged as a crowd, a group or to be ignored. Objects "
+        "of the ground truth within them count as missed. The agreement of the two files alone would excuse those.",
+        code="left-out",
+    )
+    return kept
 
 
 def _readings(source: Any, truth: GroundTruth, settings: InputOptions, purpose: Purpose) -> Readings:

@@ -16,7 +16,7 @@ def without_scores(found: Detections, threshold: float | Floats | None, why: str
     if not found.has_scores:
         return found
     kept, note = "", "scores not used"
-    if threshold is not None:
+    if threshold is not None and len(found):
         # A label that the truth lacks has no threshold of its own, and meets the lowest.
         least = np.append(threshold, np.min(threshold)).take(found.cls if np.ndim(threshold) else 0)
         found = found.take(np.flatnonzero(found.score >= least))

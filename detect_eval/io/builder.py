@@ -158,11 +158,13 @@ def require_sound_scores(records: Records) -> None:
 def require_no_overlooked_scores(source: str, account: Account) -> None:
     """Scores under a name that is not known must not pass for no scores, which would leave AP undefined."""
     if account.possible_scores:
+        hint = (" If this is a labelling, state ", Option("agreement", True), ".") * (account.plainly == "labels")
         raise InputError(
             f"{source}: has no column called score, but {listed(account.possible_scores)} looks like one. Rename it "
             "to score. If it is something else, remove it or state ",
             Option("match_order", "overlap"),
             ".",
+            *hint,
             code="no-scores",
         )
 

@@ -1,6 +1,8 @@
 """Telling scores under an unknown name from the other numbers that a detection may carry."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,16 @@ _SOMETHING_ELSE = re.compile(
 
 def is_named_like_scores(name: str) -> bool:
     return bool(_LIKE_A_SCORE.search(name)) and not re.search("thr|key_?point", name, re.IGNORECASE)
+
+
+def scores_among(attributes: Mapping[Any, Any]) -> tuple[str, ...]:
+    """The names of those of a shape's attributes that are numbers and are named like scores.
+
+    >>> scores_among({"prob": "0.9", "confidence_level": "high", "truncated": 0.5})
+    ('prob',)
+    """
+    named = {str(name): value for name, value in attributes.items() if is_named_like_scores(str(name))}
+    return tuple(name for name, value in named.items() if re.fullmatch(r"[-+\d.e]*\d", str(value).strip()))
 
 
 def could_be_scores(name: str, values: Floats) -> bool:

@@ -142,3 +142,30 @@ def test_misread_or_unrelated_labellings_are_refused():
     ):
         with pytest.raises(InputError, match=words):
             evaluate(truth, truth | other)
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_a_crowd_is_no_false_positive_in_a_comparison(in_files, tmp_path):
+    plain = truth_of([0, 200, 40, 40])
+    crowded = truth_of([0, 200, 40, 40], {"bbox": [0, 0, 200, 100], "iscrowd": 1})
+    a, b = saved(tmp_path, a=plain, b=crowded) if in_files else (plain, crowded)
+
+    comparison = detect_eval.compare(plain, a, b, resamples=0)
+
+    assert comparison.b.metrics["F1"] == agreement(plain, crowded).metrics["F1"] == 1
+    assert any("left out 1 shape flagged as a crowd" in warning for warning in comparison.warnings)
+
+
+def test_the_csv_and_the_page_have_kappa(cli, tmp_path):
+    def labels(classes):
+        rows = [{"bbox": [50 * at, 0, 40, 40], "category_id": cls} for at, cls in enumerate(classes)]
+        return truth_of(*rows, classes=["cat", "<dog>"])
+
+    a, b = saved(tmp_path, a=labels([1, 1, 2, 2]), b=labels([1, 2, 2, 2]))
+
+    lines = cli("evaluate", a, b, "--format", "csv", "--html", tmp_path / "page.html").stdout.splitlines()
+
+    assert [line.rpartition(",")[2] for line in lines] == ["kappa", "", "", "0.5"]
+    section = (tmp_path / "page.html").read_text(encoding="utf-8").split('<section id="agreement">')[1]
+    section = section.partition("</section>")[0]
+    assert all(part in section for part in ("kappa is 0.500", "cat → &lt;dog&gt;", "img1.jpg"))

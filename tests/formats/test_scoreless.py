@@ -269,3 +269,42 @@ def test_the_public_boxes_run_with_no_flag(public_data):
     result = evaluate(folder / "gt.json", folder / "dt.json")
 
     assert detect_eval.ap_with_score_one(result).metrics["AP"] == expected
+
+
+BOX = "<bndbox><xmin>0</xmin><ymin>0</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+NESTED = [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9], "attributes": {"score": 0.9}}]
+HIDDEN_SCORES = {
+    "results.json": json.dumps(NESTED),
+    "data_set.json": json.dumps(truth_of() | {"annotations": NESTED}),
+    "unnamed.csv": "file_name,label,xmin,ymin,xmax,ymax,\nimg1.jpg,cat,0,0,9,9,0.9\nimg1.jpg,cat,0,0,8,9,0.4\n",
+    "img1.xml": f"<annotation><object><name>cat</name><prob>0.9</prob>{BOX}</object></annotation>",
+    "cvat.xml": '<annotations><version>1.1</version><image id="0" name="img1.jpg" width="640" height="480">'
+    '<box label="cat" xtl="0" ytl="0" xbr="9" ybr="9"><attribute name="conf">0.9</attribute></box>'
+    "</image></annotations>",
+    "img1.json": '{"imagePath": "img1.jpg", "imageWidth": 640, "imageHeight": 480, "shapes": '
+    '[{"label": "cat", "points": [[0, 0], [9, 9]], "shape_type": "rectangle", "prob": 0.9}]}',
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN_SCORES)
+def test_scores_in_an_attribute_or_an_unnamed_column_are_not_dropped(name, tmp_path):
+    (path := tmp_path / name).write_text(HIDDEN_SCORES[name])
+
+    with pytest.raises(InputError, match="looks like one"):
+        evaluate(truth_of([0, 0, 9, 9]), path)
+    assert evaluate(truth_of([0, 0, 9, 9]), path, match_order="overlap").metrics["R50"] == 1
+
+
+def test_a_stated_cap_is_not_passed_over_in_silence(scene):
+    truth, found = scene
+
+    result = evaluate(truth, bare(found), max_dets=[1])
+
+    assert same(result, evaluate(truth, bare(found)))
+    assert [own.code for own in result.warnings] == ["unused-caps"]
+
+
+def test_an_empty_run_is_not_said_to_have_scores(scene):
+    truth, found = scene
+
+    assert "has scores" not in str(detect_eval.compare(truth, bare(found), [], resamples=0))

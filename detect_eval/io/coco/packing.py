@@ -105,6 +105,7 @@ def _optional_fields(layout: Layout, unparsed: object) -> dict[str, object]:
     types: dict[str, object] = {"bbox": _Box if is_strict else Numbers, "segmentation": unparsed}
     if layout.scored:
         types |= {"score": float if is_strict else float | None, "file_name": unparsed}
+        types |= dict.fromkeys(_FLAGS, Any)  # without scores it may be a labelling
     else:
         types["score"] = Any  # it shows only that the arguments may be swapped
         types["area"] = float if is_strict else float | None
@@ -167,6 +168,8 @@ def piece_of_records(records: list[Record], layout: Layout) -> Piece:
     piece.labels["category_id"] = _packed_labels([record.category_id for record in records])
     if layout.scored:
         _add_scores(piece, records)
+        if any(piece.flags.get("no_score", b"")):
+            _add_flags(piece, records)
         piece.file_names = _file_names(records, image_ids)
     else:
         piece.is_scored = bool(_type_of(records, "score")) and all(_is_a_score(record.score) for record in records)

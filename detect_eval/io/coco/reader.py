@@ -28,7 +28,7 @@ from detect_eval.io.coco.splitting import (
 from detect_eval.io.coco.unpacking import records_of_pieces
 from detect_eval.io.coco.workers import Job, Parsing, job_of
 from detect_eval.io.records import ReadOptions, Records
-from detect_eval.io.score_columns import could_be_scores
+from detect_eval.io.score_columns import could_be_scores, scores_among
 from detect_eval.io.source import Source, naming_broken_text, reading
 from detect_eval.parallel import thread_count
 
@@ -72,9 +72,19 @@ def _with_sections(records: Records, sections: Mapping[str, Any]) -> Records:
 def _noting_possible_scores(records: Records, first: Callable[[], Mapping[Any, Any]]) -> Records:
     """Detections without "score" may have it under another key. The first record shows."""
     if records.score is None and len(records):
-        keys = [str(key) for key, value in first().items() if could_be_scores(str(key), _as_numbers(value))]
+        keys = []
+        for key, value in first().items():
+            keys += [str(key)] if could_be_scores(str(key), _as_numbers(value)) else []
+            keys += [f"{key}.{inner}" for inner in scores_among(_as_object(value))]  # such as CVAT's "attributes"
         records.account = replace(records.account, possible_scores=tuple(keys))
     return records
+
+
+def _as_object(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, msgspec.Raw) and bytes(value).startswith(b"{"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(bytes(value))
+    return value if isinstance(value, Mapping) else {}
 
 
 def _as_numbers(value: Any) -> Floats:

@@ -46,6 +46,8 @@ def records_of_pieces(pieces: list[Piece], name: str, options: ReadOptions) -> R
     _add_shapes(records, pieces, options)
     if options.scored:
         records.score = _take_scores(records, pieces)
+        if records.score is None:
+            _add_flags(records, pieces)
     else:
         _add_object_fields(records, pieces)
         if pieces and all(piece.is_scored for piece in pieces):
@@ -112,6 +114,13 @@ def _add_shapes(records: Records, pieces: list[Piece], options: ReadOptions) -> 
     records.box = np.full((_total(pieces), 4), np.nan) if box is None else box
 
 
+def _add_flags(records: Records, pieces: list[Piece]) -> None:
+    records.crowd = _if_any(_take_flags(pieces, "iscrowd"))
+    records.difficult = _if_any(_take_flags(pieces, "difficult"))
+    records.group_of = _if_any(_take_flags(pieces, "group_of"))
+    records.ignore = _if_any(_take_flags(pieces, "ignore"))
+
+
 def _add_object_fields(records: Records, pieces: list[Piece]) -> None:
     """What only ground truth has."""
     records.area = _take_floats(pieces, "area")
@@ -121,10 +130,7 @@ def _add_object_fields(records: Records, pieces: list[Piece]) -> None:
         raise InputError(f"{where}: area is NaN. Correct it, or leave the area out.")
     records.ids = _take_ids(pieces)
     records.rotation = _rotations(pieces)
-    records.crowd = _if_any(_take_flags(pieces, "iscrowd"))
-    records.difficult = _if_any(_take_flags(pieces, "difficult"))
-    records.group_of = _if_any(_take_flags(pieces, "group_of"))
-    records.ignore = _if_any(_take_flags(pieces, "ignore"))
+    _add_flags(records, pieces)
     for field, keys in _ATTRIBUTE_KEYS.items():
         setattr(records, field, _attribute(pieces, keys))
     if records.keypoints is not None:

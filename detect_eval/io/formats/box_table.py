@@ -312,7 +312,7 @@ def _account_for_columns(records: Records, columns: Columns, has_classes: bool) 
     if unused:
         records.note(f"columns not used: {listed(unused, 8)}")
     if records.score is None:
-        possible = tuple(name for name in unused if _could_be_scores(columns.table, name))
+        possible = tuple(name for name in columns.unused() if _could_be_scores(columns.table, name))
         records.account = replace(records.account, possible_scores=possible)
     if not has_classes:
         records.note("no column of classes, so all are of one class")

@@ -152,6 +152,7 @@ def _add_shape(
             shapes.skipped[shape.tag] += 1
         return
     attributes = [(child.get("name", "").lower(), child.text) for child in shape if child.tag == "attribute"]
+    shapes.attributes.update(attributes)
     scores = [value for name, value in attributes if name in ("score", "confidence")]
     score = number_or_nan(scores[0]) if scores else math.nan
     group = shape.get("group_id") or owner.get("group_id", "0")

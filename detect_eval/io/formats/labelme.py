@@ -65,6 +65,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
             sizes.append(shapes.numbers(image, [document.get("imageWidth"), document.get("imageHeight")]))
             for shape in typed(document["shapes"] or [], list[_Shape]):
                 _add_shape(shapes, image, shape, sizes[-1])
+            shapes.attributes.update(*(document["shapes"] or [])[:1])
     return [shapes.records(annotated_images(given.paths, names, np.array(sizes)))]
 
 

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ from detect_eval.arrays import Anything, Bools, Floats, object_array
 from detect_eval.data import Classes, Images, Label
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.records import LONGEST_SIDE, Labels, Records
+from detect_eval.io.score_columns import scores_among
 from detect_eval.io.source import naming_broken_text
 from detect_eval.io.tabular.cells import clean_label, parse_numbers, relabelled, spelt_number
 
@@ -74,6 +76,7 @@ class ShapeList:
         self.source = source
         self.places: list[str] = []  # how a message names each image
         self.skipped: Counter[str] = Counter()
+        self.attributes: dict[Any, Any] = {}  # the last value of each, in case scores go by an unknown name
         self._classes: dict[Any, int] = {}
         self._image, self._class, self._box, self._score = array("i"), array("i"), array("d"), array("d")
         self._flags: dict[str, list[int]] = {}
@@ -175,6 +178,8 @@ class ShapeList:
             records.classes = Classes(names, list(map(str, names)))
         for flag, rows in self._flags.items():
             setattr(records, flag, np.bincount(rows, minlength=count) > 0)
+        if records.score is None:
+            records.account = replace(records.account, possible_scores=scores_among(self.attributes))
         if self.skipped:
             kinds = ", ".join(f"{number:,} of type {quoted(kind)}" for kind, number in self.skipped.most_common(5))
             records.warn(f"shapes that are not scored as objects were left out: {kinds}.", code="left-out")

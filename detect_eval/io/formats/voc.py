@@ -71,6 +71,7 @@ def _add_object(shapes: ShapeList, image: int, element: "Element") -> None:
         fields = {own.get("name", "").lower(): own.get("value", "") for own in attributes} | fields
     (name,) = required(fields, "name")
     score = number_or_nan(fields.get("score", fields.get("confidence")))
+    shapes.attributes.update(fields)
     flags = [(flag, fields[flag]) for flag in _FLAGS if flag in fields]
     if (rotated := element.find("robndbox")) is not None:  # roLabelImg's, in radians clockwise
         given = _fields(rotated)
