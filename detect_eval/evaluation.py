@@ -9,6 +9,7 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
+from detect_eval.admission import touched_scenes
 from detect_eval.data import Detections, GroundTruth, Label
 from detect_eval.errors import InputError, Notice, Option, UsageError, require_type
 from detect_eval.geometry import IouType
@@ -156,7 +157,8 @@ def evaluate_each(
             from detect_eval.labellings import score_labellings
 
             return score_labellings(truth, second, request, InputOptions(**reading).stated("dt"), classes, images)
-        chosen = choose(truth, classes, images)
+        chosen_classes, chosen_images = choose(truth, classes, images)
+        chosen = chosen_classes, touched_scenes(truth, found) if images is None else chosen_images
         for detections in found if images is None and truth.account.split_of_image else ():
             require_every_split(truth, np.bincount(detections.image, minlength=len(truth.images)) > 0)
         results = [

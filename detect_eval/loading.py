@@ -16,6 +16,7 @@ from detect_eval.diagnosis.runs import Readings, joined_run
 from detect_eval.errors import InputError, Option, UsageError, counted, require_type, suggestion
 from detect_eval.geometry import MODULES, USUAL, IouType, geometry_named
 from detect_eval.geometry.boxes import BOX_FORMATS
+from detect_eval.geometry.cuboid_formats import OURS
 from detect_eval.geometry.entry import Geometry
 from detect_eval.geometry.frames import checked_scale
 from detect_eval.geometry.rotated import ANGLES
@@ -44,7 +45,7 @@ Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
 
 _BYTES_WORTH_A_THREAD = 16 << 20
 _BESIDE_BOXES: tuple[IouType, ...] = ("keypoints", "segm")
-_OF_BOTH_SIDES = ("angle", "split", "image_dir", "encoding", "odgt_box")
+_OF_BOTH_SIDES = ("angle", "cuboid_format", "split", "image_dir", "encoding", "odgt_box")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +60,14 @@ class InputOptions:
     dt_scale: str | None = None
     gt_names: PathLike | None = None
     dt_names: PathLike | None = None
+    gt_pngs: PathLike | None = None
+    dt_pngs: PathLike | None = None
     gt_angle: str | None = None
     dt_angle: str | None = None
     angle: str | None = None  # of both sides
+    gt_cuboid_format: str | None = None
+    dt_cuboid_format: str | None = None
+    cuboid_format: str | None = None  # of both sides
     class_map: str | Mapping[Label, Label] | None = None
     image_key: str | None = None
     image_dir: PathLike | None = None
@@ -76,7 +82,7 @@ class InputOptions:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name.endswith("names") or name in ("image_dir", "image_sizes", "image_labels", "hierarchy"):
+            if name.endswith(("names", "pngs")) or name in ("image_dir", "image_sizes", "image_labels", "hierarchy"):
                 require_type(name, value, str | os.PathLike | None, "a path")
             elif name == "class_map":
                 require_type(name, value, str | int | os.PathLike | Mapping | None, "a map's name, a path or a dict")
@@ -97,7 +103,9 @@ class InputOptions:
         ):
             if value is not None and value not in choices:
                 raise UsageError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")
-        reading = Reading(box_format, scale and checked_scale(scale), angle=angle)
+        cuboid_format = getattr(self, f"{side}_cuboid_format") or self.cuboid_format
+        OURS.changed(cuboid_format)  # raises for a word that is unknown
+        reading = Reading(box_format, scale and checked_scale(scale), angle=angle, cuboid_format=cuboid_format)
         if side == "gt":
             return reading
         class_map = f"{self.class_map:+}" if isinstance(self.class_map, int) else self.class_map
@@ -105,7 +113,7 @@ class InputOptions:
         return reading._replace(class_map=class_map, image_key=self.image_key)
 
     def read_options(self, side: str, iou_type: IouType | None) -> ReadOptions:
-        paths = {"names": getattr(self, f"{side}_names")}
+        paths = {name: getattr(self, f"{side}_{name}") for name in ("names", "pngs")}
         if side == "gt":
             paths |= {"images": self.image_dir, "image_sizes": self.image_sizes}
             paths |= {"image_labels": self.image_labels, "hierarchy": self.hierarchy}

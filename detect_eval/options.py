@@ -19,10 +19,10 @@ Angle = Literal["radians-cw", "radians-ccw", "degrees-cw", "degrees-ccw"]
 ImageKey = Literal["id", "name", "frame", "frame+1", "frame-1"]
 ClassMap = PathLike | int | Mapping[int, Label] | Mapping[str, Label] | Mapping[Label, Label]
 Interpolation = Literal["101-point", "11-point", "all-point", "trapezoid", "trapezoid-sloped"]
-SummaryName = Literal["ap", "f1", "miss-rate", "crowd"]
+SummaryName = Literal["ap", "f1", "miss-rate", "crowd", "pq", "kitti", "nuscenes"]
 FppiReading = Literal["within", "reaching"]
 KeypointScale = Literal["area", "box", "estimated-area"]
-ScoreTies = Literal["image", "file", "labels"]
+ScoreTies = Literal["image", "file", "labels", "reversed"]
 OdgtBox = Literal["full", "visible", "head"]
 MatchOrder = Literal["score", "overlap"]
 # ignore: a detection on it is neither TP nor FP. count: an ordinary object. drop: as if it were not labelled.
@@ -48,12 +48,17 @@ class Rules(MatchingRules, total=False):
     name: str
     score_beside_boxes: bool
     iou_thresholds: float | Numbers
+    iou_by_class: Mapping[str, float | Numbers]
     inclusive_pixels: bool
     clip_to_image: bool
     overlap_epsilon: float
     rotated_overlap: Literal["polygon", "probiou"]
     keypoint_scale: KeypointScale
     sigmas: Numbers | None
+    boundary_ratio: float
+    void: Literal["background", "ignore"]
+    stated_union_area: bool
+    last_crowd_only: bool
     match_order: MatchOrder
     score_ties: ScoreTies
     class_agnostic: bool
@@ -62,14 +67,20 @@ class Rules(MatchingRules, total=False):
     ignore_flag: Treatment
     group_of: Literal["once", "ignore", "count", "drop"]
     ignored_as_regions: bool
-    only_class: str | None
+    neighbour_classes: Mapping[str, str]
+    scored_classes: Sequence[str]
     max_dets: int | Sequence[int] | None
     max_dets_per_image: int | None
     raise_image_cap: bool
+    past_image_cap: Literal["drop", "refuse"]
     max_dets_per_class: int | None
+    unlisted_images: Literal["empty", "refuse"]
     verified_classes_only: bool
     drop_empty_detections: bool
     drop_empty_objects: bool
+    class_ranges: Mapping[str, float]
+    drop_unsensed_objects: bool
+    drop_in_racks: Sequence[str]
     clean_labels: bool
     imgsz: int | None
     mask_ratio: int
@@ -88,6 +99,7 @@ class Rules(MatchingRules, total=False):
 
 class _EitherSide(TypedDict, total=False):
     angle: Angle | None
+    cuboid_format: str | None  # of 3-D boxes, such as "y-down,bottom,hwl"
     split: str | None
     encoding: str | None  # the code page of text that is not Unicode
     odgt_box: OdgtBox | None  # which of CrowdHuman's boxes to read
@@ -103,6 +115,8 @@ class _TruthSide(_EitherSide, total=False):
     gt_scale: str | None  # such as "normalised" or "letterbox:640x640"
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_cuboid_format: str | None
+    gt_pngs: PathLike | None  # the folder of a panoptic file's PNGs
     image_sizes: PathLike | None
     image_labels: PathLike | None
     hierarchy: PathLike | None
@@ -121,6 +135,7 @@ class EvaluatorOptions(Rules, total=False):
     gt_scale: str | None
     gt_names: PathLike | None
     gt_angle: Angle | None
+    gt_pngs: PathLike | None
 
 
 class _DetectionSide(_EitherSide, _Pictures, total=False):
@@ -129,6 +144,8 @@ class _DetectionSide(_EitherSide, _Pictures, total=False):
     dt_scale: str | None
     dt_names: PathLike | None
     dt_angle: Angle | None
+    dt_cuboid_format: str | None
+    dt_pngs: PathLike | None
     class_map: ClassMap | None
     image_key: ImageKey | None
     shards: bool | None  # the files are parts of one run, however much they overlap
@@ -140,6 +157,7 @@ class _WithoutPrefix(TypedDict, total=False):
     box_format: BoxFormat | None
     scale: str | None
     names: PathLike | None
+    pngs: PathLike | None
 
 
 class AuditOptions(_TruthSide, _WithoutPrefix, total=False):

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from detect_eval.admission import require_admissible, scored_classes, unscored_warnings, with_neighbours
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
+from detect_eval.diagnosis.panoptic import require_every_image
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
-from detect_eval.errors import Notice, Option, UsageError, code_of, counted, listed, quoted, require_type, suggestion
+from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import Overlaps, row_notices
 from detect_eval.io.class_maps import find_classes
@@ -154,7 +156,10 @@ def score_tables(
     catalogue = POOLED if protocol.class_agnostic else truth.classes
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
-    classes, left_out = (classes, []) if classes is not None else _only_class(truth, detections, protocol)
+    require_every_image(truth, detections, images)
+    left_out = unscored_warnings(truth, detections, protocol) if classes is None else []
+    classes = scored_classes(truth, classes, protocol)
+    require_admissible(truth, detections, protocol, images)
     asked, needs_scores = protocol, summary_named(protocol.summary).needs_scores
     if not (detections.has_scores and needs_scores and protocol.match_order == "score"):
         protocol = protocol.without_scores() if needs_scores else protocol.without_scores(protocol.summary)
@@ -166,7 +171,13 @@ def score_tables(
     overlaps = overlaps or protocol.overlaps(truth, detections)
     matches = match_tables(truth, detections, protocol, overlaps, images=images, classes=classes)
     summary = summary_named(protocol.summary)(
-        truth=truth, detections=detections, protocol=protocol, overlaps=overlaps, matches=matches, chosen_images=images
+        truth=truth,
+        detections=detections,
+        protocol=protocol,
+        overlaps=overlaps,
+        matches=matches,
+        chosen_images=images,
+        chosen_classes=classes,
     )
     metrics = summary.metrics()
     quality = metrics["AP" if summary.lower_is_better(summary.headline) else summary.headline]
@@ -180,6 +191,7 @@ def score_tables(
             *run_warnings(truth, protocol, matches),
             *left_out,
             *score_threshold_warnings(stated_threshold, catalogue),
+            *summary.notices(),
         ],
         truth=truth,
         detections=detections,
@@ -193,22 +205,12 @@ def score_tables(
     )
 
 
-def _only_class(truth: GroundTruth, detections: Detections, protocol: Protocol) -> tuple[Bools | None, list[str]]:
-    """The flags of the protocol's one class, if the ground truth has it, and a warning of what that leaves out."""
-    if protocol.only_class not in truth.classes.names:
-        return None, []
-    chosen = np.array([name == protocol.only_class for name in truth.classes.names])
-    objects = int((~chosen.take(truth.objects.cls)).sum())
-    found = int((~chosen.take(detections.cls[detections.cls >= 0])).sum())
-    cause = (
-        f"{protocol.name} scores only {quoted(protocol.only_class)}, so {counted(objects, 'object')} and "
-        f"{counted(found, 'detection')} of other classes take no part. To score them, use "
-    )
-    return chosen, [Notice(cause, Option("classes"), ".", code="left-out")] if objects or found else []
-
-
 def cleaned(truth: GroundTruth, images: Bools | None, protocol: Protocol) -> tuple[GroundTruth, Bools | None]:
-    """Under ``clean_labels``, as Ultralytics' loader: without repeated labels, and the images that it cannot load."""
+    """The labels as a protocol takes them.
+
+    Under ``clean_labels`` that is as Ultralytics' loader: without repeated labels, and the images that it cannot load.
+    """
+    truth = with_neighbours(truth, protocol)
     if not protocol.clean_labels:
         return truth, images
     repeats, notes = truth.objects.repeated_rows(), list(truth.account.notes)

@@ -95,7 +95,7 @@ def test_in_each_lane_an_edge_wins_if_both_of_its_ends_are_still_free(edges, reu
                 busy_objects.add(target)
 
     detections, targets, lanes = np.array(edges).T
-    assert greedy._greedy(detections, targets, lanes.astype(np.uint64), reusable).tolist() == expected
+    assert greedy.won_lanes(detections, targets, lanes.astype(np.uint64), reusable).tolist() == expected
 
 
 def runs_of(bitmaps):

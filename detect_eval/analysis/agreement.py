@@ -13,7 +13,7 @@ from detect_eval.errors import UsageError, counted
 from detect_eval.io.class_maps import loose_name
 from detect_eval.loading import Data
 from detect_eval.matching import match_tables
-from detect_eval.report.document import Document, Heading, Printable, Table, overlap_text, shown
+from detect_eval.report.document import Document, Heading, Printable, Table, shown
 from detect_eval.report.evaluation import result_document
 from detect_eval.results import Result
 
@@ -113,7 +113,7 @@ class Agreement(Printable):
 
     def sections(self) -> Document:
         """What it adds to the report of its result."""
-        overlap = overlap_text(self.result.protocol.measure, self.result.operating_point["iou_threshold"])
+        overlap = self.result.protocol.threshold_text(self.result.operating_point["iou_threshold"])
         document: Document = [
             Heading("Classes of the objects that both have"),
             f"Whatever their classes, {counted(self.coinciding, 'pair')} of objects coincide at {overlap}, and "

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data import GroundTruth
+from detect_eval.data import RACKS_FIELD, SENSOR_FIELD, GroundTruth
 from detect_eval.errors import InputError, Notice, Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.grouping import is_grouping, natural_group
 from detect_eval.io.names import AMBIGUOUS, find_images, videos_of
@@ -17,7 +17,7 @@ from detect_eval.io.tabular.cells import is_missing
 from detect_eval.io.tabular.table import Table, read_table
 
 _MOST_KINDS, _IMAGES_PER_KIND = 12, 3
-_BOOKKEEPING = ("width", "height", "depth", "license", "date_captured")
+_BOOKKEEPING = ("width", "height", "depth", "license", "date_captured", "scene_token", SENSOR_FIELD, RACKS_FIELD)
 _IMAGE_COLUMNS = ("image_id", "file_name", "image", "file", "path", "image_path", "id", "name")
 NO_GROUPS = "none"
 FEW_UNITS = 20

@@ -124,7 +124,7 @@ def protocol_option(several: bool = False) -> Callable[[Function], Function]:
         callback=_protocol_names if several else None,
         metavar="NAME",
         help="coco, voc07, voc12, lvis, lvis-fixed, openimages, dota, ultralytics, ultralytics-legacy, "
-        + "citypersons, crowdhuman, crowdpose or FILE.toml. "
+        + "citypersons, crowdhuman, crowdpose, panoptic, kitti, nuscenes or FILE.toml. "
         + ("Several, with commas, are shown side by side. " if several else "")
         + "By default the ground truth's own benchmark, else coco.",
     )
@@ -166,6 +166,7 @@ scoring_options = together(
         **listed(_stratum, "'tall=height>=50,hidden=visibility<0.5'"),
     ),
     option(SCORING, "--sigmas", help="One for each keypoint.", **listed(lambda word: [float(word)], "0.05,0.07")),
+    option(SCORING, "--boundary-ratio", type=float, metavar="SHARE", help="Of the image's diagonal. By default 0.02."),
     option(SCORING, "--class-agnostic", is_flag=True, default=None, help="Pool all classes into one."),
     option(
         SCORING,
@@ -197,6 +198,7 @@ truth_reading_options = together(
         help="pixels, normalised, 640x640, letterbox:640, fit:640, short:800x1333, smart-resize:1003520 or x2.",
     ),
     option(READING, "--gt-names", metavar="FILE", help="Class names for numbered classes: a list or a data.yaml."),
+    option(READING, "--gt-pngs", metavar="DIR", help="The PNGs of a panoptic X.json. By default the folder X."),
     option(READING, "--split", metavar="NAME", help="The split of a data set, or all."),
     option(READING, "--encoding", metavar="NAME", help="Of text that is not Unicode, such as cp1252 or gbk."),
     option(
@@ -212,16 +214,26 @@ truth_reading_options = together(
         READING, "--angle", metavar="NAME", help="Of rotated boxes: radians-cw, radians-ccw, degrees-cw or degrees-ccw."
     ),
     option(READING, "--gt-angle", metavar="NAME", help="The same, for the ground truth alone."),
+    option(
+        READING,
+        "--cuboid-format",
+        metavar="WORDS",
+        help="Of 3-D boxes, with commas: z-up, y-down or y-up; centre or bottom; lwh, wlh, hwl and so on; radians or "
+        "degrees; ccw or cw.",
+    ),
+    option(READING, "--gt-cuboid-format", metavar="WORDS", help="The same, for the ground truth alone."),
 )
 
 reading_options = together(
     option(READING, "--images", "image_dir", metavar="DIR", help="The pictures, for their sizes and to show them."),
     truth_reading_options,
-    option(READING, "--dt-angle", metavar="NAME", help="The same, for detections alone."),
+    option(READING, "--dt-cuboid-format", metavar="WORDS", help="The same, for detections alone."),
+    option(READING, "--dt-angle", metavar="NAME", help="As --gt-angle, for detections."),
     option(READING, "--dt-format", metavar="NAME", help="As --gt-format, for detections."),
     option(READING, "--dt-box-format", type=_BOX_FORMATS, metavar="NAME", help="As --gt-box-format, for detections."),
     option(READING, "--dt-scale", metavar="SCALE", help="As --gt-scale, for detections."),
     option(READING, "--dt-names", metavar="FILE", help="As --gt-names, for detections."),
+    option(READING, "--dt-pngs", metavar="DIR", help="As --gt-pngs, for detections."),
     option(
         READING,
         "--class-map",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Anything, Ints, offsets
-from detect_eval.data import Answers, Classes, Label
+from detect_eval.data import Account, Answers, Classes, Label
 from detect_eval.errors import InputError
 from detect_eval.io.class_maps import class_names
 from detect_eval.io.names import by_id, image_names
@@ -16,6 +16,13 @@ from detect_eval.io.records import Labels, Records, image_catalogue
 
 def shard_title(sources: Sequence[str]) -> str:
     return sources[0] + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
+
+
+def listed_in(accounts: Sequence[Account]) -> list[Label] | None:
+    """The images that the shards list between them; None unless each lists its own."""
+    if any(account.listed_images is None for account in accounts):
+        return None
+    return [label for account in accounts for label in account.listed_images or ()]
 
 
 def concatenated(parts: Sequence[Records]) -> Records:
@@ -38,6 +45,8 @@ def concatenated(parts: Sequence[Records]) -> Records:
         classes = Classes(category.values, list(map(str, names)))
     account = replace(
         parts[0].account,
+        listed_images=listed_in([part.account for part in parts]),
+        empty_predictions=empty_predictions([part.account for part in parts]),
         files=sum(part.account.files for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.account.notes)),
         answers=Answers.added(part.account.answers for part in parts),
@@ -56,6 +65,13 @@ def concatenated(parts: Sequence[Records]) -> Records:
         locate=locate,
         **_joined_columns(parts),
     )
+
+
+def empty_predictions(accounts: Sequence[Account]) -> tuple[Label, ...] | None:
+    """Those of all the files, if each has a record for every image of its own."""
+    if any(account.empty_predictions is None for account in accounts):
+        return None
+    return tuple(dict.fromkeys(image for account in accounts for image in account.empty_predictions or ()))
 
 
 def _joined(columns: Sequence[Labels], names: Sequence[Sequence[Label]]) -> tuple[Labels, list[Label]]:

@@ -17,7 +17,8 @@ from detect_eval.data import POOLED, Classes, Detections, GroundTruth
 from detect_eval.errors import UsageError
 from detect_eval.geometry.entry import Overlaps
 from detect_eval.matching import FP, TP, Matches
-from detect_eval.metrics.curves import Curves, accumulate, tally
+from detect_eval.metrics.counts import Counts
+from detect_eval.metrics.curves import Curves, Tally, accumulate, tally
 from detect_eval.protocols import Protocol
 
 
@@ -73,6 +74,9 @@ class Summary(ABC):
 
     headline: ClassVar[str]  # the metric that verdicts, rankings and bare limits are about; classes have it too
     needs_scores: ClassVar[bool] = True
+    stands_in_for_ap: ClassVar[bool] = False  # it is what detections get for want of scores, and reports say so
+    # Few objects cap its metrics. Half of the images then count twice where bias is estimated, or the cap would show.
+    is_capped_by_count: ClassVar[bool] = False
     reads_miss_rates: ClassVar[bool] = False  # its plots then show them
 
     truth: GroundTruth
@@ -81,6 +85,7 @@ class Summary(ABC):
     overlaps: Overlaps
     matches: Matches
     chosen_images: Bools | None = None
+    chosen_classes: Bools | None = None
 
     @property
     def catalogue(self) -> Classes:
@@ -139,9 +144,26 @@ class Summary(ABC):
         """A metric's name, and its (T, K) values at each threshold for each class."""
         return "AP", self.curves.ap[0]
 
+    def ap_of(self, ranking: Tally) -> Floats:
+        """(K,) AP of some other ranking, from ``Tally.of_hits``, by the same rule as its own. Error costs use it."""
+        ap: Floats = accumulate(ranking, self.protocol.changed(iou_thresholds=0.5, max_dets=())).ap[0, 0]
+        return ap
+
+    def notices(self) -> list[str]:
+        """What the reader of these numbers should know."""
+        return []
+
     def details(self) -> dict[str, Any]:
         """Further keys of the JSON report."""
         return {}
+
+    @classmethod
+    def of_counts(cls, counts: Counts, overlap: Floats) -> tuple[float, Floats]:
+        """Without scores: the headline metric at one threshold, of all classes and (K,) of each.
+
+        ``explain`` asks for it with each error mended. ``overlap`` is the sum over each class's true positives.
+        """
+        return float(counts.pooled().f1), counts.f1
 
     @classmethod
     def lower_is_better(cls, metric: str) -> bool:

@@ -103,6 +103,7 @@ def _rates(sums: _Sums, protocol: Protocol) -> Floats:
 class F1Summary(Summary):
     headline = "F1"
     needs_scores = False
+    stands_in_for_ap = True
 
     @cached_property
     def _whole(self) -> _Tallies:
@@ -153,7 +154,7 @@ class F1Summary(Summary):
 
     @classmethod
     def table_columns(cls, protocol: Protocol) -> list[str]:
-        is_one_of_several = len(protocol.iou_thresholds) > 1 and protocol.threshold_index(0.5) is not None
+        is_one_of_several = len(protocol.iou_thresholds) > 1 and protocol.named_thresholds()["50"] is not None
         return [
             "objects",
             "detections",

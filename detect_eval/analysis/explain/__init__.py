@@ -19,7 +19,7 @@ from detect_eval.analysis.image_fields import ImageFields
 from detect_eval.analysis.uncertainty.bootstrap import Draws, Progress, Resampling
 from detect_eval.analysis.uncertainty.slices import Slice, slices
 from detect_eval.data import Label
-from detect_eval.errors import UsageError, counted, listed, quoted
+from detect_eval.errors import UsageError, counted, listed, quoted, with_article
 from detect_eval.geometry import IouType
 from detect_eval.loading import Data
 from detect_eval.metrics.summary import at_threshold, recall_name, size_suffixes
@@ -31,7 +31,6 @@ from detect_eval.report.document import (
     Heading,
     Printable,
     Table,
-    overlap_text,
     percent,
     record_table,
     shown,
@@ -170,7 +169,7 @@ def error_table(errors: dict[str, dict[str, Any]], metric: str) -> Table:
 
 
 def _at(explanation: Explanation) -> str:
-    return overlap_text(explanation.result.protocol.measure, explanation.iou_threshold)
+    return explanation.result.protocol.threshold_text(explanation.iou_threshold)
 
 
 def _false_title(explanation: Explanation) -> str:
@@ -180,7 +179,9 @@ def _false_title(explanation: Explanation) -> str:
 def _overall_blocks(explanation: Explanation) -> Document:
     errors, top, mistakes = explanation.errors, explanation.top, explanation.mistakes
     document: Document = [
-        Heading(f"What each error costs, from an {errors.metric} of {shown(errors.base)} at {_at(explanation)}"),
+        Heading(
+            f"What each error costs, from {with_article(errors.metric)} of {shown(errors.base)} at {_at(explanation)}"
+        ),
         error_table(errors.to_dict(), errors.metric),
         f"A cost is the {errors.metric} {errors.verb} by fixing that error alone, so costs do not add up."
         + " Counts are at any score." * explanation.result.has_scores,
@@ -199,7 +200,7 @@ def _overall_blocks(explanation: Explanation) -> Document:
         header = [
             "class",
             "objects",
-            at_threshold(errors.metric, f"{100 * errors.iou_threshold:.4g}"),
+            at_threshold(errors.metric, explanation.result.protocol.threshold_suffix(errors.iou_threshold)),
             *SHORT_NAMES.values(),
         ]
         document += [Heading(f"Costs by class{share}"), Table(header, rows)]

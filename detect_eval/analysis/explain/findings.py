@@ -19,9 +19,9 @@ from detect_eval.analysis.uncertainty.bootstrap import Spread
 from detect_eval.analysis.uncertainty.differences import adjusted_p_values, lowest_p_values, p_values
 from detect_eval.analysis.uncertainty.slices import NO_VALUE
 from detect_eval.arrays import Bools, defined_means
-from detect_eval.errors import counted, quoted
+from detect_eval.errors import counted, quoted, with_article
 from detect_eval.metrics.summary import at_threshold, size_suffixes
-from detect_eval.report.document import overlap_text, shown, span
+from detect_eval.report.document import shown, span
 
 MEANINGS = {
     "class": "right place, wrong class",
@@ -82,7 +82,7 @@ def _focus(evidence: Evidence) -> Iterator[str]:
 
 def _costs(evidence: Evidence) -> Iterator[str]:
     errors = evidence.errors
-    at = f"{errors.metric} at {overlap_text(evidence.result.protocol.measure, errors.iou_threshold)}"
+    at = f"{errors.metric} at {evidence.result.protocol.threshold_text(errors.iou_threshold)}"
     first, second, *_ = sorted(TYPES, key=lambda name: -errors.cost[name])
     if errors.cost[first] < _NOTABLE_COST:
         yield f"{at} is {shown(errors.base)}, and no single type of error costs as much as {_NOTABLE_COST}."
@@ -93,7 +93,7 @@ def _costs(evidence: Evidence) -> Iterator[str]:
     if next_most >= _NOTABLE_COST and most - next_most < _critical_z(evidence) * noise:
         yield (
             f"{_CAUSES[first]} ({sign}{shown(most)}) and {_CAUSES[second].lower()} ({sign}{shown(next_most)}) "
-            f"hold back an {at} of {shown(errors.base)}. These images do not show which costs more."
+            f"hold back {with_article(at)} of {shown(errors.base)}. These images do not show which costs more."
         )
         return
     change = f"{at} from {span(errors.base, errors.base + most * errors.direction)}"
@@ -112,7 +112,7 @@ def _cost_noise(evidence: Evidence, name: str) -> float:
     )
     image = np.append(result.detections.image.take(false.detection), result.truth.objects.image.take(missed.object))
     objects = result.matches.positives[0].take(np.append(false.cls, missed.cls))
-    if not result.has_scores:  # F1 pools the classes
+    if result.layout.stands_in_for_ap:  # F1 pools the classes
         objects = np.ones_like(objects)
     by_unit = np.bincount(unit.take(image), (objects > 0) / np.maximum(objects, 1))
     return evidence.errors.cost[name] * (math.sqrt(by_unit @ by_unit) / by_unit.sum() if by_unit.any() else 1)
@@ -223,7 +223,7 @@ def _tightness(evidence: Evidence) -> Iterator[str]:
         return
     gap = _gaps(evidence, [names])
     if _are_clear(evidence, gap._replace(value=gap.value - _NOTABLE_GAP)).item():  # every detector has some gap
-        low, high = (overlap_text(result.protocol.measure, iou) for iou in (0.5, 0.75))
+        low, high = (result.protocol.threshold_text(iou) for iou in (0.5, 0.75))
         yield f"Detections fit loosely: {metric} falls from {shown(loose)} at {low} to {shown(tight)} at {high}."
 
 
