@@ -558,10 +558,13 @@ PRESETS: Mapping[str, Protocol] = {
 def own_benchmark(truth: GroundTruth, iou_type: IouType) -> str | None:
     """The preset that labels plainly belong to.
 
-    One with its own skeleton has no claim on their other shapes, nor one of distances on overlaps, or the reverse.
+    One with its own skeleton has no claim on their other shapes, nor one with void on shapes that are not pixels, nor
+    one of distances on overlaps, or the reverse.
     """
-    own = preset(truth.benchmark or "coco")
-    if own.geometry.is_distance != geometry_named(iou_type).is_distance:
+    own, geometry = preset(truth.benchmark or "coco"), geometry_named(iou_type)
+    if own.geometry.is_distance != geometry.is_distance:
+        return None
+    if own.void == "ignore" and "void" not in geometry.rules:
         return None
     return None if own.sigmas and iou_type != own.iou_type else truth.benchmark
 

@@ -32,7 +32,7 @@ from detect_eval.io.splits import several_splits
 from detect_eval.loading import INPUT_OPTIONS, Data, InputOptions, Purpose, load_inputs
 from detect_eval.options import Angle, BoxFormat, ClassMap, EvaluatorOptions, PathLike, ScoreThreshold
 from detect_eval.parallel import using_threads
-from detect_eval.protocols import Protocol
+from detect_eval.protocols import Protocol, own_benchmark
 from detect_eval.results import Result
 from detect_eval.scoring import ProtocolLike, choose, resolve_protocol, score_tables
 from detect_eval.streaming import ground_truth as truths
@@ -114,7 +114,8 @@ class Evaluator:
         if ground_truth is not None:
             reading |= {"gt_box_format": gt_box_format, "angle": angle, "gt_cuboid_format": gt_cuboid_format}
             truth = _loaded(ground_truth, resolve_protocol(protocol, iou_type, rules), protocol or iou_type, reading)
-            protocol, gt_box_format = protocol or truth.benchmark, "xyxy"
+            benchmark = own_benchmark(truth, iou_type) if iou_type else truth.benchmark
+            protocol, gt_box_format = protocol or benchmark, "xyxy"
         elif reading or class_map is not None:
             idle = Option(next(iter(reading), "class_map"))
             raise UsageError(idle, " applies only with ", Option("ground_truth"), ".")

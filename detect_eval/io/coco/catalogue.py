@@ -20,6 +20,8 @@ from detect_eval.tensors import plain
 # The section in which ``convert`` keeps what COCO has no place for.
 OWN_SECTION = "detect_eval"
 FORMAT_VERSION = 1
+# Its six classes, which converters spell in several ways, such as "sitting person" and "person (other)".
+_CITYPERSONS_CLASS = re.compile("pedestrian|rider|person|group|ignore", re.IGNORECASE)
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -100,8 +102,26 @@ def _add_classes(records: Records, sections: Mapping[str, Any]) -> None:
     if classes := _section(sections, "categories", list[_Category] | None, records.source):
         names = [str(category.id if category.name in (None, "") else category.name) for category in classes]
         records.classes = Classes([category.id for category in classes], names, _fields(sections["categories"]))
-        if "pedestrian" in names and records.height is not None and records.visibility is not None:
+        if _is_citypersons(records, records.classes):
             records.benchmark = "citypersons"
+
+
+def _is_citypersons(records: Records, classes: Classes) -> bool:
+    """Other data sets have these keys too, beside classes that its rules would leave out, or in other units.
+
+    Half of the objects decide, so that a faulty record in the benchmark's own file is named and changes no protocol.
+    """
+    if records.height is None or records.visibility is None or "pedestrian" not in classes.names:
+        return False
+    used = set(map(str, records.category.values))
+    for id, name in zip(classes.ids, classes.names, strict=True):
+        if str(id) in used and not _CITYPERSONS_CLASS.search(name):
+            return False
+    box_height = records.box[:, 3]
+    # Loosely, since a box may be clipped. A height in metres, or that of the image, is much further off.
+    is_height_of_box = (records.height >= box_height / 4) & (records.height <= box_height * 4)
+    is_share = (records.visibility >= 0) & (records.visibility <= 1)
+    return bool(2 * (is_height_of_box & is_share).sum() >= len(records))
 
 
 def _add_own_section(records: Records, sections: Mapping[str, Any]) -> None:

@@ -45,7 +45,12 @@ def has_sections(given: Input) -> bool:
     document = given.document
     if not all(isinstance(document.get(section), list) for section in ("images", "annotations")):
         return False
-    return not any(isinstance(first, Mapping) and panoptic.MARK in first for first in document["annotations"][:1])
+    return not any(map(_is_panoptic, document["annotations"][:1]))
+
+
+def _is_panoptic(annotation: object) -> bool:
+    """A panoptic record is of a whole image, and so has no class of its own."""
+    return isinstance(annotation, Mapping) and panoptic.MARK in annotation and "category_id" not in annotation
 
 
 def _read(given: Input, options: ReadOptions) -> list[Records]:
