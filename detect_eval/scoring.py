@@ -189,6 +189,7 @@ def score_tables(
             *row_notices(overlaps.warnings, truth, detections),
             *check_shapes_in_boxes(truth, detections, protocol.geometry, quality),
             *run_warnings(truth, protocol, matches),
+            *summary.warnings(),
             *left_out,
             *score_threshold_warnings(stated_threshold, catalogue),
             *summary.notices(),

@@ -84,7 +84,8 @@ class Quantities:
 
     def __init__(self, truth: GroundTruth, strata: Iterable[Iterable[Limit]]) -> None:
         self._truth = truth
-        self._names = dict.fromkeys(limit.quantity for limits in strata for limit in limits)
+        self._limits = [limit for limits in strata for limit in limits]
+        self._names = dict.fromkeys(limit.quantity for limit in self._limits)
         self._of_image = {name: _image_field(truth, name) for name in self._names if name.startswith(_OF_IMAGE)}
 
     def of_objects(self, area: Floats, needed: Bools) -> dict[str, Floats]:
@@ -100,6 +101,8 @@ class Quantities:
             fix = "Give every object one, since the protocol's strata depend on it."
             lacking = np.isnan(values[name]) & needed
             Side(objects, truth.source, truth.images).refuse(lacking, f"its {name} is missing or not a number", fix)
+        if any(map(_is_on_visible_share, self._limits)):
+            _require_shares(truth, values["visibility"][needed])
         return values
 
     def of_detections(self, detections: Detections, rows: Ints, area: Floats) -> dict[str, Floats]:
@@ -115,6 +118,23 @@ class Quantities:
                 raise _unstated(self._truth, "3-D boxes on one side or both, and so no range")
             sides[RANGE] = sensor_distance(shapes, rows, self._truth.images)
         return sides | {name: values.take(shapes.image.take(rows)) for name, values in self._of_image.items()}
+
+
+def _is_on_visible_share(limit: Limit) -> bool:
+    """Rounded, since "visibility > 0" is held as a number just above 0, and suits any scale."""
+    return limit.quantity == "visibility" and any(0 < round(bound, 6) < 1 for bound in (limit.low, limit.high))
+
+
+def _require_shares(truth: GroundTruth, visibility: Floats) -> None:
+    """In percent or in levels, nearly every object would pass for fully visible."""
+    if (visibility > 1).sum() > len(visibility) / 2:
+        raise InputError(
+            f"{truth.source}: the visibility of most objects is above 1 (up to {visibility.max():g}), but the "
+            "protocol's strata take it as a share from 0 to 1. Rescale it, or define them anew with ",
+            Option("strata"),
+            ".",
+            code="bad-record",
+        )
 
 
 def _image_field(truth: GroundTruth, quantity: str) -> Floats:

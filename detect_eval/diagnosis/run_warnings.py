@@ -9,6 +9,7 @@ from detect_eval.diagnosis.nets import CHANCE
 from detect_eval.errors import GIVE_SIZES, Notice, Option, Part, code_of, counted, listed, suggestion
 from detect_eval.matching import Matches
 from detect_eval.matching.greedy import strata_by_size
+from detect_eval.metrics import summary_named
 from detect_eval.protocols import PRESETS, Protocol
 
 _TREATED = {"count": "counts them as ordinary objects", "drop": "leaves them out", "ignore": "treats them as crowds"}
@@ -41,7 +42,7 @@ def run_warnings(truth: GroundTruth, protocol: Protocol, matches: Matches) -> li
     """Those that need no second evaluation."""
     warnings = [*_flags(truth, protocol), *_annotation_ids(truth, protocol, matches), *_rules_by_class(truth, protocol)]
     if not matches.positives[0].any():
-        metric = "AP" if protocol.match_order == "score" else "recall"
+        metric = summary_named(protocol.summary).headline
         cause = f"No object counts under these rules and this choice of classes and images, so {metric} is undefined."
         warnings.append(Notice(cause, code="no-objects"))
     if truth.normalised and strata_by_size(protocol).any():

@@ -12,6 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Floats, Ints, defined_means
 from detect_eval.data import Classes
+from detect_eval.errors import Notice
 from detect_eval.metrics.curves import Curves, accumulate, tally
 from detect_eval.metrics.entry import Grid, Hits, Reweighted, Values
 from detect_eval.metrics.jaccard import SCORE_THRESHOLDS, ImageScores, ReweightedJaccard, image_scores
@@ -83,6 +84,17 @@ class CrowdSummary(MissRateSummary):
     def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
         jaccard = ReweightedJaccard(self._image_scores, unit, self.matches.class_count)
         return _WithJaccard(super().reweighted(unit, most_copies), jaccard)
+
+    def warnings(self) -> list[str]:
+        scores = self.detections.score.take(self.matches.rows)
+        if not ((scores < 0) | (scores > 1)).any():
+            return []
+        cause = (
+            f"{self.detections.source}: its scores run from {scores.min():g} to {scores.max():g}, and JI tries only "
+            "the score thresholds 0, 0.1 ... 0.9, so it may be far too low. Rescale them to lie from 0 to 1. AP and "
+            "MR depend only on their order."
+        )
+        return [Notice(cause, code="scores-out-of-range")]
 
     def details(self) -> dict[str, Any]:
         """Under ``JI_by_score_threshold``, the mean over the classes at the usual IoU threshold."""

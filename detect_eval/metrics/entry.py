@@ -153,6 +153,10 @@ class Summary(ABC):
         """What the reader of these numbers should know."""
         return []
 
+    def warnings(self) -> list[str]:
+        """What in these inputs makes one of its metrics mean less than it seems to."""
+        return []
+
     def details(self) -> dict[str, Any]:
         """Further keys of the JSON report."""
         return {}

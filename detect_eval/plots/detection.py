@@ -213,7 +213,7 @@ def write_plots(result: Scorecard | Inputs, folder: PathLike, **options: Unpack[
         drawn["score-curve"] = plot_score_curve(score_curve(result), cut=shared)
         drawn["f-curves"] = plot_f_curves(score_curves(result))
     if isinstance(result, Result) and result.layout.reads_miss_rates:
-        drawn["miss-rate"] = plot_miss_rate(froc_by_stratum(result))
+        drawn["miss-rate"] = plot_miss_rate(froc_by_stratum(result), metric="MR")
     if isinstance(result, Result) and len(result.classes) < MAX_MATRIX_CLASSES:
         drawn["confusion"] = plot_confusion(confusion_matrix(result))
     return [save(ax, Path(folder, f"{stem}.png")) for stem, ax in drawn.items()]

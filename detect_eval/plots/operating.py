@@ -86,8 +86,11 @@ def plot_froc(curves: Froc | Mapping[str, Froc], ax: Axes | None = None) -> Axes
     return finish(ax, "FROC", "False positives per image", "Recall")
 
 
-def plot_miss_rate(curves: Froc | Mapping[str, Froc], ax: Axes | None = None) -> Axes:
+def plot_miss_rate(curves: Froc | Mapping[str, Froc], ax: Axes | None = None, *, metric: str = "LAMR") -> Axes:
     """Miss rate against false positives per image, both logarithmic. The shaded range is the one that is averaged.
+
+    Args:
+        metric: What the legend calls the log-average miss rate.
 
     >>> from detect_eval import froc
     >>> plot_miss_rate(froc("datasets/example/gt.json", "datasets/example/model_a.json")).get_title()
@@ -98,7 +101,7 @@ def plot_miss_rate(curves: Froc | Mapping[str, Froc], ax: Axes | None = None) ->
         name: (levels, curve.miss_rate_at(levels), curve.log_average_miss_rate)
         for name, curve in _by_name(curves).items()
     }
-    legend(ax, *draw_lines(ax, lines, "LAMR", best="low"), **_BESIDE)
+    legend(ax, *draw_lines(ax, lines, metric, best="low"), **_BESIDE)
     ax.axvspan(MISS_RATE_LEVELS[0], MISS_RATE_LEVELS[-1], color="#F5F5F5", zorder=0)
     lowest = min((rates[rates > 0].min(initial=0.1) for _, rates, _ in lines.values()), default=0.1)
     ax.set(xlim=(levels[0], levels[-1]), ylim=(0.8 * lowest, 1.05))

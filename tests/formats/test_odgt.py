@@ -111,3 +111,19 @@ def test_converted_labels_keep_their_protocol_and_their_numbers(tmp_path, cli, b
 def test_a_format_that_cannot_hold_visibility_says_so(tmp_path, cli):
     (truth,) = saved(tmp_path, gt=pedestrians([0, 0, 30, 60]))
     assert "height and visibility" in cli("convert", truth, tmp_path / "voc", "--to", "voc").stderr
+
+
+def test_csv_holds_visibility_and_does_not_say_otherwise(tmp_path, cli):
+    (truth,) = saved(tmp_path, gt=pedestrians({"bbox": [0, 0, 30, 60], "vis_ratio": 0.3}))
+    assert "kept only" not in cli("convert", truth, tmp_path / "new.csv").stderr
+    assert load_ground_truth(tmp_path / "new.csv").objects.visibility.tolist() == [0.3]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [({"score": -2.5}, "run from -2.5"), ({"score": 90}, "to 90"), ({"tag": 2}, "have the tags")]
+)
+def test_scores_that_ji_cannot_use_and_several_tags_get_a_warning(change, words):
+    labels, results = scene()
+    assert words not in "".join(evaluate(labels, results).warnings)
+    results[0]["dtboxes"][0] |= change
+    assert words in "".join(evaluate(labels, results).warnings)

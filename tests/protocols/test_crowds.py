@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detect_eval import UsageError, evaluate, evaluate_each, froc
+from detect_eval import InputError, UsageError, evaluate, evaluate_each, froc
 from detect_eval.analysis.miss_rate import froc_by_stratum
 from detect_eval.analysis.protocol_gap import rule_effects
 from detect_eval.matching.candidates import Edges
 from detect_eval.metrics.jaccard import best_matching
 from detect_eval.plots import write_plots
+from detect_eval.report.html.wording import meaning_of
 from tests.protocols import crowd_definitions as plain
 from tests.scenes import AS_GIVEN, detection, pycocotools_run, realistic, saved, truth_of
 
@@ -57,7 +58,7 @@ def test_crowdpose_equals_its_reference(public_data):
 
 @given(plain.street())
 def test_citypersons_equals_a_plain_loop(scene):
-    metrics = evaluate(*scene, **AS_GIVEN, dt_scale="pixels").metrics
+    metrics = evaluate(*scene, "citypersons", **AS_GIVEN, dt_scale="pixels").metrics
     expected = {name: plain.citypersons(*scene, *limits) for name, limits in plain.SETUPS.items()}
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-12, nan_ok=True)
 
@@ -159,8 +160,9 @@ def test_weights_on_citypersons_equal_really_repeated_images(scene, random):
         return [row | {key: 10 * row[key] + copy} for row in rows for copy in range(copies[row[key]])]
 
     larger = {"images": repeated(truth["images"], "id"), "annotations": repeated(truth["annotations"], "image_id")}
-    real = evaluate(truth | larger, repeated(found, "image_id"), **AS_GIVEN, dt_scale="pixels")
-    assert_weights_give(evaluate(truth, found, **AS_GIVEN, dt_scale="pixels"), list(copies.values()), real)
+    real = evaluate(truth | larger, repeated(found, "image_id"), "citypersons", **AS_GIVEN, dt_scale="pixels")
+    result = evaluate(truth, found, "citypersons", **AS_GIVEN, dt_scale="pixels")
+    assert_weights_give(result, list(copies.values()), real)
 
 
 @settings(max_examples=25)
@@ -223,3 +225,39 @@ def test_strata_that_share_names_with_sizes_can_stand_side_by_side():
     truth, found = plain.poses(0)
     results = evaluate_each(truth, [found], ["crowdpose", "coco"], sigmas=SIGMAS)
     assert sum(rule_effects(*results).values()) == pytest.approx(results[1].metrics["AP"] - results[0].metrics["AP"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "second_class", "protocol"),
+    [
+        ({}, "rider", "citypersons"),
+        ({}, "person (other)", "citypersons"),
+        ({}, "car", "coco"),
+        ({"height": 1.7}, "rider", "coco"),  # metres
+        ({"height": 1080}, "rider", "coco"),  # of the image
+        ({"vis_ratio": 80}, "rider", "coco"),  # percent
+    ],
+)
+def test_only_labels_that_are_plainly_citypersons_get_its_rules(fields, second_class, protocol):
+    truth = pedestrians({"bbox": [0, 0, 30, 60], **fields}, {"bbox": [50, 0, 30, 60], "category_id": 2, **fields})
+    truth["categories"][1]["name"] = second_class
+    assert evaluate(truth, [detection([0, 0, 30, 60])]).protocol.name == protocol
+
+
+def test_a_few_people_from_citypersons_leave_a_file_to_coco_and_one_faulty_record_is_named():
+    truth, found = pedestrians(*([40 * at, 0, 30, 60] for at in range(3))), [detection([0, 0, 30, 60])]
+    del truth["annotations"][2]["vis_ratio"]
+    with pytest.raises(InputError, match=r"record 3 .* its visibility is missing"):
+        evaluate(truth, found)
+    del truth["annotations"][1]["vis_ratio"]
+    assert evaluate(truth, found).protocol.name == "coco"
+
+
+def test_an_undefined_miss_rate_is_called_by_its_name():
+    result = evaluate(pedestrians([0, 0, 10, 20]), [detection([0, 0, 10, 20])])
+    assert "so MR is undefined" in "".join(result.warnings)
+
+
+def test_the_page_explains_a_stratum_by_its_limits():
+    protocol = evaluate(pedestrians([0, 0, 30, 60]), []).protocol
+    assert meaning_of("MR_all", protocol) == 'MR in the stratum "all" alone: height >= 20 and visibility >= 0.2.'

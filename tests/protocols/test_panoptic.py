@@ -355,3 +355,20 @@ def test_the_reference_results_on_coco(public_data, iou_type, key):
     assert by_class.keys() == expected["per_class"].keys()
     for cls, values in expected["per_class"].items():
         assert {name: by_class[cls][name.upper()] for name in values} == pytest.approx(values, abs=1e-12)
+
+
+def test_boxes_are_scored_under_coco(tmp_path):
+    truth = write(tmp_path, "gt", [painted((EVERYTHING, CAT))])
+    box = [0, 0, SIZE[1], SIZE[0]]
+    result = evaluate(truth, [{"image_id": 1, "category_id": CAT, "bbox": box, "score": 0.9}])
+    evaluator = Evaluator(ground_truth=truth, iou_type="bbox")
+    evaluator.update([{"image_id": 1, "boxes": [box], "scores": [0.9], "labels": [CAT]}])
+    for own in (result, evaluator.compute()):
+        assert (own.protocol.name, own.metrics["AP"]) == ("coco", pytest.approx(1))
+
+
+def test_objects_that_keep_a_key_segments_info_are_not_panoptic(tmp_path):
+    record = {"id": 1, "image_id": 1, "category_id": CAT, "bbox": [0, 0, 5, 5], "segments_info": None}
+    path = tmp_path / "gt.json"
+    path.write_text(json.dumps({"images": [{"id": 1}], "categories": CATEGORIES, "annotations": [record]}))
+    assert detect_eval.load_ground_truth(path).objects.box.tolist() == [[0, 0, 5, 5]]

@@ -111,3 +111,13 @@ def test_an_annotation_that_repeats_the_height_of_its_image_keeps_that_of_its_bo
     for record in truth["annotations"]:
         record["height"] = 480
     assert evaluate(truth, found, strata=STRATA).metrics["AR_tall"] == 0.5
+
+
+def test_a_visibility_in_percent_is_refused_where_the_limits_are_shares():
+    truth, found = scene()
+    for record in truth["annotations"]:
+        record["visibility"] *= 100
+    with pytest.raises(InputError, match=r"above 1 \(up to 100\)"):
+        evaluate(truth, found, strata={"clear": "visibility >= 0.65"})
+    metrics = evaluate(truth, found, strata={"clear": "visibility >= 65", "seen": "visibility > 0"}).metrics
+    assert (metrics["AR_clear"], metrics["AR_seen"]) == pytest.approx((1 / 2, 1 / 3))

@@ -141,6 +141,12 @@ def _boxes(shapes: list[_Shape], key: str) -> Floats:
 def _add_detection_fields(records: Records, shapes: list[_Shape]) -> None:
     """Every detection is of a person, whatever its tag."""
     records.box = np.where(np.isnan(records.box[:, :1]), _boxes(shapes, "box"), records.box)
+    if len(tags := sorted({str(shape.tag) for shape in shapes if shape.tag is not None})) > 1:
+        records.warn(
+            f"its detections have the tags {listed(tags)}, and all are scored as people, as CrowdDet does. If some are "
+            "of another class, such as heads beside bodies, put each class in a file of its own.",
+            code="several-tags",
+        )
     scores = [shape.score for shape in shapes]
     if scores.count(None) < len(scores) or not scores:
         lacking = np.array([score is None for score in scores], np.bool_)

@@ -58,8 +58,9 @@ def write_export(export: Export, name: str, path: str) -> list[str]:
     written = writer.write(export)
     files = dict(written.files)
     if not writer.holds_everything:
-        if stated := [attribute for attribute in ATTRIBUTES if getattr(export.records, attribute) is not None]:
-            export.lose(f"The objects' {' and '.join(stated)}, for strata, are kept only by coco and parquet.")
+        stated = [attribute for attribute in ATTRIBUTES if getattr(export.records, attribute) is not None]
+        if stated and not writer.holds_attributes:
+            export.lose(f"The objects' {' and '.join(stated)}, for strata, are kept only by coco, csv and parquet.")
         ids = kept_ids.ENDING if writer.usual_name else f"{writer.label_folder}/{kept_ids.FILE_NAME}"
         files[ids] = [encode(_kept_ids(export, name, written))]
     if writer.usual_name:

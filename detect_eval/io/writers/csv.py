@@ -74,4 +74,11 @@ def _lines(rows: Sequence[Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-WRITER = Writer(_write, usual_name="annotations.csv", endings=(".csv", ".csv.gz"), holds_areas=True, holds_cuboids=True)
+WRITER = Writer(
+    _write,
+    usual_name="annotations.csv",
+    endings=(".csv", ".csv.gz"),
+    holds_areas=True,
+    holds_attributes=True,
+    holds_cuboids=True,
+)

@@ -97,6 +97,7 @@ class Writer(NamedTuple):
     label_folder: str = ""  # of a writer of folders: where the labels lie
     holds_everything: bool = False  # else a file of ids is written with it
     holds_areas: bool = False
+    holds_attributes: bool = False  # what strata may limit, such as visibility
     holds_cuboids: bool = False
     needs_images: bool = False  # their names, which detections have only from a ground truth
 

@@ -34,6 +34,10 @@ _MEANINGS = {
 }
 _FAMILY = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
 _FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
+_PANOPTIC_GROUPS = {
+    "things": "the classes whose objects can be counted, such as cars",
+    "stuff": "the classes that are regions, such as sky",
+}
 _VIEWS = {"AP_2d": "of the boxes in the picture", "AP_bev": "of the footprints from above", "AP_3d": "of the 3-D boxes"}
 _OPTION = "\0"
 # A clause or a sentence, with what sets it off from the one before.
@@ -67,6 +71,10 @@ def meaning_of(name: str, protocol: Protocol) -> str:
         return f"{metric} {_VIEWS[view]}, on the {level} objects."
     if part in _FREQUENCIES and part not in sizes:
         return f"{metric} on the {_FREQUENCIES[part]} classes alone."
+    if limits := protocol.strata.get(part):
+        return f'{metric} in the stratum "{part}" alone: {limits}.'
+    if part in _PANOPTIC_GROUPS and part not in sizes:
+        return f"{metric} on {_PANOPTIC_GROUPS[part]}."
     if part in sizes:
         return f"{metric} on the {sizes[part]} objects alone."
     return f'{metric} on the benchmark\'s part "{part.replace("_", ", ")}".'
