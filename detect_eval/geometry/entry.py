@@ -43,6 +43,7 @@ class OverlapRules(NamedTuple):
     stated_union_area: bool
     last_crowd_only: bool
     crowd: str
+    class_agnostic: bool
 
 
 class RowWarning(NamedTuple):

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, stable_order
-from detect_eval.data import Detections, GroundTruth
+from detect_eval.data import Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError
 from detect_eval.geometry.boxes import intersection, overlap_ratio
 from detect_eval.geometry.entry import OverlapRules, RowWarning, Side, stated_area_or
@@ -59,15 +59,13 @@ def excused(
     truth: GroundTruth, detections: Detections, found: Undecoded, objects: Masks, labelled: Runs, rules: OverlapRules
 ) -> Bools:
     """(D,) whether more than half of each detection lies on void and on the crowd of its class together."""
-    class_count = len(truth.classes) + 1  # with -1, for a class that the ground truth lacks
     crowd_rows = _crowd_rows(truth, rules)
-    crowd_key = truth.objects.image[crowd_rows].astype(np.int64) * class_count + truth.objects.cls[crowd_rows]
+    crowd_key, key = _group_keys(truth.objects, truth, rules).take(crowd_rows), _group_keys(detections, truth, rules)
     if rules.last_crowd_only:  # panopticapi keeps one crowd for each class, and each overwrites the one before
         last = np.unique(crowd_key[::-1], return_index=True)[1]
         crowd_rows, crowd_key = crowd_rows[::-1][last], crowd_key[::-1][last]
     keys, owner = np.unique(crowd_key, return_inverse=True)
     crowds = _unions(objects.runs, crowd_rows, owner, len(keys))
-    key = detections.image.astype(np.int64) * class_count + detections.cls
 
     def share_on_void(masks: Masks, rows: Ints) -> Floats:
         area = masks.sides.area
@@ -77,6 +75,13 @@ def excused(
         return np.asarray(pixels / np.maximum(area, 1))
 
     return found.each(share_on_void) > _MOST_ON_VOID
+
+
+def _group_keys(shapes: Shapes, truth: GroundTruth, rules: OverlapRules) -> Ints:
+    """A number for each shape's image and class, or for its image alone where classes are pooled."""
+    image = shapes.image.astype(np.int64)
+    class_count = len(truth.classes) + 1  # with -1, for a class that the ground truth lacks
+    return image if rules.class_agnostic else image * class_count + shapes.cls
 
 
 def _crowd_rows(truth: GroundTruth, rules: OverlapRules) -> Ints:

@@ -372,3 +372,9 @@ def test_objects_that_keep_a_key_segments_info_are_not_panoptic(tmp_path):
     path = tmp_path / "gt.json"
     path.write_text(json.dumps({"images": [{"id": 1}], "categories": CATEGORIES, "annotations": [record]}))
     assert detect_eval.load_ground_truth(path).objects.box.tolist() == [[0, 0, 5, 5]]
+
+
+def test_with_classes_pooled_a_crowd_excuses_a_prediction_of_any_class(tmp_path):
+    inputs = files(tmp_path, [painted((EVERYTHING, CAT, True))], [painted((EVERYTHING, DOG))])
+    assert evaluate(*inputs).class_columns["FP"].sum() == 1
+    assert evaluate(*inputs, class_agnostic=True).class_columns["FP"].sum() == 0
