@@ -148,7 +148,7 @@ def test_weights_equal_repeated_images():
     truth, found = realistic(images=12)
     weights = np.random.default_rng(0).integers(0, 4, (12, 3))
 
-    values = scoreless(truth, found).summary.reweighted(np.arange(12), weights.max(1)).values(weights)
+    values = scoreless(truth, found).summary.reweighted(np.arange(12)).values(weights)
 
     for at, copies in enumerate(weights.T):
         real = scoreless(*repeated(truth, found, copies))

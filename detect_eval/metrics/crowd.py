@@ -81,9 +81,9 @@ class CrowdSummary(MissRateSummary):
         columns = super().class_metrics()
         return columns | {"JI": _at_best_threshold(self._jaccard, columns["AP"])}
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         jaccard = ReweightedJaccard(self._image_scores, unit, self.matches.class_count)
-        return _WithJaccard(super().reweighted(unit, most_copies), jaccard)
+        return _WithJaccard(super().reweighted(unit), jaccard)
 
     def warnings(self) -> list[str]:
         scores = self.detections.score.take(self.matches.rows)

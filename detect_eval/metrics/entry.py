@@ -132,13 +132,8 @@ class Summary(ABC):
         """(K,) columns of the table of classes."""
 
     @abstractmethod
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
-        """The metrics that can have intervals.
-
-        Args:
-            unit: (I,) the unit of each image, or -1 to leave the image out.
-            most_copies: (U,) the highest weight that each unit will get, from 1.
-        """
+    def reweighted(self, unit: Ints) -> Reweighted:
+        """The metrics that can have intervals. ``unit`` is (I,) the unit of each image, or -1 to leave it out."""
 
     def by_threshold(self) -> tuple[str, Floats]:
         """A metric's name, and its (T, K) values at each threshold for each class."""

@@ -121,7 +121,7 @@ class F1Summary(Summary):
         columns = dict(zip(self._whole.scopes, self._values.by_class[..., 0], strict=True))
         return columns | {"AP": np.full(self.matches.class_count, np.nan)}
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         from detect_eval.metrics.ap_plan import by_class_and_unit
 
         class_count = self.matches.class_count

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints, defined_mean
+from detect_eval.arrays import Floats, Ints, defined_mean
 from detect_eval.data import Classes
 from detect_eval.errors import Notice, Option, UsageError, listed
 from detect_eval.geometry import IouType, geometry_named
@@ -128,7 +128,7 @@ class KittiSummary(Summary):
         slots, plain = self._slots[self._main_family], accumulate(tally(self.matches), self.protocol)
         return replace(plain, levels=np.linspace(0, 1, SLOTS), precision=slots.swapaxes(2, 3), ap=at_40_points(slots))
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         every = np.ones(self.matches.class_count, np.bool_)
         scopes = {"AP": Scope(0, every)}
         scopes |= {_name(family, level): Scope(at, every) for family in _TITLES for level, at in self._levels.items()}

@@ -185,7 +185,7 @@ class MissRateSummary(Summary):
         columns = {name: values.mean(0) for name, values in self._by_threshold.items()}
         return columns | {"AP": self.curves.ap[0].mean(0), "AR": self.curves.recall[0, -1].mean(0)}
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         return ReweightedCurves(self, self.curve_functions(), unit)
 
     def by_threshold(self) -> tuple[str, Floats]:

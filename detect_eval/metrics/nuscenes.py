@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, defined_mean, defined_means, offsets, ratio, spans
+from detect_eval.arrays import Bools, Floats, Ints, defined_mean, defined_means, offsets, ratio, spans
 from detect_eval.data import Classes, Shapes
 from detect_eval.errors import Notice, Option, UsageError, listed
 from detect_eval.geometry.cuboids import HEADING, SIZES, ground_distance
@@ -168,7 +168,7 @@ class NuscenesSummary(Summary):
         precision, plain = self._precision(self._whole), accumulate(tally(self.matches), self.protocol)
         return replace(plain, levels=LEVELS, precision=precision.swapaxes(2, 3), ap=average_precision(precision))
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         stratum_of = {f"AP{suffix}": at for suffix, at in size_suffixes(self.protocol).items()}
         classes_of = dict(zip(ERRORS, self._has_error, strict=True))
         scopes = {

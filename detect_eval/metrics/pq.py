@@ -131,7 +131,7 @@ class PqSummary(Summary):
         own = [*FACTORS, *(f"PQ{suffix}" for suffix in size_suffixes(self.protocol))]
         return {name: columns[name] for name in own} | {"AP": np.full(self.matches.class_count, np.nan)}
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         """Without SQ. Its bias is a jump to 0 for each class without a match, which resampling cannot allow for."""
         from detect_eval.metrics.ap_plan import by_class_and_unit
 

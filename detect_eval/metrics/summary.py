@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints, defined_mean
+from detect_eval.arrays import Floats, Ints, defined_mean
 from detect_eval.data import Classes
 from detect_eval.metrics.curves import Cells, Curves
 from detect_eval.metrics.entry import Grid, Reweighted, Summary
@@ -95,7 +95,7 @@ class ApSummary(Summary):
     def class_metrics(self) -> dict[str, Floats]:
         return class_metrics(self.curves, self.protocol)
 
-    def reweighted(self, unit: Ints, most_copies: Anything) -> Reweighted:
+    def reweighted(self, unit: Ints) -> Reweighted:
         from detect_eval.metrics.reweighted_ap import ReweightedAp
 
         return ReweightedAp(self, metric_cells(self.protocol, self.catalogue), unit)

@@ -62,7 +62,7 @@ def test_the_rule_of_a_class_replaces_that_of_every_class(tmp_path):
         ("fail_under = 50", "from 0 to 1"),
         ("fail_under = nan", "from 0 to 1"),
         ("fail_under = { AP5O = 0.5 }", "not a metric of the summary"),
-        ("classes.cats.fail_under = 0.5", "Did you mean 'cat'"),
+        ("classes.catt.fail_under = 0.5", "Did you mean 'cat'"),
         ("classes.cat.fail_under = { objects = 1 }", "not a metric"),
         ("classes = 3", "must be a table"),
         ("fail_under = 0.1\n[classes.cat]", "has no rules"),

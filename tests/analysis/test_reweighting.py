@@ -30,7 +30,7 @@ def untied(found):
 def reweighted(result, weights):
     """From (B, I) weights."""
     weights = np.array(weights)
-    return result.summary.reweighted(np.arange(weights.shape[1]), weights.max(0, initial=1)).values(weights.T)
+    return result.summary.reweighted(np.arange(weights.shape[1])).values(weights.T)
 
 
 def assert_weights_equal_repeats(truth, found, weights, **options):

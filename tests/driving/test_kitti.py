@@ -149,9 +149,7 @@ def test_other_classes_are_scored_if_they_are_chosen_and_no_neighbours(tmp_path)
 
 def test_weights_equal_repeated_frames(tmp_path):
     frames, copies = kitti_frames(3, count=25), np.random.default_rng(0).integers(0, 4, 26)
-    reweighted = evaluate(*write_kitti(tmp_path / "once", frames), **AS_WRITTEN).summary.reweighted(
-        np.arange(26), copies + 1
-    )
+    reweighted = evaluate(*write_kitti(tmp_path / "once", frames), **AS_WRITTEN).summary.reweighted(np.arange(26))
     repeated = [frame for frame, count in zip(frames, copies, strict=True) for _ in range(count)]
     expected = evaluate(*write_kitti(tmp_path / "repeated", repeated), **AS_WRITTEN).metrics
     values = reweighted.values(copies[:, None]).overall[:, 0]

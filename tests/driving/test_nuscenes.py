@@ -172,7 +172,7 @@ def test_weights_equal_repeated_samples(tmp_path):
     samples, copies = nuscenes_samples(1, count=15, tied=False), np.random.default_rng(0).integers(0, 4, 16)
     result = evaluate(*write_nuscenes(tmp_path / "once", samples), **AS_WRITTEN)
     unit = np.array([int(token[1:] or -1) for token in result.truth.images.ids])
-    reweighted = result.summary.reweighted(unit, copies + 1)
+    reweighted = result.summary.reweighted(unit)
     repeated = [sample for sample, count in zip(samples, copies, strict=True) for _ in range(count)]
     expected = evaluate(*write_nuscenes(tmp_path / "repeated", repeated), **AS_WRITTEN).metrics
     values = reweighted.values(copies[:, None]).overall[:, 0]

@@ -144,7 +144,7 @@ def without_ties(rows):
 
 def assert_weights_give(result, copies, real):
     weights = np.array(copies)[:, None]
-    metrics = result.summary.reweighted(np.arange(len(copies)), np.maximum(copies, 1))
+    metrics = result.summary.reweighted(np.arange(len(copies)))
     expected = [real.metrics[name] for name in metrics.scopes]
     assert metrics.values(weights).overall[:, 0] == pytest.approx(expected, abs=1e-12, nan_ok=True)
 

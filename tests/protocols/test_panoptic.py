@@ -188,7 +188,7 @@ def test_reweighting_equals_really_repeating_images(tmp_path):
     truth, found = noisy_scene(1, images=5)
     rules = {"area_ranges": {"small": (0, 30)}, "iou_thresholds": [0.5, 0.7]}
     weights = np.array([[1, 1, 1, 1, 1], [3, 0, 1, 0, 2], [0, 0, 0, 4, 0]])
-    reweighted = evaluate(*files(tmp_path, truth, found), **rules).summary.reweighted(np.arange(5), weights.max(0))
+    reweighted = evaluate(*files(tmp_path, truth, found), **rules).summary.reweighted(np.arange(5))
 
     values = reweighted.values(weights.T)
 

@@ -22,7 +22,7 @@ def summary_replicates(
     result: Result, draws: Draws, progress: Progress = None, by_class: Collection[str] | None = None
 ) -> Replicates:
     """The summary on each resample. By default only the headline metric is kept for each class."""
-    metrics = result.summary.reweighted(draws.units.of_image, draws.weights.max(0, initial=1))
+    metrics = result.summary.reweighted(draws.units.of_image)
     replicates = replicate(result, metrics, draws, by_class or [result.headline], progress)
     return _with_own_values(replicates, result) if draws.units.image_count == result.image_count else replicates
 
