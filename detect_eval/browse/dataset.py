@@ -172,7 +172,7 @@ def load_dataset(
 
 def _read_in_spite_of_faults(source: Data, settings: InputOptions) -> FaultyTruth:
     """Without a model, the records that ``evaluate`` refuses can be looked at and mended too."""
-    options = replace(settings.read_options("gt", None), keeps_unlisted_classes=True, samples_pictures=True)
+    options = replace(settings.read_options("gt", None), keeps_faulty_records=True, samples_pictures=True)
     return faulty_truth(read_records(source, options), settings.stated("gt"))
 
 

@@ -14,6 +14,7 @@ from detect_eval.browse.suspicions import ABOUT
 from detect_eval.errors import UsageError, quoted
 from detect_eval.io.fixes import (
     Accept,
+    Box,
     Decision,
     Delete,
     Dismiss,
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
     decision: Decision
     image: int
     cls: int  # that it gives, or -1
+    box: Box | None  # as in ``Place``
 
 
 class Decided:
@@ -64,7 +66,7 @@ class Decided:
             suspicions = self.dataset.suspicions(model)
             settling = np.full(len(suspicions), -1)
             for at, entry in enumerate(self.entries):
-                settling[suspicions.settled_by(entry.decision, entry.image)] = at
+                settling[suspicions.settled_by(entry.decision, entry.image, entry.box)] = at
             self._settling[model] = settling
         return self._settling[model]
 

@@ -185,7 +185,7 @@ def _decision(entry: Entry, decided: Decided, frame: Frame) -> dict[str, Any]:
         "text": printable(decided.describe(entry)),
         "object": decision.replaces if isinstance(decision, Accept) else decision.object,
         "cls": entry.cls,
-        "box": frame.box(decision.box) if isinstance(decision, Accept) else None,
+        "box": frame.box(entry.box) if entry.box and isinstance(decision, Accept) else None,
     }
 
 

@@ -14,9 +14,18 @@ from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.browse.outcomes import Outcomes, RowsByImage
 from detect_eval.data import GroundTruth
 from detect_eval.geometry.boxes import pairwise_iou
-from detect_eval.io.fixes import Accept, Decision, Dismiss
+from detect_eval.io.fixes import Accept, Box, Decision, Dismiss, Relabel
 
 _SAME_OBJECT_IOU = 0.7  # another model's detection of an object that was just accepted must not be added again
+_NOT_MENDED_BY_A_CLASS = (
+    "outside_image",
+    "empty_box",
+    "extreme_box",
+    "mask_outside_box",
+    "broken_shape",
+    "unknown_image",
+    "repeated_id",
+)
 
 
 class About(NamedTuple):
@@ -87,24 +96,22 @@ class Suspicions:
     def detail(self, row: int) -> str:
         return self.details[int(self.rows.source[row])](int(self.rows.case[row]))
 
-    def settled_by(self, decision: Decision, image: int) -> Ints:
-        """The rows that a decision on an image answers."""
+    def settled_by(self, decision: Decision, image: int, box: Box | None) -> Ints:
+        """The rows that a decision on an image answers. ``box`` is the one that it states."""
         rows = self.by_image.on(image)
         labelled = decision.replaces if isinstance(decision, Accept) else decision.object
-        is_answered = (self.rows.object[rows] == labelled) | (self.rows.other[rows] == labelled)
-        if labelled is None and isinstance(decision, Accept | Dismiss):
-            if decision.box is None:
-                is_answered[:] = True
-            else:
-                is_new = (self.rows.detection[rows] >= 0) & (self.rows.object[rows] < 0)
-                boxes = self.box[rows[is_new]]
-                is_near = pairwise_iou(boxes, [decision.box])[:, 0] >= _SAME_OBJECT_IOU
-                is_answered[is_new] = is_near | (boxes == decision.box).all(1)
+        if labelled is not None:
+            rows = rows[(self.rows.object[rows] == labelled) | (self.rows.other[rows] == labelled)]
+        elif box is not None:
+            rows = rows[(self.rows.detection[rows] >= 0) & (self.rows.object[rows] < 0)]
+            is_near = pairwise_iou(self.box[rows], [box])[:, 0] >= _SAME_OBJECT_IOU
+            rows = rows[is_near | (self.box[rows] == box).all(1)]
+        kinds = np.array(SUSPICION_KINDS).take(self.rows.kind[rows])
         if isinstance(decision, Dismiss):
-            kind = SUSPICION_KINDS.index(decision.suspicion) if decision.suspicion in ABOUT else -1
-            is_answered &= self.rows.kind[rows] == kind
-        answered: Ints = rows[is_answered]
-        return answered
+            rows = rows[kinds == decision.suspicion]
+        elif isinstance(decision, Relabel):
+            rows = rows[~np.isin(kinds, _NOT_MENDED_BY_A_CLASS)]
+        return rows
 
 
 def _of_model(model: Outcomes | None, source: int) -> _Part:

@@ -204,7 +204,7 @@ def _read(path: str, side: Side | None, settings: "InputOptions", has_fixes: boo
     source = kept_open(path, settings.encoding)
 
     def read(side: Side) -> "Records":
-        return read_records(source, replace(settings.read_options(side, None), keeps_unlisted_classes=has_fixes))
+        return read_records(source, replace(settings.read_options(side, None), keeps_faulty_records=has_fixes))
 
     if side:
         return OneSide(side, read(side))

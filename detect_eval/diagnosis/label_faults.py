@@ -21,7 +21,11 @@ SAME_OBJECT_IOU = 0.9
 _SAME_SMALL_OBJECT_IOU = 0.7  # where no edge is more than a pixel from its twin
 MOST_PARTNERS = 50  # of one object, so that a pile of copies takes time in proportion to its size
 _SLACK_PIXELS = 2  # tools differ on whether pixels count from 0 or 1, and on whether the far edge is one of them
-_SLACK_OF_IMAGE = 0.005
+_SLACK_OF_BOX = 0.15
+_LEAST_SLACK, _MOST_SLACK = 0.005, 0.01  # of the image; Ultralytics allows the larger
+_SAME_VISIBILITY = 0.2
+_LYING_ON_IOU, _BEYOND_CHANCE_IOU = 0.5, 0.95
+_HABIT = 10  # times as many pairs of two classes lie on each other as share a box
 _SAME_POSE = 0.05  # the mean distance between keypoints, as a share of the box's diagonal
 _USUAL_SHARE = 0.01  # of the objects: even careful sets have a few that lie on each other, or cross the edge
 
@@ -52,7 +56,29 @@ def _confirmed(truth: GroundTruth, faults: BoxFaults) -> BoxFaults:
     duplicates, conflicts = (
         own.where(_have_the_same_shape(truth, own)) for own in (faults.duplicates, faults.conflicts)
     )
-    return faults._replace(duplicates=duplicates, conflicts=conflicts)
+    return faults._replace(duplicates=duplicates, conflicts=conflicts.where(~_are_by_chance(truth, conflicts)))
+
+
+def _are_by_chance(truth: GroundTruth, conflicts: Pairs) -> Bools:
+    """(N,) Where two classes often lie on each other, as people on chairs, a few pairs have nearly one box."""
+    objects, count = truth.objects, len(truth.classes)
+    is_loose = conflicts.overlap < _BEYOND_CHANCE_IOU
+    if not is_loose.any() or objects.segmentation is not None:  # masks have told already
+        return np.zeros(len(is_loose), np.bool_)
+
+    def class_pair(pairs: Pairs) -> Ints:
+        one, other = objects.cls[pairs.first].astype(np.int64), objects.cls[pairs.second]
+        return np.asarray(np.minimum(one, other) * count + np.maximum(one, other))
+
+    def times_in(pairs: Pairs) -> Ints:
+        """How often each conflict's two classes are among some pairs."""
+        among, wanted = np.sort(class_pair(pairs)), class_pair(conflicts)
+        return np.searchsorted(among, wanted, "right") - np.searchsorted(among, wanted)
+
+    is_involved = np.isin(objects.cls, objects.cls[np.concatenate((conflicts.first, conflicts.second))])
+    rows = np.flatnonzero(is_involved & ~regions(objects) & (objects.box[:, 2:] > 0).all(1))
+    lying_on = overlapping_pairs(objects, rows, pixel=0, least_iou=_LYING_ON_IOU)
+    return is_loose & (times_in(lying_on) >= _HABIT * times_in(conflicts))
 
 
 def _by_boxes_alone(truth: GroundTruth) -> BoxFaults:
@@ -78,6 +104,15 @@ def is_in_pixels(truth: GroundTruth) -> bool:
     return not (truth.normalised or truth.account.exact_polygons)
 
 
+def sides_in_pixels(truth: GroundTruth) -> Floats:
+    """(G, 2) each box's width and height; NaN where that is unknown.
+
+    One missing picture leaves a whole YOLO split in fractions, but the other pictures still have their sizes.
+    """
+    sides = truth.objects.box[:, 2:]
+    return sides * truth.images.size.take(truth.objects.image, 0) if truth.normalised else sides
+
+
 def regions(objects: Objects) -> Bools:
     """(G,) crowds, groups and areas to ignore. They are drawn loosely, and lie over other labels."""
     flags = [flag for flag in (objects.crowd, objects.group_of, objects.ignore) if flag is not None]
@@ -91,31 +126,45 @@ def _are_found_by_keypoints(objects: Objects) -> Bools:
     return np.asarray((objects.keypoints[..., 2] > 0).any(1))
 
 
+def _are_partly_unseen(objects: Objects) -> Bools:
+    """(G,) as their own labels say."""
+    is_unseen = np.zeros(len(objects), np.bool_)
+    if objects.visibility is not None:
+        is_unseen |= objects.visibility < 1
+    if objects.truncation is not None:
+        is_unseen |= objects.truncation > 0
+    return is_unseen
+
+
 def _are_outside(truth: GroundTruth) -> Bools:
-    """(G,) boxes that cross their image's edge. A rotated box may do so with its corners, but not with its centre."""
+    """(G,) boxes that cross their image's edge.
+
+    A rotated box may do so with its corners, and an object that is labelled whole with its unseen part. Their centres
+    must be inside.
+    """
     objects = truth.objects
+    may_cross = _are_partly_unseen(objects) | (objects.corners is not None)
     outside = np.zeros(len(objects), np.bool_)
     for axis in (0, 1):
-        side = np.ones(len(truth.images)) if truth.normalised else truth.images.size[:, axis]
-        slack = np.fmax(side * _SLACK_OF_IMAGE, 0 if truth.normalised else _SLACK_PIXELS)
-        near = objects.box[:, axis]
-        far = near + objects.box[:, axis + 2]
-        if objects.corners is not None:
-            near = far = (near + far) / 2
-        outside |= (near < -slack.take(objects.image)) | (far > (side + slack).take(objects.image))
+        pixels = truth.images.size[:, axis].take(objects.image)
+        side, pixel = (1.0, 1 / pixels) if truth.normalised else (pixels, 1.0)
+        start, length = objects.box[:, axis], objects.box[:, axis + 2]
+        slack = np.clip(length * _SLACK_OF_BOX, side * _LEAST_SLACK, side * _MOST_SLACK)
+        slack = np.fmax(slack, _SLACK_PIXELS * pixel) + may_cross * length / 2
+        outside |= (start < -slack) | (start + length > side + slack)
     # Coordinates on a map have no image to lie in.
     return outside & truth.images.has_size().take(objects.image) if truth.account.exact_polygons else outside
 
 
-def overlapping_pairs(objects: Objects, rows: Ints, pixel: float) -> Pairs:
+def overlapping_pairs(objects: Objects, rows: Ints, pixel: float, least_iou: float = SAME_OBJECT_IOU) -> Pairs:
     """The pairs among some rows whose boxes are nearly the same, in the order of the file.
 
     It finds what this loop would, but sorts the boxes by where they begin and compares each only with those that
-    begin within a tenth of its length:
+    begin close enough:
 
         for each pair of objects of one image:
             overlap = iou(one.box, other.box)
-            if overlap >= 0.9 or (overlap >= 0.7 and no edge is more than ``pixel`` from its twin):
+            if overlap >= least_iou or (overlap >= 0.7 and no edge is more than ``pixel`` from its twin):
                 add the pair
     """
     found = [Pairs(rows[:0], rows[:0], np.zeros(0))]
@@ -126,12 +175,12 @@ def overlapping_pairs(objects: Objects, rows: Ints, pixel: float) -> Pairs:
     start = near - near.min() + objects.image.take(rows) * (np.ptp(near) + length.max() + 2 * pixel)
     order = np.argsort(start)
     rows, start = rows.take(order), np.append(start.take(order), np.inf)
-    reach = start[:-1] + 1.001 * np.maximum(length.take(order) * (1 - SAME_OBJECT_IOU), pixel)
+    reach = start[:-1] + 1.001 * np.maximum(length.take(order) * (1 - least_iou), pixel)
 
     active, partners, step = np.arange(len(rows)), np.zeros(len(rows), np.int32), 1
     while len(active := active.compress(start.take(active + step) <= reach.take(active))):
         one, other = rows.take(active), rows.take(active + step)
-        is_pair, overlap = _are_alike(objects.box.take(one, 0), objects.box.take(other, 0), pixel)
+        is_pair, overlap = _are_alike(objects.box.take(one, 0), objects.box.take(other, 0), pixel, least_iou)
         is_pair &= objects.image.take(one) == objects.image.take(other)
         found.append(Pairs(np.minimum(one, other), np.maximum(one, other), overlap).where(is_pair))
         partners[active[is_pair]] += 1
@@ -141,10 +190,10 @@ def overlapping_pairs(objects: Objects, rows: Ints, pixel: float) -> Pairs:
     return Pairs(first[order], second[order], overlap[order])
 
 
-def _are_alike(one: Floats, other: Floats, pixel: float) -> tuple[Bools, Floats]:
+def _are_alike(one: Floats, other: Floats, pixel: float, least_iou: float) -> tuple[Bools, Floats]:
     """Whether each pair of boxes is nearly the same, and its IoU."""
     overlap = boxes.matched_iou(one, other)
-    is_alike = overlap >= SAME_OBJECT_IOU
+    is_alike = overlap >= least_iou
     close = np.flatnonzero(~is_alike & (overlap >= _SAME_SMALL_OBJECT_IOU))
     is_alike[close] = np.abs(boxes.convert(one[close] - other[close], "xywh", "xyxy")).max(1) <= 1.001 * pixel
     return is_alike, overlap
@@ -166,6 +215,8 @@ def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
         shared = (one[..., 2] > 0) & (other[..., 2] > 0)
         distance = np.where(shared, np.linalg.norm(one[..., :2] - other[..., :2], axis=2), 0).sum(1)
         differs |= distance > _SAME_POSE * np.hypot(*objects.box[first, 2:].T) * shared.sum(1)
+    if objects.visibility is not None:  # one stands behind the other
+        differs |= np.abs(objects.visibility[first] - objects.visibility[second]) > _SAME_VISIBILITY
     return ~differs
 
 

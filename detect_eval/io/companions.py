@@ -44,7 +44,7 @@ def completed(records: Records, found: Found, options: ReadOptions) -> Records:
         records = with_hierarchy(records, files.open(options.hierarchy))
 
     if names := options.names or (data_yaml if data_yaml and "names" in settings(files, data_yaml) else None):
-        apply_names(records, files, names, stated=True, keeps_unlisted=options.keeps_unlisted_classes)
+        apply_names(records, files, names, stated=True, keeps_unlisted=options.keeps_faulty_records)
     elif home and _may_take_names(records, options):
         if lists := _lists_of_subfolders(records, found.given):
             apply_names_by_folder(records, files, lists)

@@ -18,7 +18,7 @@ from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.io.builder import to_ground_truth
 from detect_eval.io.class_maps import find_classes
 from detect_eval.io.names import by_id, find_images
-from detect_eval.io.records import Labels, Records, image_catalogue
+from detect_eval.io.records import NO_LABEL, Labels, Records, image_catalogue
 from detect_eval.io.shape_columns import first_reading
 
 Refusal = Literal["empty_box", "broken_shape", "unknown_image", "unknown_class"]
@@ -34,10 +34,11 @@ def faulty_truth(records: Records, stated: Reading) -> FaultyTruth:
     if not len(records):
         return FaultyTruth(to_ground_truth(records, stated), {})
     records = replace(records, box=records.box.copy(), warnings=list(records.warnings))
+    unparsed = _empty_unparsed_rows(records)
     refused: dict[Refusal, Faults] = {
-        "unknown_image": _list_unknown_images(records),
-        "unknown_class": _list_unknown_classes(records),
-        "broken_shape": _empty_broken_boxes(records),
+        "unknown_image": _list_unknown_images(records) | _rows_without(records, records.image, "image"),
+        "unknown_class": _list_unknown_classes(records) | _rows_without(records, records.category, "class"),
+        "broken_shape": dict(sorted((_empty_broken_boxes(records) | unparsed).items())),
     }
     box_format = first_reading(records, stated).box_format
     assert box_format
@@ -56,6 +57,13 @@ def faulty_truth(records: Records, stated: Reading) -> FaultyTruth:
 def _rows_with(labels: Labels, flagged: Bools, complaint: str) -> Faults:
     rows = np.flatnonzero(flagged.take(labels.codes)).tolist()
     return {row: complaint.format(quoted(labels.values[labels.codes[row]])) for row in rows}
+
+
+def _rows_without(records: Records, labels: Labels, noun: str) -> Faults:
+    """Those for which the reader had to make a label up. A file without a list of its own would accept it."""
+    if records.unparsed is None:
+        return {}
+    return _rows_with(labels, np.array([label == NO_LABEL for label in labels.values]), f"it states no {noun}")
 
 
 def _list_unknown_images(records: Records) -> Faults:
@@ -99,8 +107,27 @@ def _empty_broken_boxes(records: Records) -> Faults:
         has_other_shape |= np.array([bool(mask) and mask != b"[]" for mask in records.segmentation])
     rows = np.flatnonzero(is_broken & ~(np.isnan(records.box).all(1) & has_other_shape))
     faults = _numbers_of(records, rows, "is missing or not made of numbers")
-    records.box[rows] = 0
+    _empty_boxes(records, rows)
     return faults
+
+
+def _empty_boxes(records: Records, rows: Ints) -> None:
+    records.box[rows] = 0
+    if records.area is not None:  # or it would be said to contradict the stand-in
+        records.area = records.area.copy()
+        records.area[rows] = np.nan
+
+
+def _empty_unparsed_rows(records: Records) -> Faults:
+    if records.unparsed is None:
+        return {}
+    rows = np.flatnonzero(records.unparsed)
+    _empty_boxes(records, rows)
+    for name, nothing in (("segmentation", None), ("corners", 0), ("rbox", 0), ("keypoints", 0)):
+        if (shapes := getattr(records, name)) is not None:
+            setattr(records, name, shapes := shapes.copy())
+            shapes[rows] = nothing
+    return dict(zip(rows.tolist(), records.unparsed[rows].tolist(), strict=True))
 
 
 def _turn_backward_boxes(records: Records, box_format: str) -> Faults:

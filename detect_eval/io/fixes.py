@@ -24,7 +24,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Objects
-from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, Part, counted, quoted
+from detect_eval.errors import GIVE_SIZES, InputError, Notice, Part, counted, quoted
 from detect_eval.geometry.entry import LARGEST_COORDINATE, box_corners
 from detect_eval.io.class_maps import find_classes
 from detect_eval.io.names import find_images
@@ -108,6 +108,7 @@ class Fixes:
 class Place(NamedTuple):
     image: int  # the index of the image that a decision is on
     cls: int  # that of the class which it gives, or -1
+    box: Box | None  # that it states; an accepted one is in the units of the ground truth
 
 
 class _Head(msgspec.Struct):
@@ -334,7 +335,9 @@ class _Plan:
 
         image = self._images[decision.image] if isinstance(decision, Accept | Dismiss) else truth.objects.image[row]
         cls = self._classes[decision.category] if isinstance(decision, Accept | Relabel) else -1
-        self.places.append(Place(int(image), cls))
+        if isinstance(decision, Accept):
+            decision = _in_units_of(truth, decision, int(image), place)
+        self.places.append(Place(int(image), cls, decision.box if isinstance(decision, Accept | Dismiss) else None))
         if isinstance(decision, Accept):
             label = _Label(decision, int(image), cls, place)
             self._check_shapes(label)
@@ -354,11 +357,6 @@ class _Plan:
 
     def _check_shapes(self, label: _Label) -> None:
         decision, points = label.decision, self.truth.objects.keypoints
-        if self.truth.normalised and not decision.normalised:
-            raise _refusal(label.place, "its box is in pixels, and the image sizes are unknown. ", *GIVE_SIZES)
-        if decision.normalised and not self.truth.normalised:
-            cause = "its box is in fractions of the image, and the labels are in pixels. Read them without "
-            raise _refusal(label.place, cause, Option("image_dir"), " and ", Option("image_sizes"), ".")
         if points is not None and decision.keypoints is not None and len(decision.keypoints) != points.shape[1]:
             raise _refusal(label.place, f"has {len(decision.keypoints)} keypoints, and the labels {points.shape[1]}.")
 
@@ -422,6 +420,31 @@ class _Plan:
             for count, shape, stand_in in lacks
             if count
         ]
+
+
+def _in_units_of(truth: GroundTruth, decision: Accept, image: int, place: str) -> Accept:
+    """The same labels are read in pixels or in fractions, according to whether every picture is at hand."""
+    if decision.normalised == truth.normalised:
+        return decision
+    size = truth.images.size[image]
+    if np.isnan(size).any():
+        unit = "fractions of the image" if decision.normalised else "pixels"
+        raise _refusal(place, f"its box is in {unit}, and the size of its image is unknown. ", *GIVE_SIZES)
+    factor = size if decision.normalised else 1 / size
+
+    def scaled(numbers: Sequence[float]) -> list[float]:
+        """Of x and y in turn."""
+        return list(map(float, np.multiply(numbers, np.resize(factor, len(numbers)))))
+
+    mask = decision.segmentation
+    return msgspec.structs.replace(
+        decision,
+        normalised=truth.normalised,
+        box=tuple(scaled(decision.box)),
+        segmentation=list(map(scaled, mask)) if isinstance(mask, list) else mask,
+        corners=decision.corners and list(map(scaled, decision.corners)),
+        keypoints=decision.keypoints and [(*scaled((x, y)), seen) for x, y, seen in decision.keypoints],
+    )
 
 
 def _refusal(place: str, *cause: Part) -> InputError:

@@ -7,6 +7,7 @@ or sizes no longer fit it.
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -15,7 +16,7 @@ import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, object_array
-from detect_eval.data import Classes, Label
+from detect_eval.data import Classes, Images, Label
 from detect_eval.errors import InputError
 from detect_eval.geometry.boxes import bounds as bounds_of
 from detect_eval.geometry.boxes import convert
@@ -72,9 +73,8 @@ def kept_ids_of(given: Input, format: str, options: ReadOptions) -> KeptIds | No
         kept = msgspec.json.decode(given.files.open(path).read(), type=KeptIds)
         if kept.format_version > FORMAT_VERSION:
             raise InputError(f"{path}: was written by a newer detect-eval (format {kept.format_version}). Upgrade.")
-        if not len(kept.pictures) == len(kept.image_ids) == len(kept.sizes) or len(kept.class_names) != len(
-            kept.class_ids
-        ):
+        images_agree = len(kept.pictures) == len(kept.image_ids) == len(kept.sizes)
+        if not images_agree or len(kept.class_names) != len(kept.class_ids):
             raise msgspec.ValidationError("its lists differ in length")
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path}: is damaged ({error}). Convert again, or delete it.", code="damaged") from None
@@ -93,50 +93,72 @@ def declare_classes(records: Records, kept: KeptIds) -> None:
 
 
 def with_kept_ids(records: Records, kept: KeptIds, given: Input) -> Records:
+    """The records with the ids, sections and units that they had before they were converted."""
     images = records.images or image_catalogue(records.image.values)
-    titles, stems = titles_of(images), list(map(without_picture_suffix, kept.pictures))
-    if given.is_folder:  # each file is an image, whatever else the reader calls it
-        titles[: len(given.paths)] = pictures_of(given.paths)
-    exact = (look_up(titles, own) for own in (stems if given.is_folder else kept.pictures, [*map(str, kept.image_ids)]))
-    place = best_look_up(chain(exact, (by_name(titles, own) for own in (kept.pictures, stems))))
-    names = list(map(str, class_names(records)))
-    cls = best_look_up(look_up(names, own) for own in (kept.class_names, list(map(str, kept.class_ids))))
+    place, cls = _places_of_images(images, kept, given), _places_of_classes(records, kept)
     size = np.array([own or (np.nan, np.nan) for own in kept.sizes], np.float64).reshape(-1, 2)
     are_known = (place >= 0).all() and (cls >= 0).all() and len(np.unique(place)) == len(place)
     if not are_known or (np.abs(images.size - size[place]) > 0).any():
         records.note(f"its {ENDING} file no longer fits, and was not used")
         return records
 
+    def kept_ids(ids: Sequence[Label]) -> list[Label]:
+        return [kept.image_ids[at] for at in place.take(by_id(ids, images.ids)).tolist()]
+
     image: Ints = place.take(by_id(records.image.values, images.ids)).take(records.image.codes)
-    restored = replace(records, images=None, classes=None, unloadable=[], split_of_image=None)
+    restored = replace(records, images=None, classes=None, split_of_image=None)
     restored.image = Labels(kept.image_ids, image).take(np.arange(len(records)))
     restored.category = Labels(kept.class_ids, cls.take(records.category.codes)).take(np.arange(len(records)))
-    sections = dict(kept.sections)
-    if not kept.scored and isinstance(listed := sections.get("images"), list) and len(listed) == len(kept.pictures):
-        sections["images"] = [listed[at] for at in np.sort(place).tolist()]  # some may have been taken out since
-    add_catalogue(restored, sections)
+    add_catalogue(restored, _sections(kept, place))
+    restored.unloadable = kept_ids(records.unloadable)
     if restored.images is not None and not restored.images.has_size().all() and images.has_size().any():
         size[place] = np.where(np.isnan(size[place]), images.size, size[place])  # from pictures that are now at hand
         restored.images = replace(restored.images, size=size[by_id(restored.images.ids, kept.image_ids)])
-    unloadable = place.take(by_id(records.unloadable, images.ids)).tolist()
-    restored.unloadable = [kept.image_ids[at] for at in unloadable]
+
     if records.conventions.format != "table" and not restored.normalised:
         _restore_pixels(restored, size[image] if records.normalised else np.ones((len(records), 2)), kept.from_corners)
         if not kept.scored:
             _restore_objects(restored, kept, image, size[image])
     if restored.keypoints is not None and not kept.scored:
         restored.keypoints = np.nan_to_num(restored.keypoints)  # an object without a skeleton has no labelled point
+
     if restored.origin in FORMATS:
         restored.conventions = FORMATS[str(restored.origin)].conventions
+    seen = records.account.pictures
     restored.account = replace(
-        restored.account, counts_classes=restored.conventions.counts_classes, unlabelled_pictures=()
+        restored.account,
+        counts_classes=restored.conventions.counts_classes,
+        was_counted=records.conventions.counts_classes,
+        unlabelled_pictures=(),
+        pictures=seen and seen._replace(ids=kept_ids(seen.ids)),
     )
-    restored.account = replace(restored.account, was_counted=records.conventions.counts_classes)
-    if seen := records.account.pictures:
-        ids = [kept.image_ids[at] for at in place.take(by_id(seen.ids, images.ids)).tolist()]
-        restored.account = replace(restored.account, pictures=seen._replace(ids=ids))
     restored.note(f"ids from its {ENDING} file")
     return restored
+
+
+def _places_of_images(images: Images, kept: KeptIds, given: Input) -> Ints:
+    """Each image's place in ``kept.pictures``, or less than 0."""
+    titles, stems = titles_of(images), list(map(without_picture_suffix, kept.pictures))
+    if given.is_folder:  # each file is an image, whatever else the reader calls it
+        titles[: len(given.paths)] = pictures_of(given.paths)
+    written = stems if given.is_folder else kept.pictures
+    exact = (look_up(titles, own) for own in (written, list(map(str, kept.image_ids))))
+    loose = (by_name(titles, own) for own in (kept.pictures, stems))
+    return best_look_up(chain(exact, loose))
+
+
+def _places_of_classes(records: Records, kept: KeptIds) -> Ints:
+    """Each class's place in ``kept.class_names``, or less than 0."""
+    names = list(map(str, class_names(records)))
+    return best_look_up(look_up(names, own) for own in (kept.class_names, list(map(str, kept.class_ids))))
+
+
+def _sections(kept: KeptIds, place: Ints) -> dict[str, Any]:
+    """Without the images that have been taken out of the labels since."""
+    listed = kept.sections.get("images")
+    if kept.scored or not isinstance(listed, list) or len(listed) != len(kept.pictures):
+        return dict(kept.sections)
+    return kept.sections | {"images": [listed[at] for at in np.sort(place).tolist()]}
 
 
 def _restore_pixels(records: Records, unit: Floats, from_corners: bool) -> None:

@@ -1,7 +1,7 @@
 """What a reader returns: a file's contents as columns, before they are checked and joined to a catalogue."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, count
 from typing import Any, Literal, NamedTuple
@@ -16,6 +16,7 @@ from detect_eval.options import BoxFormat
 Role = Literal["ground truth", "detections"]
 
 LONGEST_SIDE = 1 << 31
+NO_LABEL = "(none)"  # the image or class of a faulty record that states none
 SOLE_CLASS = "object"  # the class of every shape in a file that gives none
 # The keys or columns that hold each of the objects' attributes. The first is the one that is written.
 ATTRIBUTE_KEYS: dict[str, tuple[str, ...]] = {
@@ -98,7 +99,7 @@ class ReadOptions:
     angle: str | None = None  # how rotated boxes give their angle: "radians-cw", "degrees-ccw" and so on
     odgt_box: str | None = None  # which of CrowdHuman's boxes: "full", "visible" or "head"
     keypoint_count: int | None = None  # of the ground truth's skeleton
-    keeps_unlisted_classes: bool = False  # a class that the stated names lack is left for the caller to report
+    keeps_faulty_records: bool = False  # of labels that are read for ``faulty_truth``, which lists such records
     beside_truth: bool = False  # a ground truth will choose among several readings
 
     @property
@@ -167,6 +168,7 @@ class Records:
     rbox: Floats | None = None  # (N, 5) centre x, centre y, width, height and angle; NaN where absent
     angle: str | None = None  # of ``rbox``, where the format fixes it
     rotation: Floats | None = None  # (N,) degrees clockwise by which CVAT turns each box about its centre
+    unparsed: Anything | None = None  # why a row is a stand-in, or None; only with ``keeps_faulty_records``
 
     images: Images | None = None  # in any order; with the images that hold no shape
     classes: Classes | None = None  # in any order
@@ -211,6 +213,11 @@ class Records:
     def mark(self, plainly: Literal["labels", "results"]) -> None:
         """Say what the input plainly is, unless something surer has said so."""
         self.account = replace(self.account, plainly=self.account.plainly or plainly)
+
+    def mark_unparsed(self, complaints: Mapping[int, str]) -> None:
+        """Say, by row, which records could not be parsed. Whatever shapes stand in those rows mean nothing."""
+        self.unparsed = np.full(len(self), None)
+        self.unparsed[list(complaints)] = list(complaints.values())
 
     def warn(self, *parts: Part, code: str) -> None:
         self.warnings.append(Notice(f"{self.source}: ", *parts, code=code))

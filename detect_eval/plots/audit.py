@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, ScalarFormatter
 
 from detect_eval.analysis.audit import Audit
-from detect_eval.analysis.audit.description import FEWEST_OBJECTS, SIZE_LIMITS
+from detect_eval.analysis.audit.description import FEWEST_OBJECTS, SIZE_LIMITS, areas_in_pixels
 from detect_eval.arrays import Floats
 from detect_eval.diagnosis.label_faults import regions
 from detect_eval.errors import require_type
@@ -64,11 +64,11 @@ def plot_object_sizes(audit: Audit, ax: Axes | None = None) -> Axes:
     'Object sizes'
     """
     require_type("audit", audit, Audit, "what audit returns")
-    in_pixels = not all(split.truth.normalised for split in audit.splits)
-    sides = {}
-    for split in (split for split in audit.splits if split.truth.normalised != in_pixels):
-        objects = split.truth.objects
-        sides[split.name] = np.sqrt(objects.area[~regions(objects) & (objects.area > 0)])
+    sized = [split for split in audit.splits if not np.isnan(areas_in_pixels(split.truth)).all()]
+    in_pixels, sides = bool(sized), {}
+    for split in sized or audit.splits:
+        area = areas_in_pixels(split.truth) if in_pixels else split.truth.objects.area
+        sides[split.name] = np.sqrt(area[~regions(split.truth.objects) & (area > 0)])
     every = np.concatenate([*sides.values()])
     low, high = (every.min(), every.max()) if len(every) else (1, 1)
     ax = _histograms(ax, sides, np.geomspace(low / 1.1, high * 1.1, _BINS + 1))

@@ -14,6 +14,7 @@ import detect_eval
 from detect_eval import audit, load_ground_truth
 from detect_eval.diagnosis.label_faults import MOST_PARTNERS, overlapping_pairs
 from detect_eval.geometry.boxes import convert, matched_iou
+from detect_eval.io.fixes import Accept, Delete, Fixes, apply_fixes, update_fixes
 from tests.scenes import AS_GIVEN, detection, saved, truth_of
 
 EXAMPLE = Path(__file__).parents[2] / "datasets" / "example"
@@ -34,6 +35,17 @@ def labels(*annotations, **settings):
         ([600, 10, 50, 50], "outside_image"),
         ([-9, 10, 50, 50], "outside_image"),
         ([590, 430, 51, 51], None),
+        ([595, 236, 49, 111], None),
+        ([634, 236, 10, 20], "outside_image"),
+        ({"bbox": [600, 10, 70, 50], "vis_ratio": 0.5}, None),
+        ({"bbox": [600, 10, 70, 50], "vis_ratio": 1}, "outside_image"),
+        ({"bbox": [630, 10, 70, 50], "vis_ratio": 0.1}, "outside_image"),
+        ({"bbox": [1, 2, 3], "area": 9}, "broken_shape"),
+        ({"bbox": [1, 2, 3, 4, 5]}, "broken_shape"),
+        ({"bbox": ["a", 2, 3, 4]}, "broken_shape"),
+        ({"bbox": [10, 10, 20, 20], "area": "large"}, "broken_shape"),
+        ({"bbox": [10, 10, 20, 20], "category_id": None}, "unknown_class"),
+        ({"bbox": [10, 10, 20, 20], "image_id": None}, "unknown_image"),
         ({"bbox": [600, 10, 90, 50], "iscrowd": 1}, None),
         ([10, 10, 0, 50], "empty_box"),
         ([60, 10, -50, 50], "empty_box"),
@@ -272,11 +284,9 @@ def test_public_data_has_only_the_faults_that_are_in_it(public_data):
     known = {
         "coco_val2014_100": {"conflicting_classes": 1},  # a car that is also a truck
         "crowdpose_b": {"near_duplicate": 1},
-        "kaist_pedestrians": {"outside_image": 3},
         "lvis_val_100": {"mask_outside_box": 13},  # masks that lie far from their boxes
-        "voc_yolox_2151": {"conflicting_classes": 1},  # a person who fills a chair
     }
-    for path in sorted(public_data.glob("*/gt.json")):
+    for path in sorted(public_data.glob("*/*gt.json")):
         if not path.parent.name.startswith("panoptic"):
             assert counts(path) == known.get(path.parent.name, {}), path
             assert not any("audit" in warning for warning in load_ground_truth(path).warnings), path
@@ -289,3 +299,98 @@ def test_class_names_are_compared_between_splits_and_before_the_reader_merges_th
     (tmp_path / "gt.csv").write_text("file_name,label,xmin,ymin,xmax,ymax\na.jpg,cat,0,0,9,9\nb.jpg,Cat,0,0,9,9\n")
     (finding,) = audit(tmp_path / "gt.csv").findings
     assert finding.examples()[0].detail == "also spelt 'Cat'"
+
+
+@pytest.mark.parametrize(("visibility", "found"), [(0.45, {}), (0.85, {"near_duplicate": 1})])
+def test_a_person_behind_another_is_no_duplicate(visibility, found):
+    assert counts(truth_of({"bbox": BOX, "vis_ratio": 0.85}, {"bbox": BOX, "vis_ratio": visibility})) == found
+
+
+@pytest.mark.parametrize(("seated", "height", "conflicts"), [(12, 65, 0), (12, 61, 1), (2, 65, 1)])
+def test_classes_that_often_lie_on_each_other_may_share_a_box(seated, height, conflicts):
+    heights = [height, *[100] * seated]
+    people = [{"bbox": BOX, "image_id": image} for image in range(1, len(heights) + 1)]
+    chairs = [{"bbox": [*BOX[:3], own], "image_id": image, "category_id": 2} for image, own in enumerate(heights, 1)]
+    data = truth_of(*people, *chairs, images=len(heights), classes=("person", "chair"))
+    assert audit(data).counts["conflicting_classes"] == conflicts
+
+
+def test_a_record_that_cannot_be_parsed_is_listed_and_must_be_mended(cli, tmp_path):
+    data = labels(BOX, {"bbox": BOX, "area": 4800}, [9, 9, 30, 30])
+    data["annotations"][2]["bbox"] = [1, 2, 3]
+    path, fixes, out = tmp_path / "gt.json", tmp_path / "fixes.json", tmp_path / "out.json"
+    path.write_text(json.dumps(data))
+
+    found = audit(path)
+
+    details = {finding.kind: finding.examples()[0].detail for finding in found.findings}
+    assert details == {"near_duplicate": "IoU 1.00", "broken_shape": "bbox has 3 numbers, not 4"}
+    assert not found.warnings
+    with pytest.raises(detect_eval.InputError, match="3 numbers"):
+        load_ground_truth(path)
+    for row in (1, 2):
+        assert not out.exists()
+        update_fixes(fixes, found.splits[0].truth, lambda own, row=row: own.with_decision(Delete(object=row)))
+        cli("convert", path, out, "--fixes", fixes)
+    assert load_ground_truth(out).objects.box.tolist() == [BOX, [9, 9, 30, 30]]
+
+
+def test_a_class_that_is_not_stated_is_found_without_a_list_of_classes():
+    data = labels([9, 9, 30, 30], [200, 9, 30, 30])
+    del data["categories"], data["annotations"][1]["category_id"]
+    assert counts(data) == {"unknown_class": 1}
+
+
+@pytest.mark.parametrize("shape", ["0.2 0.2", "0.6 0.5 0.6 0.6 0.5 0.6", "0.2 0.2 0.5 0.5 2"])
+@pytest.mark.parametrize("row", ["0 0.5 0.5 0.1", "0 0.5 x 0.1 0.1", "0.5 0.5 0.5 0.1 0.1", "0"])
+def test_a_yolo_row_that_cannot_be_parsed_is_listed(tmp_path, shape, row):
+    (tmp_path / "labels").mkdir()
+    for name in "abc":
+        (tmp_path / "labels" / f"{name}.txt").write_text(f"0 0.5 0.5 {shape}\n" + f"{row}\n" * (name == "b"))
+    (finding,) = audit(tmp_path / "labels").findings
+    (case,) = finding.examples()
+    assert (finding.kind, case.place.object) == ("broken_shape", 2)
+    assert case.detail.startswith("b.txt, line 2")
+
+
+@pytest.mark.parametrize("last", ["<ymax>x</ymax>", ""])
+def test_a_voc_object_that_cannot_be_parsed_is_listed(tmp_path, last):
+    box = "<object><name>cat</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>40</xmax>{}</bndbox></object>"
+    (tmp_path / "a.xml").write_text(f"<annotation>{box.format(last)}{box.format('<ymax>40</ymax>') * 2}</annotation>")
+    assert counts(tmp_path) == {"broken_shape": 1, "near_duplicate": 1}
+
+
+@pytest.fixture
+def lacking_a_picture(tmp_path):
+    for folder in ("labels", "images"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "labels" / "a.txt").write_text("0 0.5 0.5 0.005 0.1\n0 0.5 0.5 0.5 0.5\n")
+    for name in "bc":
+        (tmp_path / "labels" / f"{name}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    for name in "ab":
+        Image.new("RGB", (200, 100)).save(tmp_path / "images" / f"{name}.png")
+    return tmp_path
+
+
+def test_one_missing_picture_leaves_the_others_checked_in_pixels(lacking_a_picture):
+    found = audit(lacking_a_picture / "labels")
+    details = {finding.kind: finding.examples()[0].detail for finding in found.findings}
+    assert details == {"extreme_box": "the box is 1 by 10", "missing_picture": "no file has its name"}
+    (row,) = found.to_dict()["splits"][0]["classes"]
+    assert [row[name] for name in ("objects", "small", "medium", "large")] == [4, 1, 2, 0]
+
+
+def test_fixes_outlast_a_picture_that_comes_back_or_goes(lacking_a_picture):
+    in_fractions = load_ground_truth(lacking_a_picture / "labels")
+    Image.new("RGB", (200, 100)).save(lacking_a_picture / "images" / "c.png")
+    in_pixels = load_ground_truth(lacking_a_picture / "labels")
+    fixes = Fixes.of(in_fractions).with_decision(Accept(image="a", category=0, box=(50, 25, 100, 25)))
+    fixes = fixes.with_decision(Accept(image="a", category=0, box=(0.25, 0.25, 0.5, 0.25), normalised=True))
+
+    assert apply_fixes(in_pixels, fixes).objects.box[-2:].tolist() == [[50, 25, 100, 25]] * 2
+    assert apply_fixes(in_fractions, fixes).objects.box[-2:].tolist() == [[0.25, 0.25, 0.5, 0.25]] * 2
+
+
+def test_keypoints_that_cannot_be_kept_are_not_dropped_in_silence():
+    data = truth_of({"bbox": BOX, "keypoints": [110, 110, 2]}, {"bbox": [9, 9, 30, 30], "keypoints": [10, 10]})
+    assert any('"keypoints" was left out' in warning for warning in load_ground_truth(data).warnings)

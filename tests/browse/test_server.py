@@ -291,3 +291,13 @@ def test_the_command_refuses_before_it_serves(cli, fixes):
     with listening_socket(0) as taken:
         assert taken.getsockname()[0] == "127.0.0.1"
         assert "Give another with --port" in cli("browse", GT, "--port", taken.getsockname()[1]).stderr
+
+
+def test_another_class_does_not_settle_a_fault_of_the_shape(browse):
+    visitor = browse(truth_of([60, 10, -50, 50], classes=("cat", "dog")))
+
+    visitor.decide("relabel", 0, object=0, cls=1)
+    assert [own["settledBy"] for own in visitor.get("/images/0")["suspicions"]] == [None]
+
+    key = visitor.decide("delete", 0, object=0)
+    assert [own["settledBy"] for own in visitor.get("/images/0")["suspicions"]] == [key]

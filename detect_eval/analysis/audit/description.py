@@ -5,13 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Ints, distinct
+from detect_eval.arrays import Floats, Ints, distinct
 from detect_eval.data import GroundTruth
-from detect_eval.diagnosis.label_faults import regions
+from detect_eval.diagnosis.label_faults import regions, sides_in_pixels
 
 SIZES = ("small", "medium", "large")
 SIZE_LIMITS = (32**2, 96**2)  # COCO's, in square pixels
 FEWEST_OBJECTS = 10  # with fewer, one object moves a class's recall by more than 0.1
+
+
+def areas_in_pixels(truth: GroundTruth) -> Floats:
+    """Of each object; NaN where that is unknown."""
+    return np.asarray(sides_in_pixels(truth).prod(1)) if truth.normalised else truth.objects.area
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +26,7 @@ class Description:
     truth: GroundTruth
     objects: Ints  # (K,)
     images: Ints  # (K,) that hold an object of the class
-    by_size: Ints | None  # (K, 3); None where image sizes are unknown
+    by_size: Ints | None  # (K, 3); of the objects on images of a known size, if there are any
     per_image: Ints  # (I,)
     regions: int
 
@@ -29,13 +34,15 @@ class Description:
     def of(cls, truth: GroundTruth) -> "Description":
         is_single, count = ~regions(truth.objects), len(truth.classes)
         image, classes = truth.objects.image[is_single].astype(np.int64), truth.objects.cls[is_single]
-        size = np.searchsorted(SIZE_LIMITS, truth.objects.area[is_single], "right")
-        by_size = np.bincount(classes * len(SIZES) + size, minlength=count * len(SIZES)).reshape(count, len(SIZES))
+        area = areas_in_pixels(truth)[is_single]
+        has_size = ~np.isnan(area)
+        cell = classes * len(SIZES) + np.searchsorted(SIZE_LIMITS, area, "right")
+        by_size = np.bincount(cell[has_size], minlength=count * len(SIZES)).reshape(count, len(SIZES))
         return cls(
             truth,
-            objects=by_size.sum(1),
+            objects=np.bincount(classes, minlength=count),
             images=np.bincount(distinct(np.sort(image * count + classes)) % count, minlength=count),
-            by_size=None if truth.normalised else by_size,
+            by_size=None if truth.normalised and not has_size.any() else by_size,
             per_image=np.bincount(image, minlength=len(truth.images)),
             regions=int((~is_single).sum()),
         )

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import numpy as np
 
 from detect_eval.analysis.audit.findings import Cases, Kind, Places, listed_objects
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import GroundTruth
-from detect_eval.diagnosis.label_faults import Pairs, box_faults, is_in_pixels, regions
+from detect_eval.diagnosis.label_faults import Pairs, box_faults, is_in_pixels, regions, sides_in_pixels
 from detect_eval.errors import quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.faulty_truth import Faults, Refusal
@@ -39,7 +39,9 @@ def _box_cases(split: int, truth: GroundTruth, stand_ins: list[int]) -> Iterator
 
         def detail(case: int) -> str:
             size = size_of[rows[case]]
-            return "it begins before 0" if np.isnan(size).any() else f"the {noun} is {size_text(size)}"
+            if np.isnan(size).any():
+                return "it is not within 0 and 1" if truth.normalised else "it begins before 0"
+            return f"the {noun} is {size_text(size)}"
 
         return Cases(kind, (Places.of_objects(split, truth, rows),), detail)
 
@@ -47,20 +49,21 @@ def _box_cases(split: int, truth: GroundTruth, stand_ins: list[int]) -> Iterator
         sides = tuple(Places.of_objects(split, truth, rows) for rows in (pairs.first, pairs.second))
         return Cases(kind, sides, lambda case: f"IoU {pairs.overlap[case]:.2f}")
 
-    image_size = np.ones((len(objects), 2)) if truth.normalised else truth.images.size.take(objects.image, 0)
+    image_size, pixels = truth.images.size.take(objects.image, 0), sides_in_pixels(truth)
+    sides = np.where(np.isnan(pixels), objects.box[:, 2:], pixels)
     yield of_objects("outside_image", faults.outside, image_size, "image")
-    yield of_objects("empty_box", faults.empty, objects.box[:, 2:], "box")
-    yield of_objects("extreme_box", _extreme_rows(truth), objects.box[:, 2:], "box")
+    yield of_objects("empty_box", faults.empty, sides, "box")
+    yield of_objects("extreme_box", _extreme_rows(truth, sides, ~np.isnan(pixels[:, 0])), sides, "box")
     yield of_pairs("near_duplicate", faults.duplicates)
     yield of_pairs("conflicting_classes", faults.conflicts)
 
 
-def _extreme_rows(truth: GroundTruth) -> Ints:
-    width, height = truth.objects.box[:, 2], truth.objects.box[:, 3]
+def _extreme_rows(truth: GroundTruth, sides: Floats, are_pixels: Bools) -> Ints:
+    width, height = sides.T
     shorter, longer = np.minimum(width, height), np.maximum(width, height)
     is_extreme = longer >= _LONGEST_RATIO * shorter
-    if is_in_pixels(truth):
-        is_extreme |= (shorter <= 1) | (longer <= 2)
+    if not truth.account.exact_polygons:
+        is_extreme |= are_pixels & ((shorter <= 1) | (longer <= 2))
     return np.flatnonzero(is_extreme & (shorter > 0) & ~regions(truth.objects))
 
 

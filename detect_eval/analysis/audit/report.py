@@ -73,6 +73,8 @@ def description_document(name: str, described: Description, most_rows: int | Non
     ]
     if len(rows) < len(used):
         remarks.insert(0, f"These are the {len(rows)} largest of {len(used):,} classes.")
+    if described.by_size is not None and (unsized := int(described.objects.sum() - described.by_size.sum())):
+        remarks.append(f"Objects on images of unknown size, which are counted under no size: {unsized:,}.")
     if described.regions:
         remarks.append(f"Crowds and areas to ignore, which are not counted here: {described.regions:,}.")
     document: Document = [

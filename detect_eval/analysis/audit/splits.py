@@ -62,7 +62,7 @@ def _splits_of(
     def read(split: str | None) -> tuple[FaultyTruth, str | None]:
         own_folder = folder and _folder_of_split(folder, split or _split_of_path(source))
         options = replace(settings, split=split, image_dir=own_folder).read_options("gt", None)
-        options = replace(options, keeps_unlisted_classes=True)
+        options = replace(options, keeps_faulty_records=True)
         records = held_readings(source, options)[0] if is_held(source) else read_records(source, options)
         return faulty_truth(records, settings.stated("gt")), own_folder
 

@@ -25,6 +25,7 @@ from detect_eval.io.coco.splitting import (
     pieces_of_text,
     trimmed,
 )
+from detect_eval.io.coco.stand_ins import parsable
 from detect_eval.io.coco.unpacking import records_of_pieces
 from detect_eval.io.coco.workers import Job, Parsing, job_of
 from detect_eval.io.records import ReadOptions, Records
@@ -46,7 +47,16 @@ def read_coco(source: Source, options: ReadOptions, begun: Parsing | None = None
         if content.start >= content.end:
             raise InputError(f"{source.name}: the file is empty. A detector that found nothing should write [].")
         job = job_of(source, content, _layout(options))
-        return _read_object(source, options) if job is None else _read_results(source, job, options, begun)
+        if job is not None:
+            return _read_results(source, job, options, begun)
+        try:
+            return _read_object(source, options)
+        except InputError:
+            if not options.keeps_faulty_records or options.scored:
+                raise
+        with naming_bad_values():
+            data = json.loads(source.read().decode())
+        return read_coco_data(data, options, source.name)
 
 
 def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> Records:
@@ -54,12 +64,26 @@ def read_coco_data(data: Any, options: ReadOptions, name: str | None = None) -> 
     name = name or f"the {options.role}"
     with naming_broken_text(name):
         if isinstance(data, Mapping):
-            return _with_sections(_read_values(data[_key_of_records(data, name, options)], name, options), data)
+            return _with_sections(_read_annotations(data[_key_of_records(data, name, options)], name, options), data)
         if isinstance(data, list | tuple):
             _require_detections(name, options)
         records = _read_values(data, name, options)
         records.mark("results")
         return records
+
+
+def _read_annotations(values: Any, name: str, options: ReadOptions) -> Records:
+    try:
+        return _read_values(values, name, options)
+    except InputError:
+        if not options.keeps_faulty_records or options.scored or not isinstance(values, list):
+            raise
+        mended = parsable(values, box_length=5 if options.angle else 4)
+        if 2 * mended.changed > len(values):  # it is another kind of file, and the error says so better than a list
+            raise
+    records = _read_values(mended.annotations, name, options)
+    records.mark_unparsed(mended.complaints)
+    return records
 
 
 def _with_sections(records: Records, sections: Mapping[str, Any]) -> Records:

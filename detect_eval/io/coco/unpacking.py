@@ -90,6 +90,9 @@ def _add_shapes(records: Records, pieces: list[Piece], options: ReadOptions) -> 
         except BadRecord as fault:
             if is_used:
                 raise InputError(f"{records.where(fault.index)}: {fault.complaint}.") from None
+            if options.needed_column is None:  # every shape was asked for, as by ``convert``
+                cause = f'"{field.name}" was left out of every record, since in record {fault.index + 1:,}'
+                records.warn(f"{cause} {fault.complaint}.", code="left-out")
             return None
 
     box = take(_BBOX, is_used=True)

@@ -82,6 +82,9 @@ class ShapeList:
         self._keypoints: dict[int, Floats] = {}
         self._groups: dict[Hashable, int] = {}
 
+    def __len__(self) -> int:
+        return len(self._image)
+
     def image(self, place: str) -> int:
         self.places.append(place)
         return len(self.places) - 1

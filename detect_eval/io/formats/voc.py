@@ -21,7 +21,7 @@ from detect_eval.io.formats.shape_list import (
     turned,
 )
 from detect_eval.io.names import annotated_images, picture_ids, pictures_of
-from detect_eval.io.records import Conventions, ReadOptions, Records
+from detect_eval.io.records import NO_LABEL, Conventions, ReadOptions, Records
 from detect_eval.io.splits import EVERY_SPLIT, Chosen, several_splits, split_in
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
     given.require_paths()
     shapes = ShapeList(given.name)
     names, sizes, all_2007 = [], [], True
+    complaints: dict[int, str] = {}
     for source in given.sources():
         image = shapes.image(source.name)
         head: dict[str, Element] = {}
@@ -42,7 +43,13 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
             for element in xml_children(source):
                 head[element.tag] = element
                 if element.tag == "object":
-                    _add_object(shapes, image, element)
+                    try:
+                        _add_object(shapes, image, element)
+                    except (BadField, InputError) as fault:
+                        if not options.keeps_faulty_records or options.scored:
+                            raise
+                        complaints[len(shapes)] = str(fault).removeprefix(f"{source.name}: ")
+                        shapes.add(image, _fields(element).get("name") or NO_LABEL)
         if _OWN_TAGS.isdisjoint(head):
             raise InputError(
                 f"{source.name}: is not a VOC annotation, which has <size> and <object>. Move it elsewhere."
@@ -56,6 +63,8 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
         all_2007 = all_2007 and text.get("folder") == "VOC2007" and "VOC2007" in database
     records = shapes.records(annotated_images(given.paths, names, np.array(sizes)))
     records.benchmark = "voc07" if all_2007 else "voc12"
+    if complaints:
+        records.mark_unparsed(complaints)
     return [records]
 
 

@@ -14,6 +14,7 @@ from detect_eval.data import Classes
 from detect_eval.errors import InputError, Option, Part, counted, record_fault
 from detect_eval.geometry.boxes import bounds, convert, matched_iou
 from detect_eval.io.data_yaml import Skeleton, data_yaml_near, skeleton_in, skeleton_of
+from detect_eval.io.files import base_name
 from detect_eval.io.formats.format import Fit, Format, Input, sure_if
 from detect_eval.io.formats.shape_list import BadField, fields_checked, typed
 from detect_eval.io.formats.text import has_fractions, is_indexed, is_whole, score_places
@@ -66,7 +67,7 @@ def _recognises(given: Input, options: ReadOptions) -> Fit:
 def _read(given: Input, options: ReadOptions) -> list[Records]:
     given.require_paths()
     rows, images = given.rows, annotated_images(given.paths)
-    rows.refuse(rows.trailing_numbers < rows.width, _ROW)
+    has_words = rows.trailing_numbers < rows.width
     image = Labels(list(images.ids), rows.file)
     numbers = _Numbers(given.name, rows.values, rows.start + 1, rows.width - 1, image, rows.where)
     skeleton = None
@@ -76,9 +77,51 @@ def _read(given: Input, options: ReadOptions) -> list[Records]:
         and (path := given.data_yaml or data_yaml_near(given.files, given.name))
     ):
         skeleton = skeleton_in(given.files, path)
-    readings = _readings(numbers, options, skeleton)
+    try:
+        rows.refuse(has_words, _ROW)
+        readings = _readings(numbers, options, skeleton)
+    except InputError:
+        complaints = _faulty_rows(numbers, has_words) if options.keeps_faulty_records and not options.scored else {}
+        if not 0 < 2 * len(complaints) <= len(rows):
+            raise
+        readings = _readings_with_stand_ins(numbers, complaints, options, skeleton)
     for records in readings:
         records.images = images
+    return readings
+
+
+def _is_a_class(values: Floats) -> Bools:
+    return is_whole(values) & (values >= 0)
+
+
+def _faulty_rows(numbers: _Numbers, has_words: Bools) -> dict[int, str]:
+    """What is wrong with each row that is neither like the usual one nor, among boxes and polygons, one of those."""
+    size, usual = numbers.size, np.bincount(numbers.size).argmax()
+    is_a_shape = (size >= _BOX) & (size % 2 == 0) & (usual % 2 == 0)
+    is_faulty = has_words | ~_is_a_class(numbers.column(-1)) | ~(is_a_shape | (size == usual))
+
+    def complaint(row: int) -> str:
+        if has_words[row]:
+            return "it holds a word that is no number"
+        if is_a_shape[row] or size[row] == usual:
+            return f"the class is {numbers.values[numbers.start[row] - 1]:g}"
+        return f"it has {counted(int(size[row]), 'number')} after the class"
+
+    return {row: f"{base_name(numbers.where(row))}: {complaint(row)}" for row in np.flatnonzero(is_faulty).tolist()}
+
+
+def _readings_with_stand_ins(
+    numbers: _Numbers, complaints: dict[int, str], options: ReadOptions, stated: Skeleton | None
+) -> list[Records]:
+    """Each faulty row is read as a copy of the first sound one, and keeps its own class if it has one."""
+    read_as = np.arange(len(numbers.size))
+    read_as[list(complaints)] = next(row for row in range(len(read_as)) if row not in complaints)
+    readings = _readings(numbers._replace(start=numbers.start[read_as], size=numbers.size[read_as]), options, stated)
+    own = numbers.column(-1)
+    classes = np.where(_is_a_class(own), own, own[read_as]).astype(np.int64)
+    for records in readings:
+        records.category = Labels.of_integers(classes)
+        records.mark_unparsed(complaints)
     return readings
 
 
@@ -159,7 +202,7 @@ def _could_be_poses(numbers: _Numbers, options: ReadOptions, skeleton: Skeleton)
 def _records(numbers: _Numbers, options: ReadOptions, shape_size: Ints) -> Records:
     """What all rows share: a class, four numbers that are a box or begin another shape, and a tail."""
     classes = numbers.column(-1)
-    if (odd := ~is_whole(classes) | (classes < 0)).any():
+    if (odd := ~_is_a_class(classes)).any():
         cause = f"the class is {classes[odd.argmax()]:g}"
         raise record_fault(numbers.where(int(odd.argmax())), cause, int(odd.sum()), "A row begins with a class from 0.")
     box = numbers.columns(0, _BOX)
