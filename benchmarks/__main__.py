@@ -7,6 +7,7 @@ from benchmarks.harness import parser
 BENCHMARKS = (
     "boxes",
     "shapes",
+    "driving",
     "analysis",
     "training",
     "classifier",

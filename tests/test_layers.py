@@ -21,7 +21,7 @@ LAYERS = [
     {"matching"},
     {"metrics", "io"},
     {"in_memory"},
-    {"diagnosis", "scorecard", "scoreless"},
+    {"diagnosis", "scorecard", "admission", "scoreless"},
     {"loading", "report"},
     {"results", "classification"},
     {"scoring"},

@@ -25,6 +25,7 @@ NAMES = {
     ),
     "detect_eval.compat": "COCO COCOeval install uninstall",
     "detect_eval.geometry.boxes": "convert matched_iou pairwise_iou",
+    "detect_eval.geometry.cuboids": "convert matched_distance matched_iou pairwise_distance pairwise_iou",
     "detect_eval.geometry.keypoints": "pairwise_oks",
     "detect_eval.geometry.masks": "pairwise_iou",
     "detect_eval.geometry.rotated": "corners_of matched_iou",

@@ -101,7 +101,11 @@ def _by_boxes_alone(truth: GroundTruth) -> BoxFaults:
 
 def is_in_pixels(truth: GroundTruth) -> bool:
     """As against fractions of the image, or coordinates that may be on a map."""
-    return not (truth.normalised or truth.account.exact_polygons)
+    return not (truth.normalised or _is_on_a_map(truth))
+
+
+def _is_on_a_map(truth: GroundTruth) -> bool:
+    return truth.account.exact_polygons or truth.account.shapes == {"cuboid"}
 
 
 def sides_in_pixels(truth: GroundTruth) -> Floats:
@@ -153,7 +157,7 @@ def _are_outside(truth: GroundTruth) -> Bools:
         slack = np.fmax(slack, _SLACK_PIXELS * pixel) + may_cross * length / 2
         outside |= (start < -slack) | (start + length > side + slack)
     # Coordinates on a map have no image to lie in.
-    return outside & truth.images.has_size().take(objects.image) if truth.account.exact_polygons else outside
+    return outside & truth.images.has_size().take(objects.image) if _is_on_a_map(truth) else outside
 
 
 def overlapping_pairs(objects: Objects, rows: Ints, pixel: float, least_iou: float = SAME_OBJECT_IOU) -> Pairs:
@@ -205,7 +209,12 @@ def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
     differs = np.zeros(len(first), np.bool_)
     if not len(first):
         return differs
-    if objects.corners is not None:
+    if objects.cuboid is not None:
+        from detect_eval.geometry import cuboids
+
+        at = np.flatnonzero(np.isfinite(objects.cuboid[first] + objects.cuboid[second]).all(1))
+        differs[at] = cuboids.matched_iou(objects.cuboid[first[at]], objects.cuboid[second[at]]) < 0.7
+    elif objects.corners is not None:
         at = np.flatnonzero(np.isfinite(objects.corners[first] + objects.corners[second]).all((1, 2)))
         differs[at] = rotated.matched_iou(objects.corners[first[at]], objects.corners[second[at]]) < 0.8
     elif objects.segmentation is not None:
@@ -222,7 +231,7 @@ def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
 
 def _mask_overlaps(truth: GroundTruth, pairs: Pairs) -> Floats:
     """(N,) NaN where a mask is absent, broken or covers no pixel. Only the boxes can then tell."""
-    from detect_eval.geometry import masks
+    from detect_eval.geometry.mask_pairs import MaskPairs, decode, mask_iou
     from detect_eval.geometry.rle import BadMask
     from detect_eval.geometry.segmentation import parsed, sound_bounds
 
@@ -240,9 +249,9 @@ def _mask_overlaps(truth: GroundTruth, pairs: Pairs) -> Floats:
             cells = [list(map(parsed, objects.segmentation[own])) for own in (first, second)]
             overlap[at] = polygons.matched_iou(*cells)
         elif len(at):
-            one, other = (masks.decode(objects.segmentation, own, size) for own in (first, second))
+            one, other = (decode(objects.segmentation, own, size) for own in (first, second))
             each = np.arange(len(at))
-            measured = masks.overlaps(one, each, other, each, np.zeros(len(at), np.bool_), 0)
+            measured = mask_iou(MaskPairs.of(one, other, each, each, np.zeros(len(at), np.bool_)), 0)
             overlap[at] = np.where(one.sides.area * other.sides.area > 0, measured, np.nan)
     return overlap
 

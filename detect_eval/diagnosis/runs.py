@@ -12,10 +12,11 @@ from detect_eval.diagnosis import shard_overlap as overlap
 from detect_eval.diagnosis.decision import Joined, check, settle
 from detect_eval.diagnosis.input_warnings import Survey, detection_warnings
 from detect_eval.diagnosis.nets import is_chance
+from detect_eval.diagnosis.panoptic import require_known_classes
 from detect_eval.diagnosis.sample import draw_sample
 from detect_eval.errors import InputError, counted
 from detect_eval.io.builder import require_no_overlooked_scores
-from detect_eval.io.concatenation import concatenated, shard_title
+from detect_eval.io.concatenation import concatenated, empty_predictions, listed_in, shard_title
 from detect_eval.io.formats.answers import without_confidences
 from detect_eval.io.records import Records
 from detect_eval.protocols import Protocol
@@ -84,6 +85,7 @@ def decide(
         if protocol.match_order == "score":
             require_no_overlooked_scores(joined.found.source, joined.found.account)
         warnings += [*joined.found.warnings, *check(joined, truth, protocol)]
+        require_known_classes(joined.records, joined.found, truth)
         unknown |= dict.fromkeys(joined.unknown_classes())
 
         chosen = [own.index(_way(joined.records)) for own in choices]
@@ -172,7 +174,9 @@ def described(decision: Decision, survey: Survey, repeated_images: int, truth: G
         accounts[0],
         format=" and ".join(dict.fromkeys(account.format for account in accounts)),
         shapes=frozenset.intersection(*(account.shapes for account in accounts)),
+        listed_images=listed_in(list(every_account)),
         files=sum(account.files for account in accounts),
+        empty_predictions=empty_predictions([part.account for part in parts]),
         shards=len(parts),
         answers=Answers.added(account.answers for account in every_account),
         detections=survey.total,

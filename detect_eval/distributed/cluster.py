@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from detect_eval.admission import scored_classes
 from detect_eval.arrays import Floats, Ints, defined_mean, offsets
 from detect_eval.data import POOLED, Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import run_warnings
@@ -23,6 +24,7 @@ from detect_eval.distributed.tasks import Instructions, Job, Plan
 from detect_eval.errors import InputError, Option, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
+from detect_eval.io.splits import in_scenes_of
 from detect_eval.loading import InputOptions, read_ground_truth
 from detect_eval.metrics import summary_named
 from detect_eval.metrics.summary import summarise
@@ -90,8 +92,10 @@ def evaluate_on_cluster(
                 Option("client"),
                 ".",
             )
-        if summary_named(used.summary).curve_functions() or used.score_ties == "labels" or used.only_class:
+        chooses_scenes = images is None and not in_scenes_of(truth, run.image_sizes > 0).all()
+        if used.summary != "ap" or used.score_ties in ("labels", "reversed") or chooses_scenes:
             raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
+        chosen_classes = scored_classes(truth, chosen_classes, used)
         catalogue = POOLED if used.class_agnostic else truth.classes
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)
         totals = run.totals(used, stated_threshold)

@@ -38,6 +38,11 @@ class OverlapRules(NamedTuple):
     imgsz: int | None
     mask_ratio: int
     overlap_mask: bool
+    boundary_ratio: float
+    void: str
+    stated_union_area: bool
+    last_crowd_only: bool
+    crowd: str
 
 
 class RowWarning(NamedTuple):
@@ -89,6 +94,7 @@ class Overlaps(NamedTuple):
     unmeasurable: Bools | None = None  # (G,) objects that are always ignored, such as people without keypoints
     object_area: Floats | None = None  # (G,) None means the objects' own column
     warnings: tuple[RowWarning, ...] = ()  # the same ones for any tables, if need be with no rows
+    excused: Bools | None = None  # (D,) detections that are ignored if they find no object, such as those on void
 
     def areas_of(self, detections: Detections, rows: Ints) -> Floats:
         """The areas that place some detections in area ranges."""
@@ -122,7 +128,7 @@ class Outline(NamedTuple):
     def bounds(self) -> Floats:
         """(2, 2) the top left and the bottom right corner."""
         points = np.concatenate([*self.lines, self.dots])
-        return np.array([points.min(0), points.max(0)])
+        return np.array([points.min(0), points.max(0)]) if len(points) else np.zeros((2, 2))
 
 
 class Extents(NamedTuple):
@@ -140,11 +146,14 @@ class Geometry:
     column: ShapeColumn  # of ``Shapes``: readers must fill it, and may skip the others
     # Checks both tables, and raises ``InputError`` unless they have sound shapes of this kind.
     overlaps: Callable[[GroundTruth, Detections, OverlapRules], Overlaps]
-    rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that concern no other geometry
+    rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that do not concern every geometry
+    view: str = ""  # its name in the metrics of a summary that reports several geometries, as in AP_bev
     measure: str = "IoU"  # what the thresholds apply to
+    unit: str = ""  # that follows a threshold in text
     is_distance: bool = False  # thresholds are then upper limits, and its pairing gives the distance negated
     # One row as it is drawn. Its box is drawn where this gives no lines.
     outline: Callable[[Shapes, int, Classes], Outline] = lambda shapes, row, classes: Outline([])
+    from_above: bool = False  # outlines are on the ground, in metres, and so belong on no picture
     extents: Extents | None = None
     # Whether shapes in another column are of this kind too.
     also_holds: Callable[[Shapes, str], bool] = lambda shapes, source: False
@@ -161,6 +170,8 @@ class Geometry:
 
     def drawn(self, shapes: Shapes, row: int, classes: Classes) -> Outline:
         outline = self.outline(shapes, row, classes)
+        if self.from_above:
+            return outline
         box = Outline.of_rings(box_corners(shapes.box[row : row + 1])[0])
         return Outline(outline.lines or box.lines, outline.dots)
 

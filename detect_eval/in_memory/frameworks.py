@@ -19,7 +19,7 @@ from detect_eval.tensors import as_array, is_tensor, plain
 
 Image = Mapping[str, Any]
 
-SHAPE_KEYS = ("boxes", "masks", "keypoints", "polygons")
+SHAPE_KEYS = ("boxes", "masks", "keypoints", "polygons", "boxes_3d")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MADE_UP_NAME = re.compile(r"image\d+\.jpg")
 _CLASS_KEYS = (*names.CLASS_IDS, *names.CLASSES, *names.CLASS_NAMES)

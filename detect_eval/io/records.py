@@ -1,5 +1,6 @@
 """What a reader returns: a file's contents as columns, before they are checked and joined to a catalogue."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ NO_LABEL = "(none)"  # the image or class of a faulty record that states none
 SOLE_CLASS = "object"  # the class of every shape in a file that gives none
 # The keys or columns that hold each of the objects' attributes. The first is the one that is written.
 ATTRIBUTE_KEYS: dict[str, tuple[str, ...]] = {
+    "sensor_points": ("sensor_points",),
     "height": ("stated_height",),
     "visibility": ("visibility", "vis_ratio"),
     "occlusion": ("occlusion",),
@@ -93,6 +95,7 @@ class ReadOptions:
     images: str | None = None  # the folder of pictures, for their sizes
     samples_pictures: bool = False  # of a large set, stated sizes are trusted if a sample of the pictures has them
     image_sizes: str | None = None  # a table of file name, width and height
+    pngs: str | None = None  # the folder of a panoptic file's PNGs
     split: str | None = None
     image_labels: str | None = None  # Open Images' verified labels
     hierarchy: str | None = None  # Open Images' class tree
@@ -158,10 +161,11 @@ class Records:
     group_of: Bools | None = None
     ignore: Bools | None = None
     no_keypoints: Bools | None = None
-    height: Floats | None = None  # these four as in ``Objects``
+    height: Floats | None = None  # these five as in ``Objects``
     visibility: Floats | None = None
     occlusion: Floats | None = None
     truncation: Floats | None = None
+    sensor_points: Floats | None = None
     segmentation: Anything | None = None  # these two as in ``Shapes``
     corners: Floats | None = None
     keypoints: Floats | None = None  # (N, P, 3) or (N, P, 2); the ground truth's skeleton may regroup the numbers
@@ -169,6 +173,11 @@ class Records:
     angle: str | None = None  # of ``rbox``, where the format fixes it
     rotation: Floats | None = None  # (N,) degrees clockwise by which CVAT turns each box about its centre
     unparsed: Anything | None = None  # why a row is a stand-in, or None; only with ``keeps_faulty_records``
+    cuboid: Floats | None = None  # (N, 7) a position, three sizes and a heading; NaN where absent
+    cuboid_format: str | None = None  # where the format fixes it
+    alpha: Floats | None = None  # these three as in ``Shapes``
+    velocity: Floats | None = None
+    state: Floats | None = None
 
     images: Images | None = None  # in any order; with the images that hold no shape
     classes: Classes | None = None  # in any order
@@ -255,6 +264,12 @@ def ambiguous_readings(one: Records, other: Records, option: str) -> InputError:
         ".",
         code="ambiguous-format",
     )
+
+
+def state_codes(states: Labels) -> Floats:
+    """The column ``state`` from each row's word. An empty one is absent."""
+    codes = [zlib.crc32(str(word).encode()) if word != "" else np.nan for word in states.values]
+    return np.array(codes, np.float64).take(states.codes)
 
 
 def no_boxes(count: int) -> Floats:

@@ -160,6 +160,7 @@ def _by_score(rows: Ints, detections: Detections, protocol: Protocol, image_orde
     if protocol.score_ties == "image":
         return falling_order(score)
     of_ties = stable_order(rows if image_order is None else image_order.take(detections.image.take(rows)))
+    of_ties = of_ties[::-1] if protocol.score_ties == "reversed" else of_ties
     return of_ties.take(falling_order(score.take(of_ties)))
 
 

@@ -9,7 +9,15 @@ if TYPE_CHECKING:
     from detect_eval.metrics.entry import Summary
 
 # Each module names its entry SUMMARY, and is loaded when a protocol first asks for it.
-MODULES: dict[SummaryName, str] = {"ap": "summary", "f1": "f1", "miss-rate": "miss_rate", "crowd": "crowd"}
+MODULES: dict[SummaryName, str] = {
+    "ap": "summary",
+    "f1": "f1",
+    "miss-rate": "miss_rate",
+    "crowd": "crowd",
+    "pq": "pq",
+    "kitti": "kitti",
+    "nuscenes": "nuscenes",
+}
 
 
 def summary_named(name: SummaryName) -> "type[Summary]":

@@ -14,6 +14,7 @@ from detect_eval.browse.server import listening_socket
 from detect_eval.io import image_sizes
 from detect_eval.io.fixes import Delete, read_fixes, update_fixes
 from tests.browse.serving import GT, IMAGES, A, B, command, serving
+from tests.driving.scenes import Row, dont_care, write_kitti
 from tests.scenes import AS_GIVEN, detection, realistic, saved, truth_of
 
 LEFT, RIGHT, BELOW = [10, 10, 50, 50], [200, 10, 50, 50], [10, 300, 50, 50]
@@ -301,3 +302,16 @@ def test_another_class_does_not_settle_a_fault_of_the_shape(browse):
 
     key = visitor.decide("delete", 0, object=0)
     assert [own["settledBy"] for own in visitor.get("/images/0")["suspicions"]] == [key]
+
+
+def test_3d_boxes_are_drawn_from_above_and_cannot_be_accepted(browse, tmp_path):
+    frames = [([Row(), dont_care((0, 0, 9, 9))], [Row(score=0.9), Row(place=(-9, 1.5, 40), score=0.95)])]
+    visitor = browse(*write_kitti(tmp_path, frames))
+    scene = visitor.get("/images/0", model=0, score=0)
+    (pane,) = scene["panes"]
+    farther, nearer = pane["detections"]
+    assert (farther["status"], nearer["status"], nearer["box"]) == ("false", "hit", pane["objects"][0]["box"])
+    assert 0 < farther["box"][0] < nearer["box"][0] and 0 < farther["box"][1] < nearer["box"][1] < scene["size"][1]
+    assert Image.open(io.BytesIO(visitor.request("GET", "/images/0/picture").content)).format == "JPEG"
+    refusal = visitor.request("POST", "/decisions", json={"action": "accept", "image": 0, "model": 0, "detection": 1})
+    assert "cannot hold a 3-D box" in refusal.text

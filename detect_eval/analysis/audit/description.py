@@ -42,7 +42,7 @@ class Description:
             truth,
             objects=np.bincount(classes, minlength=count),
             images=np.bincount(distinct(np.sort(image * count + classes)) % count, minlength=count),
-            by_size=None if truth.normalised and not has_size.any() else by_size,
+            by_size=by_size if has_size.any() and truth.account.shapes != {"cuboid"} else None,
             per_image=np.bincount(image, minlength=len(truth.images)),
             regions=int((~is_single).sum()),
         )

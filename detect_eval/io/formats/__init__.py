@@ -8,8 +8,10 @@ from detect_eval.io.formats import (
     kaggle,
     labelme,
     labelstudio,
+    nuscenes,
     odgt,
     openimages,
+    panoptic,
     per_image,
     positional,
     text,
@@ -25,6 +27,7 @@ FORMATS = {
     entry.name: entry
     for entry in (
         coco.COCO,
+        panoptic.PANOPTIC,
         yolo.YOLO,
         yolo.NDJSON,
         voc.VOC,
@@ -32,6 +35,7 @@ FORMATS = {
         text.VOC_RESULTS,
         text.DOTA,
         *positional.FORMATS,
+        nuscenes.NUSCENES,
         cvat.CVAT,
         labelme.LABELME,
         labelstudio.LABELSTUDIO,
