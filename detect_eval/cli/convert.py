@@ -1,5 +1,6 @@
 """``detect-eval convert``: any readable format to another, with fixes applied."""
 
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
@@ -97,6 +98,8 @@ def command(
     to = to or _target_of(output)
     output, writer = checked_path(to, output), writer_named(to)
     refuse_to_overwrite([output], [source, ground_truth], [fixes])
+    if os.path.realpath(output) in (os.path.realpath(path) for path in (source, ground_truth) if path and path != "-"):
+        raise UsageError(f"{output} is an input, and would be read as the new labels afterwards. Give another folder.")
     if ground_truth:
         _refuse_changes(changes)
         export = _joined(source, ground_truth, run.options)

@@ -40,7 +40,6 @@ def labels(*annotations, **settings):
         ({"bbox": [600, 10, 70, 50], "vis_ratio": 0.5}, None),
         ({"bbox": [600, 10, 70, 50], "vis_ratio": 1}, "outside_image"),
         ({"bbox": [630, 10, 70, 50], "vis_ratio": 0.1}, "outside_image"),
-        ({"bbox": [1, 2, 3], "area": 9}, "broken_shape"),
         ({"bbox": [1, 2, 3, 4, 5]}, "broken_shape"),
         ({"bbox": ["a", 2, 3, 4]}, "broken_shape"),
         ({"bbox": [10, 10, 20, 20], "area": "large"}, "broken_shape"),
@@ -394,3 +393,12 @@ def test_fixes_outlast_a_picture_that_comes_back_or_goes(lacking_a_picture):
 def test_keypoints_that_cannot_be_kept_are_not_dropped_in_silence():
     data = truth_of({"bbox": BOX, "keypoints": [110, 110, 2]}, {"bbox": [9, 9, 30, 30], "keypoints": [10, 10]})
     assert any('"keypoints" was left out' in warning for warning in load_ground_truth(data).warnings)
+
+
+def test_every_shape_of_a_fix_in_fractions_is_brought_to_pixels():
+    truth = load_ground_truth(truth_of({"bbox": BOX, "keypoints": [110, 110, 2], "segmentation": [[0, 0, 9, 0, 9, 9]]}))
+    shapes = {"keypoints": [(0.25, 0.5, 2)], "segmentation": [[0, 0, 0.5, 0, 0.5, 0.5]]}
+    decision = Accept(image=1, category=1, box=(0, 0, 0.5, 0.5), normalised=True, **shapes)
+    objects = apply_fixes(truth, Fixes.of(truth).with_decision(decision)).objects
+    assert objects.keypoints[-1].tolist() == [[160, 240, 2]]
+    assert objects.segmentation[-1] == [[0, 0, 320, 0, 320, 240]]

@@ -298,3 +298,11 @@ def test_a_model_that_was_trained_on_the_yolo_output_is_scored_without_flags(tmp
     ]
     expected = detect_eval.evaluate(truth, found).metrics["AP"]
     assert [detect_eval.evaluate(tmp_path / "o", own).metrics["AP"] for own in (found, trained)] == [expected] * 2
+
+
+def test_a_folder_is_not_converted_into_itself(cli, tmp_path):
+    source, folder = tmp_path / "gt.json", tmp_path / "voc"
+    source.write_text(json.dumps(truth_of([10, 10, 50, 50])))
+    cli("convert", source, folder, "--to", "voc")
+    assert "is an input" in cli("convert", folder, folder, "--to", "yolo").stderr
+    assert not (folder / "data.yaml").exists()
