@@ -294,6 +294,16 @@ def test_the_command_refuses_before_it_serves(cli, fixes):
         assert "Give another with --port" in cli("browse", GT, "--port", taken.getsockname()[1]).stderr
 
 
+def test_another_class_does_not_settle_a_fault_of_the_shape(browse):
+    visitor = browse(truth_of([60, 10, -50, 50], classes=("cat", "dog")))
+
+    visitor.decide("relabel", 0, object=0, cls=1)
+    assert [own["settledBy"] for own in visitor.get("/images/0")["suspicions"]] == [None]
+
+    key = visitor.decide("delete", 0, object=0)
+    assert [own["settledBy"] for own in visitor.get("/images/0")["suspicions"]] == [key]
+
+
 def test_3d_boxes_are_drawn_from_above_and_cannot_be_accepted(browse, tmp_path):
     frames = [([Row(), dont_care((0, 0, 9, 9))], [Row(score=0.9), Row(place=(-9, 1.5, 40), score=0.95)])]
     visitor = browse(*write_kitti(tmp_path, frames))
