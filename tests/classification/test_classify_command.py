@@ -169,3 +169,9 @@ def test_a_positive_class_in_the_wrong_case_does_not_make_every_row_negative(cla
     done = classify({"label": ["sick", "sick"], "score": [0.9, 0.8]}, "--positive", "Sick")
 
     assert done.exit_code == 2 and "Did you mean 'sick'?" in done.stderr
+
+
+def test_rows_of_a_single_patient_are_said_to_be_that(cli, tmp_path):
+    (table := tmp_path / "table.csv").write_text("patient,label,score\n" + "p,1,0.9\np,0,0.2\n" * 5)
+
+    assert "all rows have the same 'patient'" in cli("classify", table).stderr

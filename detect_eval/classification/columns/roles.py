@@ -191,6 +191,9 @@ def choose_group(account: Account) -> str | None:
     table = account.table
     named = [name for name in account.free() if natural_group([name]) and table.names.count(name) == 1]
     shared = [name for name in named if _holds_labels(table, name) and groups_rows(table, name)]
+    if not shared and (lone := natural_group(name for name in named if not table.groups(name).any())):
+        cause = f"all rows have the same {quoted(lone)}, so nothing here shows how another one would do."
+        account.warn(cause, code="single-group")
     return natural_group(shared)
 
 

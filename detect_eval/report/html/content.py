@@ -60,7 +60,8 @@ def template_values(
     at_threshold = (
         ["P", "R", "F1"] if result.has_scores else [name for name in ("P50", "R50", "F1_50") if name in columns]
     )
-    warnings = dict.fromkeys([*result.warnings, *explanation.warnings, *(ranking or tested).warnings])
+    own_warnings = [] if ranking or len(results) > 1 else [*result.warnings, *explanation.warnings]
+    warnings = dict.fromkeys([*own_warnings, *(ranking or tested).warnings])
     return {
         "explanation": explanation,
         "tested": tested,
