@@ -67,7 +67,7 @@ class Joined(NamedTuple):
 
 def _plurals(names: Sequence[Label], cls: Ints, truth: GroundTruth) -> list[str]:
     known = [(name, truth.classes.names[at]) for name, at in zip(names, cls.tolist(), strict=True) if at >= 0]
-    differing = [(name, own) for name, own in known if loose_name(name) != loose_name(own)]
+    differing = [(name, own) for name, own in known if isinstance(name, str) and loose_name(name) != loose_name(own)]
     return sorted(f"{quoted(name)} as {quoted(own)}" for name, own in differing if by_class_name([name], [own])[0] == 0)
 
 
