@@ -215,25 +215,14 @@ def load_sides(
     are_labels = not takes_labelling and any(isinstance(model, GroundTruth) for model in models)
     if isinstance(ground_truth, Detections) or are_labels:
         raise UsageError("The arguments are swapped: give the ground truth first, then the detections.", code="swapped")
-    for side, loaded in (("gt", [ground_truth]), ("dt", models)):
-        late = [name for name, value in options.items() if value and _side_of(name) == side and name != "agreement"]
-        if late and all(isinstance(table, GroundTruth | Detections) for table in loaded):
-            raise UsageError(Option(late[0]), " cannot apply to a table that is already loaded. Give it when loading.")
+    _require_no_late_options("gt", [ground_truth], options)
+    _require_no_late_options("dt", models, options)
 
     read_ahead: list[Readings] = []
     if isinstance(ground_truth, GroundTruth):
         truth = ground_truth
     elif thread_count() > 1 and sources[1:] and _is_large_file(sources[1]) and not settings.agreement:
-        # Worker processes parse the detections while this one is busy with the ground truth.
-        early = purpose.detection_options(settings, None)
-        with ThreadPoolExecutor(1) as pool:
-            pending = pool.submit(copy_context().run, read_ground_truth, ground_truth, settings, purpose)
-            try:
-                read_ahead.append(readings_of(sources[1], early))
-            finally:
-                truth = pending.result()
-        if purpose.detection_options(settings, truth).needed_column != early.needed_column:
-            read_ahead.clear()
+        truth, read_ahead = _read_together(ground_truth, sources[1], settings, purpose)
     else:
         truth = read_ground_truth(ground_truth, settings, purpose)
 
@@ -247,6 +236,30 @@ def load_sides(
     if settings.agreement:
         raise UsageError(f"{models[0].source}: was loaded as detections. Load a labelling with load_ground_truth.")
     return truth, [loaded_model(model) for model in models]
+
+
+def _require_no_late_options(side: str, sources: list[Any], options: Mapping[str, Any]) -> None:
+    late = [name for name, value in options.items() if value and _side_of(name) == side and name != "agreement"]
+    if late and all(isinstance(source, GroundTruth | Detections) for source in sources):
+        raise UsageError(Option(late[0]), " cannot apply to a table that is already loaded. Give it when loading.")
+
+
+def _read_together(
+    ground_truth: Any, detections: Any, settings: InputOptions, purpose: Purpose
+) -> tuple[GroundTruth, list[Readings]]:
+    """Worker processes parse the detections while this one is busy with the ground truth.
+
+    The readings are dropped if the ground truth turns out to call for another geometry.
+    """
+    early = purpose.detection_options(settings, None)
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(copy_context().run, read_ground_truth, ground_truth, settings, purpose)
+        try:
+            readings = readings_of(detections, early)
+        finally:
+            truth = pending.result()
+    is_usable = purpose.detection_options(settings, truth).needed_column == early.needed_column
+    return truth, [readings] if is_usable else []
 
 
 def _labelling_or_run(

@@ -47,20 +47,14 @@ def template_values(
     ]
     table = full_table(result)
     totals = dict(zip(table.header, table.footer or (), strict=True))
-    single = len(protocol.iou_thresholds) == 1
-    metrics = [
-        name
-        for name in result.layout.shown_metrics(protocol, result.catalogue)
-        if name in tested.metrics and (name == result.headline or not math.isnan(result.metrics[name]))
-        if not (single and name in ("AP50", "AP75"))
-    ]
-    main = "AP50", "AP75", "AR", recall_name(protocol), "P50", "R50", "F1_50", *(("P", "R") if single else ())
-    headline = [name for name in metrics if name == result.headline or name in main]
+    metrics = _shown_metrics(result, tested)
+    headline = [name for name in metrics if name in _main_metrics(result)]
     columns = result.layout.table_columns(protocol)
     at_threshold = (
         ["P", "R", "F1"] if result.has_scores else [name for name in ("P50", "R50", "F1_50") if name in columns]
     )
-    own_warnings = [] if ranking or len(results) > 1 else [*result.warnings, *explanation.warnings]
+    is_one_run = not ranking and len(results) == 1
+    own_warnings = [*result.warnings, *explanation.warnings] if is_one_run else []
     warnings = dict.fromkeys([*own_warnings, *(ranking or tested).warnings])
     return {
         "explanation": explanation,
@@ -96,6 +90,20 @@ def template_values(
         "findings": without_folders(explanation.findings, [*paths, *suspects]),
         "warnings": without_folders(map(without_advice, warnings), paths),
     }
+
+
+def _shown_metrics(result: Result, tested: Intervals | Comparison) -> list[str]:
+    """Those that were tested and have a value. At a single IoU threshold, AP50 and AP75 add nothing to AP."""
+    names = [name for name in result.layout.shown_metrics(result.protocol, result.catalogue) if name in tested.metrics]
+    if len(result.protocol.iou_thresholds) == 1:
+        names = [name for name in names if name not in ("AP50", "AP75")]
+    return [name for name in names if name == result.headline or not math.isnan(result.metrics[name])]
+
+
+def _main_metrics(result: Result) -> set[str]:
+    """The names that lead the page, of those that it shows."""
+    main = {result.headline, "AP50", "AP75", "AR", recall_name(result.protocol), "P50", "R50", "F1_50"}
+    return main | {"P", "R"} if len(result.protocol.iou_thresholds) == 1 else main
 
 
 def _gate_values(gate: Gate) -> dict[str, Any]:
