@@ -347,8 +347,8 @@ def _require_comparable(joined: Joined, truth: GroundTruth, protocol: Protocol) 
     if not any(found.stated.of_boxes) and not any(truth.stated.of_boxes):
         if not (records.scale or _has_only_cuboids(found)):
             _require_the_same_units(truth, found)
-        backwards = (found.box[:, 2] < 0) | (found.box[:, 3] < 0) if found.box[:, 2:].min() < 0 else None
-        if backwards is not None and 2 * backwards.sum() > len(found):
+        backwards = (found.box[:, 2] < 0) | (found.box[:, 3] < 0)
+        if 2 * np.count_nonzero(backwards) > len(found):
             fix = "Check how the export computes sizes, or state the layout with ", Option("dt_box_format"), "."
             records.refuse(backwards, "the box has a negative width or height", *fix)
 

@@ -67,6 +67,13 @@ class _Fields(Mapping[str, Sequence[Any]]):
     def __getitem__(self, name: str) -> Sequence[Any]:
         return self._columns[name]
 
+    def __contains__(self, name: object) -> bool:
+        """JSON spells a plain word in one way, so a search of the text mostly spares the parsing."""
+        is_plain = isinstance(name, str) and name.isascii() and name.isidentifier()
+        if is_plain and isinstance(self._records, bytes) and f'"{name}"'.encode() not in self._records:
+            return False
+        return name in self._columns
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
 
@@ -158,12 +165,12 @@ def _sizes(images: list[_Image]) -> Floats:
 
     def number(value: Any) -> float:
         try:
-            return float(value)
+            return np.nan if value is None else float(value)
         except (TypeError, ValueError, OverflowError):
             return np.nan
 
     columns = [image.width for image in images], [image.height for image in images]
-    numbers = [[np.nan if value is None else number(value) for value in column] for column in columns]
+    numbers = [list(map(number, column)) for column in columns]
     size = np.array(numbers, np.float64).T
     return np.ascontiguousarray(np.where((size > 0) & (size < LONGEST_SIDE), size, np.nan))
 

@@ -39,6 +39,7 @@ _MOST_SEGMENTS = 1000  # their numbers must fit the smallest pipe buffer
 _NUMBER_BYTES = 2  # of a segment's number in the queue
 _WORKER_PROGRAM = (
     "import gc, sys; gc.disable(); sys.path += sys.argv[2:]\n"
+    "sys.modules['typing_extensions'] = None\n"  # msgspec does without it, and it is a quarter of the start-up
     "from detect_eval.io.coco.workers import serve; serve(sys.argv[1])"
 )
 
