@@ -1,6 +1,7 @@
 """YOLO labels as ``yolo val`` compares them: in the frame of the network's input, and masks on a coarser grid.
 
-The predictions that it saves were taken back to the picture, so labelled masks are taken back in the same way.
+The masks that it saves were resized to the picture, which wears away their edges, and ``at_input_size`` restores what
+it can. Labelled masks make the same round trip, so that both sides lose alike where a picture is too small for that.
 
 Shapes: I images, N shapes.
 """
@@ -11,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, offsets, runs, stable_order
+from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, offsets, runs, spans, stable_order
 from detect_eval.data import GroundTruth
 from detect_eval.geometry import bitmaps
 from detect_eval.geometry.entry import OverlapRules
 from detect_eval.geometry.fill import Polygons, fill_with_outline
-from detect_eval.geometry.rle import MAX_SIDE, to_bitmap
+from detect_eval.geometry.mask_pairs import Masks
+from detect_eval.geometry.rle import MAX_SIDE, Runs, to_bitmap, united
 from detect_eval.geometry.segmentation import among, parse
 
 _USUAL_IMGSZ = 640
@@ -31,13 +33,15 @@ def applies(truth: GroundTruth, rules: OverlapRules) -> bool:
     return rules.clean_labels and truth.account.counts_classes and not truth.normalised and is_sized
 
 
-def resized_sizes(truth: GroundTruth, rules: OverlapRules) -> Floats:
-    """(I, 2) each picture's width and height in the network's input. Both are rounded up, which stretches it a little.
+def imgsz_of(truth: GroundTruth, rules: OverlapRules) -> int:
+    """No saved file holds it. Unless it is stated, it is Ultralytics' 640, or a lesser one that the pictures fit."""
+    longest = int(np.nanmax(truth.images.size, initial=1))
+    is_made_to_fit = longest < _USUAL_IMGSZ and longest % _STRIDE == 0
+    return rules.imgsz or (longest if is_made_to_fit else _USUAL_IMGSZ)
 
-    No saved file holds ``imgsz``. Unless it is stated, pictures are taken to be at their own size or Ultralytics' 640.
-    """
-    size = truth.images.size
-    imgsz = rules.imgsz or min(_USUAL_IMGSZ, _STRIDE * np.ceil(np.nanmax(size, initial=1) / _STRIDE))
+
+def _resized_sizes(size: Floats | Ints, imgsz: int) -> Floats:
+    """(I, 2) widths and heights in the network's input. Both are rounded up, which stretches a picture a little."""
     return np.asarray(np.minimum(np.ceil(size * (imgsz / size.max(1, keepdims=True))), imgsz))
 
 
@@ -46,16 +50,58 @@ def stretched(truth: GroundTruth, rules: OverlapRules, objects: Floats, found: F
 
     Ultralytics takes a box back by scaling its height as if it were upright, whatever its angle. That is undone here.
     """
-    gain = resized_sizes(truth, rules) / truth.images.size
+    gain = _resized_sizes(truth.images.size, imgsz_of(truth, rules)) / truth.images.size
     extra = np.nan_to_num(gain[:, 1] / gain[:, 0] - 1)[:, None, None]
     half_height = (found[:, :1] - found[:, 1:2]) / 2  # its first two corners span the height
     vertical = found.mean(1, keepdims=True) * [0, 1] + half_height * np.array([1, -1, -1, 1])[:, None]
     return [objects + extra.take(truth.objects.image, 0) * objects * [0, 1], found + extra.take(image, 0) * vertical]
 
 
+def at_input_size(masks: Masks, imgsz: int) -> Masks:
+    """Masks that were saved at the size of their pictures, back in the network's input, without its padding.
+
+    Ultralytics saves a pixel only where all those that it blends are set, so each that it touches in the input was set.
+    That gives back an enlarged mask, except for parts that are one pixel thin. It computes what this loop would:
+
+        for each mask, and each of its pixels:
+            set every pixel of the input that its square overlaps
+
+    The row 0 1 1 0 is saved at twice its length as 0 0 0 1 1 0 0 0, and those two pixels overlap the first two again.
+    """
+    resized = _resized_sizes(masks.size, imgsz).astype(np.int64)
+    if (resized == masks.size).all():
+        return masks
+    count = len(resized)
+    first, start, length = masks.runs.without_empty_runs()
+    mask = np.repeat(np.arange(count), np.diff(first))
+
+    # Runs go down the columns, so each is one strip in every column that it passes.
+    height = masks.size[mask, 1]
+    columns = (start + length - 1) // height - start // height + 1
+    x = spans(start // height, columns)
+    mask, start, length, height = (own.repeat(columns) for own in (mask, start, length, height))
+    top, bottom = (np.clip(edge - x * height, 0, height) for edge in (start, start + length))
+
+    new_width, new_height = resized.take(mask, 0).T
+    left, right = _overlapped(x, x + 1, masks.size[mask, 0], new_width)
+    top, bottom = _overlapped(top, bottom, height, new_height)
+
+    # A strip is now a rectangle, which is one run in each of its columns.
+    columns = right - left
+    mask, top, bottom, new_height = (own.repeat(columns) for own in (mask, top, bottom, new_height))
+    first = np.searchsorted(mask, np.arange(count + 1))
+    rectangles = Runs(first, spans(left, columns) * new_height + top, bottom - top)
+    return Masks.of(united(rectangles, np.arange(count + 1)), resized)
+
+
+def _overlapped(start: Ints, stop: Ints, side: Ints, new_side: Ints) -> tuple[Ints, Ints]:
+    """The start and the stop of the pixels that some stretches overlap, once their side has another length."""
+    return start * new_side // side, -(-stop * new_side // side)
+
+
 def coarse_masks(truth: GroundTruth, rules: OverlapRules, segmentation: Anything) -> Anything:
     """The objects' polygons as RLE at the size of their pictures. Raises ``BadMask``."""
-    cells, resized = segmentation.copy(), resized_sizes(truth, rules)
+    cells, resized = segmentation.copy(), _resized_sizes(truth.images.size, imgsz_of(truth, rules))
     order = stable_order(truth.objects.image)
     for start, count in zip(*runs(truth.objects.image.take(order)), strict=True):
         rows = order[start : start + count]
