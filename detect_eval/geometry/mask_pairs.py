@@ -59,9 +59,11 @@ class Undecoded(NamedTuple):
     values: Anything  # (N,) cells of ``segmentation``
     image_size: Floats  # (N, 2) width and height, or NaN
     fill: Fill = fill
+    resize: Callable[[Masks], Masks] | None = None  # to the size at which they are compared
 
     def decoded(self, parsed: Parsed, rows: Ints) -> Masks:
-        return Masks.of(*to_runs(parsed, self.image_size.take(rows, 0), self.fill))
+        masks = Masks.of(*to_runs(parsed, self.image_size.take(rows, 0), self.fill))
+        return self.resize(masks) if self.resize else masks
 
     def each(self, measure: Callable[[Masks, Ints], Floats]) -> Floats:
         """(N,) a number for every mask, from each batch of them and its rows."""

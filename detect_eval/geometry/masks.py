@@ -5,6 +5,7 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain, groupby
 from types import NoneType
 from typing import Any, NamedTuple
@@ -180,13 +181,16 @@ def overlaps_by(
         # Otherwise, as in pycocotools, a mask that comes with a box has the area of that.
         area = found.each(lambda masks, rows: masks.sides.area) if rules.mask_area == "pixels" else detections.area
     object_area = stated_area_or(truth.objects, objects.sides.area)
+    known = _known_sides(detections)
     if letterbox.applies(truth, rules):
+        resize = partial(letterbox.at_input_size, imgsz=letterbox.imgsz_of(truth, rules))
         with faults_placed(sides[0].where):
             coarse = letterbox.coarse_masks(truth, rules, _segmentation(truth.objects))
-            objects = decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0))
-        found = found._replace(fill=fill_with_outline)  # its text files hold the contours that OpenCV traced
+            objects = resize(decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0)))
+        found = found._replace(fill=fill_with_outline, resize=resize)  # its text holds the contours that OpenCV traced
+        known = None  # those are at the size of the picture
     if rules.void == "background":
-        compared = _Compared(sides[1], found, objects, refined(mask_iou), _known_sides(detections))
+        compared = _Compared(sides[1], found, objects, refined(mask_iou), known)
         return Overlaps(compared.pairing, area, None, object_area)
 
     labelled = void.labelled_pixels(truth, objects)
