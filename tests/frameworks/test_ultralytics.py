@@ -9,12 +9,17 @@ import pytest
 from PIL import Image
 
 from detect_eval import Evaluator, InputError, evaluate
+from detect_eval.geometry.bitmaps import encode
+from detect_eval.geometry.letterbox import at_input_size
+from detect_eval.geometry.masks import given
+from detect_eval.geometry.rle import to_bitmap
 from detect_eval.geometry.rotated import corners_of
 
 SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
 IOU_TYPES = {"detect": "bbox", "segment": "segm", "pose": "keypoints", "obb": "obb"}
 AT_INPUT_SIZE = [(128, 128), (128, 90), (75, 128)]
 RESIZED = [(120, 100), (97, 112), (128, 128)]
+LARGER = [(256, 144), (384, 216), (205, 154), (240, 500)]
 
 
 @pytest.fixture
@@ -42,7 +47,7 @@ def yolo(tmp_path_factory, monkeypatch):
     return model_for
 
 
-def write_data_set(task, sizes):
+def write_data_set(task, sizes, scale=1):
     rng = np.random.default_rng(0)
     for folder in ("images/val", "labels/val"):
         Path(folder).mkdir(parents=True)
@@ -50,7 +55,7 @@ def write_data_set(task, sizes):
         Image.fromarray(rng.integers(0, 256, (*size[::-1], 3), np.uint8)).save(f"images/val/picture_{number}.png")
         rows = []
         for _ in range(4):
-            centre, extent = rng.uniform(0.35, 0.65, 2) * size, rng.uniform(16, 36, 2)
+            centre, extent = rng.uniform(0.35, 0.65, 2) * size, rng.uniform(16, 36, 2) * scale
             turn = np.sort(rng.uniform(0, 2 * np.pi, 9))
             points = centre + extent * np.column_stack((np.cos(turn), np.sin(turn))) * rng.uniform(0.5, 0.7, (9, 1))
             box = np.r_[centre / size, extent / size]
@@ -91,11 +96,11 @@ def of_a_decent_model(validator):
     return Validator
 
 
-def printed_ap(model, task, **options):
+def printed_ap(model, task, imgsz=128, **options):
     """That of the task's own shapes, and that of the boxes."""
     validator = of_a_decent_model(model.task_map[task]["validator"])
     options |= {"save_json": True, "save_txt": True, "save_conf": True, "project": str(Path.cwd()), "name": "val"}
-    metrics = model.val(validator, data="data.yaml", imgsz=128, plots=False, workers=0, device="cpu", **options)
+    metrics = model.val(validator, data="data.yaml", imgsz=imgsz, plots=False, workers=0, device="cpu", **options)
     return getattr(metrics, {"segment": "seg", "pose": "pose"}.get(task, "box")).map, metrics.box.map
 
 
@@ -118,6 +123,63 @@ def test_masks_give_its_number_where_no_picture_was_resized(yolo, options):
     assert 0.1 < printed < 0.98
     result = evaluate("data.yaml", "val/predictions.json", "ultralytics", **options)
     assert (result.beside.metrics["AP"], result.metrics["AP"]) == pytest.approx((printed, of_boxes), abs=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"overlap_mask": False}], ids=str)
+def test_masks_give_its_number_where_pictures_are_larger_than_the_input(yolo, options):
+    """The masks of this model are as coarse as the labels, so no part of one is too thin to be saved."""
+    pytest.importorskip("faster_coco_eval")
+    write_data_set("segment", LARGER, scale=2.5)
+    printed, _ = printed_ap(yolo("segment"), "segment", **options)
+    assert 0.1 < printed < 0.98
+    # Masks that others cut into have holes and several parts, which its text does not keep.
+    for saved in ("val/predictions.json", "val/labels") if options else ("val/predictions.json",):
+        result = evaluate("data.yaml", saved, "ultralytics", "segm", imgsz=128, **options)
+        assert result.metrics["AP"] == pytest.approx(printed, abs=1e-9)
+
+
+def test_masks_give_its_number_at_its_default_size_with_no_rule_stated(yolo):
+    pytest.importorskip("faster_coco_eval")
+    write_data_set("segment", [(1280, 720)], scale=4)
+    printed, _ = printed_ap(yolo("segment"), "segment", imgsz=640)
+    assert 0.1 < printed < 0.98
+    result = evaluate("data.yaml", "val/predictions.json", "ultralytics")
+    assert result.beside.metrics["AP"] == pytest.approx(printed, abs=1e-9)
+
+
+def saved_by_val(mask, size):
+    """A mask of 128 by 72 pixels in a frame with 12 of padding above and below, as saved for a picture of some size."""
+    import torch
+    from ultralytics.models.yolo.segment import SegmentationValidator
+
+    prediction = {"bboxes": torch.zeros(1, 4), "masks": torch.tensor(mask[None]).byte()}
+    gain = (72 / size[1], 128 / size[0])
+    picture = {"imgsz": mask.shape, "ori_shape": size[::-1], "ratio_pad": (gain, (0, 12))}
+    return SegmentationValidator.__new__(SegmentationValidator).scale_preds(prediction, picture)["masks"].numpy()
+
+
+@pytest.mark.parametrize("size", [(128, 72), (160, 90), (205, 115), (256, 144), (384, 216), (806, 453)], ids=str)
+def test_an_enlarged_mask_is_restored_to_the_pixel(yolo, size):
+    blocks = np.random.default_rng(0).random((36, 64)) < 0.6
+    compared = blocks.repeat(2, 0).repeat(2, 1)
+    saved = saved_by_val(np.pad(compared, ((12, 12), (0, 0))), size)
+    restored = at_input_size(given(encode([saved]), None), 128)
+    np.testing.assert_array_equal(to_bitmap(restored.runs, 0, *restored.size[0]), compared)
+
+
+@pytest.mark.parametrize(
+    ("size", "more"),
+    [((256, 144), np.s_[20, 41:50]), ((100, 56), np.s_[12:30, 41]), ((128, 72), np.s_[10:12, 20:40])],
+    ids=["a part one pixel thin", "an edge in a smaller picture", "a part in the padding"],
+)
+def test_val_saves_different_masks_alike(yolo, size, more):
+    """So no reader of its files can always give its number."""
+    masks = np.zeros((2, 96, 128), np.bool_)
+    masks[:, 12:30, 20:41] = True
+    masks[1][more] = True
+    one, other = (saved_by_val(mask, size) for mask in masks)
+    assert one.any()
+    np.testing.assert_array_equal(one, other)
 
 
 def small_boxes(model):

@@ -5,7 +5,10 @@ import pytest
 from PIL import Image
 
 from detect_eval import UsageError, evaluate
+from detect_eval.geometry.bitmaps import encode
 from detect_eval.geometry.fill import fill_with_outline
+from detect_eval.geometry.letterbox import at_input_size
+from detect_eval.geometry.masks import given
 from detect_eval.geometry.rle import to_bitmap
 from detect_eval.geometry.segmentation import parse
 
@@ -45,6 +48,36 @@ def test_masks_snap_to_a_grid_of_four_pixels(overlaps):
     """The square moves by one pixel, and enlarging rounds its corners a little."""
     assert overlaps(overlap_mask=False)[1] == pytest.approx(15**2 / (2 * 16**2 - 15**2), abs=0.02)
     assert overlaps(overlap_mask=False, imgsz=256)[1] > 0.85
+
+
+def test_a_pixel_of_the_input_is_set_if_a_saved_one_overlaps_it():
+    rng = np.random.default_rng(0)
+    shapes = [(50, 97), (32, 20), (7, 11), (64, 64), (90, 1)]
+    saved = [rng.random(shape) < share for shape in shapes for share in (0, 0.1, 0.9, 1)]
+    restored = at_input_size(given(encode(mask[None] for mask in saved), None), imgsz=32)
+
+    assert restored.size[::4].tolist() == [[32, 17], [20, 32], [32, 21], [32, 32], [1, 32]]
+    for row, (mask, (width, height)) in enumerate(zip(saved, restored.size, strict=True)):
+        # On a grid that is fine enough for both sizes, pixels overlap if they share a cell.
+        fine = mask.repeat(height, 0).repeat(width, 1)
+        expected = fine.reshape(height, mask.shape[0], width, mask.shape[1]).any((1, 3))
+        np.testing.assert_array_equal(to_bitmap(restored.runs, row, width, height), expected)
+
+
+@pytest.mark.parametrize(("size", "imgsz"), [((416, 300), 416), ((500, 375), 640), ((1280, 720), 640)])
+def test_the_input_is_640_unless_the_pictures_fit_a_smaller_one(tmp_path, size, imgsz):
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    Image.new("L", size).save(tmp_path / "images/a.png")
+    (tmp_path / "labels/a.txt").write_text("0 0.1 0.1 0.3 0.1 0.3 0.3")
+    mask = np.zeros((1, *size[::-1]), np.bool_)
+    mask[0, size[1] // 10 : size[1] // 4, size[0] // 7 : size[0] * 3 // 10] = True
+    found = [{"file_name": "a.png", "masks": mask, "labels": [0], "scores": [0.9]}]
+
+    def overlap(**rules):
+        return evaluate(tmp_path / "labels", found, "ultralytics", "segm", **rules).match_table()["iou"][0]
+
+    assert overlap() == overlap(imgsz=imgsz) != overlap(imgsz=512)
 
 
 def test_a_ratio_of_0_is_refused(overlaps):
