@@ -14,6 +14,7 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hashes
 from detect_eval.options import Label as Label
+from detect_eval.rle_column import MaskCells, RleColumn
 
 ShapeColumn = Literal["box", "segmentation", "keypoints", "corners", "cuboid"]
 # What labels may say of an object beside its shape, for strata. Each is a column of ``Objects`` and of ``Records``.
@@ -174,7 +175,7 @@ class Shapes:
     cls: Ints
     box: Floats  # (N, 4) x, y, width, height; the bounds of the shape where no box was given
     far_corner: Floats | None = None  # (N, 2) x2, y2 where the file gave corners: x + (x2 - x) is not always x2
-    segmentation: Anything | None = None  # COCO polygons or RLE, as values or as JSON bytes; None where absent
+    segmentation: MaskCells | None = None
     rle_pixels: Floats | None = None  # (N,) the pixel count of an RLE whose own bounds ``box`` is; else NaN
     keypoints: Floats | None = None  # (N, P, 3) x, y, visibility; NaN where absent
     corners: Floats | None = None  # (N, 4, 2) a rotated box or quadrilateral; NaN where absent
@@ -187,9 +188,9 @@ class Shapes:
     def __len__(self) -> int:
         return len(self.image)
 
-    def _columns(self) -> dict[str, Anything]:
+    def _columns(self) -> dict[str, Any]:
         values = {column.name: getattr(self, column.name) for column in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray | RleColumn)}
 
     def take(self, rows: Ints) -> Self:
         """The given rows of every column."""

@@ -19,6 +19,7 @@ from detect_eval.metrics import reweighted_ap
 from detect_eval.metrics.counts import counts_at
 from detect_eval.metrics.curves import accumulate, tally
 from detect_eval.metrics.interpolation import envelope, hits_needed, recall_levels
+from detect_eval.rle_column import Texts
 from tests.scenes import AS_GIVEN, awkward
 
 HEIGHT, WIDTH = 9, 13
@@ -100,7 +101,7 @@ def test_in_each_lane_an_edge_wins_if_both_of_its_ends_are_still_free(edges, reu
 
 def runs_of(bitmaps):
     texts = [codec.encode(np.asfortranarray(bitmap, np.uint8))["counts"].decode() for bitmap in bitmaps]
-    return rle.from_text(texts, np.full(len(texts), HEIGHT * WIDTH))
+    return rle.from_text(Texts.of(texts), np.full(len(texts), HEIGHT * WIDTH))
 
 
 def plain_runs(counts):
@@ -113,7 +114,10 @@ def test_compressed_and_plain_rle_give_the_runs_that_their_counts_spell(lists):
     pixels = np.array([sum(counts) for counts in lists])
     encoded = [codec.frPyObjects({"size": [sum(counts), 1], "counts": counts}, sum(counts), 1) for counts in lists]
 
-    for masks in (rle.from_text([mask["counts"].decode() for mask in encoded], pixels), rle.from_counts(lists, pixels)):
+    for masks in (
+        rle.from_text(Texts.of([mask["counts"].decode() for mask in encoded]), pixels),
+        rle.from_counts(lists, pixels),
+    ):
         first, start, length = masks.without_empty_runs()
         found = [list(zip(start[a:b], length[a:b], strict=True)) for a, b in itertools.pairwise(first)]
         assert found == [plain_runs(counts) for counts in lists]
@@ -133,7 +137,7 @@ def test_tight_sides_are_the_bounds_of_the_pixels(bitmaps):
 def test_shared_pixels_are_those_set_in_both_masks(a, b, data):
     partner = [data.draw(st.integers(0, len(b) - 1)) for _ in a]
 
-    shared = rle.shared_pixels(runs_of(a), runs_of(b), np.array(partner))
+    shared = rle.shared_pixels(runs_of(a), runs_of(b).take(np.array(partner)))
 
     assert shared.tolist() == [(own & b[other]).sum() for own, other in zip(a, partner, strict=True)]
 

@@ -137,7 +137,7 @@ def _as_coco(results: Records, truth: Any) -> Any:
         columns["keypoints"] = results.keypoints.reshape(len(results), -1)
     for key, labels in (("image_id", results.image), ("category_id", results.category)):
         columns[key] = np.array(labels.values, object).take(labels.codes)
-    lists = {key: column.tolist() for key, column in columns.items() if column is not None}
+    lists = {key: np.asarray(column).tolist() for key, column in columns.items() if column is not None}
     rows = enumerate(zip(*lists.values(), strict=True), 1)
     annotations = [dict(zip(lists, row, strict=True), id=number) for number, row in rows]
     return COCO({key: truth.dataset[key] for key in ("images", "categories")} | {"annotations": annotations})

@@ -53,7 +53,7 @@ def box_faults(truth: GroundTruth) -> BoxFaults:
 
 
 def _confirmed(truth: GroundTruth, faults: BoxFaults) -> BoxFaults:
-    both = Pairs(*map(np.concatenate, zip(faults.duplicates, faults.conflicts, strict=True)))
+    both = Pairs._make(map(np.concatenate, zip(faults.duplicates, faults.conflicts, strict=True)))
     is_duplicate, is_conflict = np.split(_have_the_same_shape(truth, both), [len(faults.duplicates.first)])
     duplicates, conflicts = faults.duplicates.where(is_duplicate), faults.conflicts.where(is_conflict)
     return faults._replace(duplicates=duplicates, conflicts=conflicts.where(~_are_by_chance(truth, conflicts)))

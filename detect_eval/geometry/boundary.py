@@ -22,7 +22,7 @@ from detect_eval.geometry.entry import OverlapRules, Overlaps
 from detect_eval.geometry.mask_pairs import RUNS_PER_BATCH, MaskPairs, Masks, Measure, mask_iou
 from detect_eval.geometry.masks import Size
 from detect_eval.geometry.pairing import all_pairs, row_pairs
-from detect_eval.geometry.rle import MASK_STRIDE, SLOT_BITS, Runs, Stretches, to_bitmap
+from detect_eval.geometry.rle import MASK_STRIDE, SLOT_BITS, Runs, Stretches, merged, to_bitmap
 from detect_eval.options import checks_types
 
 
@@ -88,7 +88,7 @@ def bands(whole: Masks, ratio: float) -> Masks:
     frames = _Frames(height, reach)
     core = _eroded_across(_eroded_down(pixels, frames), frames)
     # The core lies within the mask, so each of its stretches cuts a gap into one of the mask's.
-    band = Stretches(_merged(pixels.start, core.stop), _merged(pixels.stop, core.start))
+    band = Stretches(merged(pixels.start, core.stop), merged(pixels.stop, core.start))
     runs = Runs.of_line(band, len(height))
     return Masks(runs, whole.size, whole.sides._replace(area=runs.each(np.add, runs.length).astype(np.float64)))
 
@@ -122,7 +122,7 @@ def _eroded_across(pixels: Stretches, frames: _Frames) -> Stretches:
     while len(pixels.start) and (step := np.minimum(ahead, wanted - ahead)).any():
         later = _shifted(pixels, -step * frames.height)
         # Neither side overlaps itself, so where a stretch begins before the one before it ends, both have pixels.
-        start, stop = _merged(pixels.start, later.start), _merged(pixels.stop, later.stop)
+        start, stop = merged(pixels.start, later.start), merged(pixels.stop, later.stop)
         pixels = Stretches(start[1:], stop[:-1]).without_empty()
         ahead += step
     return _shifted(pixels, frames.reach * frames.height)
@@ -132,12 +132,6 @@ def _shifted(pixels: Stretches, shift: Ints) -> Stretches:
     """By (N,) pixels for each mask."""
     own = shift.take(pixels.start >> SLOT_BITS)
     return Stretches(pixels.start + own, pixels.stop + own)
-
-
-def _merged(rising: Ints, other_rising: Ints) -> Ints:
-    both = np.concatenate((rising, other_rising))
-    both.sort(kind="stable")  # which finds the two sorted halves, and only merges them
-    return both
 
 
 def _on_bands(measure: Measure, ratio: float) -> Measure:
@@ -157,8 +151,8 @@ def _least_of_masks_and_bands(measure: Measure, ratio: float, pairs: MaskPairs, 
 
 def _most_stretches(whole: Masks, rows: Ints) -> Ints:
     """How many runs some masks have at most, once they are cut between columns."""
-    runs = whole.runs.first.take(rows + 1) - whole.runs.first.take(rows)
-    return np.asarray(runs + (whole.sides.right.take(rows) - whole.sides.left.take(rows)).astype(np.int64))
+    columns = whole.sides.right.take(rows) - whole.sides.left.take(rows)
+    return np.asarray(whole.runs.sizes(rows) + columns.astype(np.int64))
 
 
 def _of_bands(pairs: MaskPairs, ratio: float) -> MaskPairs:

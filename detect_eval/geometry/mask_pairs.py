@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, balanced_slices, offsets, runs, stable_order
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, runs, stable_order
 from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.fill import fill
 from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, shared_pixels, tight_sides
 from detect_eval.geometry.segmentation import Fill, Parsed, in_batches, to_runs
+from detect_eval.rle_column import MaskCells
 
 MAX_RUNS = 1 << 28  # of the masks that are held at once, at 16 bytes each
 RUNS_PER_BATCH = 1 << 16
@@ -56,7 +57,7 @@ Measure = Callable[[MaskPairs, float], Floats]
 class Undecoded(NamedTuple):
     """Masks that are decoded a batch at a time and not kept, since runs take many times the room of their text."""
 
-    values: Anything  # (N,) cells of ``segmentation``
+    values: MaskCells  # (N,) cells of ``segmentation``
     image_size: Floats  # (N, 2) width and height, or NaN
     fill: Fill = fill
     resize: Callable[[Masks], Masks] | None = None  # to the size at which they are compared
@@ -93,7 +94,7 @@ class Undecoded(NamedTuple):
         return measured
 
 
-def decode(values: Anything, rows: Ints, image_size: Floats) -> Masks:
+def decode(values: MaskCells, rows: Ints, image_size: Floats) -> Masks:
     """The masks of some rows. ``image_size`` has a width and a height, or NaN, for every row. Raises ``BadMask``."""
     held = []
 
@@ -110,12 +111,8 @@ def decode(values: Anything, rows: Ints, image_size: Floats) -> Masks:
 
 def shared(a: Runs, own: Ints, b: Runs, other: Ints) -> Floats:
     """(P,) the pixels that mask ``own[i]`` of ``a`` shares with mask ``other[i]`` of ``b``."""
-    counts = []
-    # Each pair counts for two runs at least, so that a batch has no more masks than one line can hold.
-    for batch in balanced_slices(a.first.take(own + 1) - a.first.take(own) + 2, RUNS_PER_BATCH):
-        distinct, partner = np.unique(other[batch], return_inverse=True)
-        counts.append(shared_pixels(a.take(own[batch]), b.take(distinct), partner))
-    return np.concatenate(counts)
+    batches = balanced_slices(a.sizes(own) + b.sizes(other) + 1, RUNS_PER_BATCH)
+    return np.concatenate([shared_pixels(a.take(own[batch]), b.take(other[batch])) for batch in batches])
 
 
 def mask_iou(pairs: MaskPairs, lowest: float) -> Floats:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, object_array, offsets
+from detect_eval.arrays import Bools, Floats, Ints, object_array, offsets
 from detect_eval.data import Classes, Detections, GroundTruth, Shapes
 from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import bitmaps, boxes, letterbox, void
@@ -45,6 +45,7 @@ from detect_eval.geometry.segmentation import (
     pixel_regions,
     to_runs,
 )
+from detect_eval.rle_column import MaskCells, RleColumn
 
 Size = tuple[int, int]
 
@@ -185,7 +186,7 @@ def overlaps_by(
     if letterbox.applies(truth, rules):
         resize = partial(letterbox.at_input_size, imgsz=letterbox.imgsz_of(truth, rules))
         with faults_placed(sides[0].where):
-            coarse = letterbox.coarse_masks(truth, rules, _segmentation(truth.objects))
+            coarse = letterbox.coarse_masks(truth, rules, np.asarray(_segmentation(truth.objects)))
             objects = resize(decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0)))
         found = found._replace(fill=fill_with_outline, resize=resize)  # its text holds the contours that OpenCV traced
         known = None  # those are at the size of the picture
@@ -218,13 +219,13 @@ def _undecoded(side: Side, size: Floats) -> Undecoded:
     """
     values = _segmentation(side.shapes)
     _checked(side, np.arange(0, len(values), len(values) // _MASKS_ALWAYS_CHECKED + 1), size)
-    if NoneType in set(map(type, values)):
+    if not isinstance(values, RleColumn) and NoneType in set(map(type, values)):
         with faults_placed(side.where):
             refuse(np.array([value is None for value in values]), ABSENT)
     return Undecoded(values, size.take(side.shapes.image, 0))
 
 
-def _segmentation(shapes: Shapes) -> Anything:
+def _segmentation(shapes: Shapes) -> MaskCells:
     return np.zeros(0, object) if shapes.segmentation is None else shapes.segmentation
 
 
@@ -265,7 +266,7 @@ def _compressed(rles: list[Mapping[str, Any]]) -> list[Rle]:
     except BadMask as fault:
         raise ValueError(fault.args[1]) from None
     texts = np.empty(len(rles), object)
-    texts[masks.text_at] = masks.texts
+    texts[masks.text_at] = masks.texts.strings()
     if masks.counts:
         first = offsets(np.array(list(map(len, masks.counts))))
         texts[masks.counts_at] = to_text(np.concatenate(masks.counts), first)

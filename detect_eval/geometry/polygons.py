@@ -196,7 +196,7 @@ def _shapes_of(side: Side) -> tuple[Anything, Bools]:
             _require_only_crowds(side, is_rle)
             if len(rows := np.flatnonzero(is_rle)):
                 with among(rows):
-                    shapes[rows] = pixel_regions(parse(table.segmentation.take(rows).tolist()))
+                    shapes[rows] = pixel_regions(parse(table.segmentation.take(rows)))
     if table.corners is not None:
         has_corners = shapely.is_missing(shapes) & ~np.isnan(table.corners).all((1, 2))
         side.refuse(has_corners & are_absurd(table.corners), "a corner is NaN or infinite", "Correct or remove them.")

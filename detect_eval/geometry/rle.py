@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, spans
 from detect_eval.geometry.boxes import Sides
+from detect_eval.rle_column import Texts
 
 MAX_SIDE = 1 << 17
 MAX_PIXELS = MAX_SIDE**2
-# Adding a multiple of the stride to a pixel's number keeps masks apart on one line. Up to 65,536 are exact in float64.
+# Adding a multiple of the stride to a pixel's number keeps masks apart on one line.
 SLOT_BITS = 37  # with room to shift a mask sideways by its image's diagonal
 MASK_STRIDE = 1 << SLOT_BITS
 TOO_MANY_RUNS = "the masks up to here are too large to hold. Check the image sizes, or cut huge images into tiles"
@@ -66,8 +67,12 @@ class Runs(NamedTuple):
     start: Ints  # (R,)
     length: Ints  # (R,)
 
+    def sizes(self, masks: Ints) -> Ints:
+        """How many runs each of some masks has."""
+        return self.first.take(masks + 1) - self.first.take(masks)
+
     def take(self, masks: Ints) -> "Runs":
-        sizes = self.first.take(masks + 1) - self.first.take(masks)
+        sizes = self.sizes(masks)
         at = spans(self.first.take(masks), sizes)
         return Runs(offsets(sizes), self.start.take(at), self.length.take(at))
 
@@ -139,7 +144,7 @@ def from_counts(lists: Sequence[Sequence[int]], pixels: Ints) -> Runs:
     return _runs(_Counts(first, gap, length), pixels)
 
 
-def from_text(texts: Sequence[str], pixels: Ints) -> Runs:
+def from_text(texts: Texts, pixels: Ints) -> Runs:
     """Masks from compressed RLE, whose lengths must add up to (N,) ``pixels``.
 
     It computes what this loop would:
@@ -151,7 +156,7 @@ def from_text(texts: Sequence[str], pixels: Ints) -> Runs:
 
     "221O" holds the numbers 2, 2, 1 and -1, and so the counts 2, 2, 1 and 2 - 1.
 
-    >>> mask = from_text(["221O"], pixels=np.array([6]))
+    >>> mask = from_text(Texts.of(["221O"]), pixels=np.array([6]))
     >>> mask.start.tolist(), mask.length.tolist()
     ([2, 5], [2, 1])
     """
@@ -209,19 +214,17 @@ class _Digits(NamedTuple):
     inner: Ints  # the places of the digits that do not, which are few
 
 
-def _digits(texts: Sequence[str]) -> _Digits:
+def _digits(texts: Texts) -> _Digits:
     """The digits of texts that hold only whole numbers; any other text is refused."""
-    characters = np.frombuffer("0".join([*texts, ""]).encode("ascii", "replace"), np.uint8)
+    characters, first = texts
     value = characters - np.uint8(ord("0"))
-    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-    first = offsets(sizes + 1)
     if value.max() >= 2 * _MORE_FOLLOWS:
         refuse(
             value >= 2 * _MORE_FOLLOWS, "the RLE string is corrupt: it holds a character that RLE does not use", first
         )
     is_last = value < _MORE_FOLLOWS
     ends_whole = is_last.take(first[1:] - 2)
-    refuse(~ends_whole | (sizes == 0), "the RLE string is corrupt: it is empty or cut short")
+    refuse(~ends_whole | (np.diff(first) == 1), "the RLE string is corrupt: it is empty or cut short")
     return _Digits(first, value, is_last, inner=np.flatnonzero(~is_last))
 
 
@@ -254,7 +257,7 @@ def _values_at_last_digits(digits: _Digits) -> NDArray[np.int32]:
             for each earlier digit, going backwards:
                 value = value * 32 + its low 5 bits
 
-    >>> int(_values_at_last_digits(_digits(["T3"]))[1])  # "T" is 4 and "more follows": 3 * 32 + 4
+    >>> int(_values_at_last_digits(_digits(Texts.of(["T3"])))[1])  # "T" is 4 and "more follows": 3 * 32 + 4
     100
     """
     value = ((digits.value ^ np.uint8(_SIGN)).view(np.int8) - np.int8(_SIGN)).astype(np.int32)
@@ -375,31 +378,28 @@ def _rows_reached(masks: Runs, height: Ints) -> tuple[Ints, Ints]:
     return top, np.minimum(bottom, height)
 
 
-def shared_pixels(a: Runs, b: Runs, partner: Ints) -> Floats:
-    """(N,) the pixels that each mask of ``a`` shares with its ``partner`` among the masks of ``b``.
+def shared_pixels(a: Runs, b: Runs) -> Floats:
+    """(N,) the pixels that each mask of ``a`` shares with the mask of ``b`` in the same row.
 
     It computes what this loop would:
 
-        for each mask of a:
-            for each of its runs:
-                shared[mask] += the partner's pixels before the run's end - those before the run's start
+        for each pair of masks:
+            for each run of the one, and each run of the other:
+                shared[pair] += max(0, the earlier end - the later start)
 
     >>> a, b = from_counts([[2, 2, 1, 1]], np.array([6])), from_counts([[3, 3]], np.array([6]))
-    >>> shared_pixels(a, b, partner=np.array([0])).tolist()  # pixels 3 and 5
+    >>> shared_pixels(a, b).tolist()  # pixels 3 and 5
     [2.0]
     """
-    if not len(b.start):
-        return np.zeros(len(partner))
-    # The pixels of b up to any point are a broken line of slopes 0 and 1, which interp reads exactly.
-    corners = _run_ends(b, slot=np.arange(len(b.first) - 1))
-    pixels_at_corners = np.repeat(offsets(b.length).astype(np.float64), 2)[1:-1]
-    pixels_before = np.interp(_run_ends(a, slot=partner), corners, pixels_at_corners)
-    shared: Floats = a.each(np.add, pixels_before[1::2] - pixels_before[::2])
-    return shared
+    one, other = a.on_one_line(), b.on_one_line()
+    start, stop = merged(one.start, other.start), merged(one.stop, other.stop)
+    # Neither side overlaps itself, so where a run begins before the one before it ends, both have pixels.
+    overlap = np.zeros(len(start), np.int64)
+    np.maximum(stop[:-1] - start[1:], 0, out=overlap[1:])
+    return Runs(a.first + b.first, start, overlap).each(np.add, overlap).astype(np.float64)
 
 
-def _run_ends(masks: Runs, slot: Ints) -> Floats:
-    """(2R,) the start and the end of each run, with each mask moved to its slot on one long line."""
-    ends = np.empty(2 * len(masks.start))
-    ends[::2], ends[1::2] = masks.on_one_line(slot)
-    return ends
+def merged(rising: Ints, other_rising: Ints) -> Ints:
+    both = np.concatenate((rising, other_rising))
+    both.sort(kind="stable")  # which finds the two sorted halves, and only merges them
+    return both

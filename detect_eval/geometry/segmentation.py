@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, compress, pairwise
-from operator import iadd
+from operator import iadd, not_
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -24,6 +24,7 @@ from detect_eval.geometry.fill import MAX_COORDINATE, Polygons, fill
 from detect_eval.geometry.frames import Transform
 from detect_eval.geometry.rle import MAX_PIXELS, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
 from detect_eval.parallel import thread_map
+from detect_eval.rle_column import MaskCells, RleColumn, Texts
 from detect_eval.tensors import plain
 
 Done = TypeVar("Done")
@@ -55,7 +56,7 @@ class Parsed(NamedTuple):
 
     size: Floats  # (N, 2) the width and height that an RLE states; NaN for the others
     text_at: Ints
-    texts: list[str]
+    texts: Texts
     counts_at: Ints
     counts: list[list[int]]
     polygon_at: Ints
@@ -66,7 +67,7 @@ class Parsed(NamedTuple):
 
     def only_rle(self) -> "Parsed":
         """The masks of ``rle_at``, in that order."""
-        texts, at = len(self.texts), np.arange(len(self.texts) + len(self.counts))
+        texts, at = len(self.text_at), np.arange(len(self.text_at) + len(self.counts_at))
         size = self.size.take(self.rle_at(), 0)
         return self._replace(size=size, text_at=at[:texts], counts_at=at[texts:], polygon_at=at[:0])
 
@@ -80,26 +81,30 @@ def among(rows: Ints) -> Iterator[None]:
         raise BadMask(int(rows[fault.args[0]]), fault.args[1]) from None
 
 
-def parse(values: Sequence[Any]) -> Parsed:
-    masks = _typed(values)
-    forms: list[Any] = [type(mask.counts) if type(mask) is _Rle else Polygons if mask else None for mask in masks]
-    (text_at, texts), (counts_at, lists), (polygon_at, polygons) = (
-        _of_form(masks, forms, form) for form in (str, list, Polygons)
-    )
+def parse(cells: Sequence[Any] | MaskCells) -> Parsed:
+    if isinstance(cells, RleColumn):  # which its reader has parsed
+        every, size = np.arange(len(cells)), cells.size[:, ::-1].astype(np.float64)
+        return Parsed(size, every, cells.texts(), every[:0], [], every[:0], _polygons([]))
+    masks = _typed(list(cells))
+    rle_at, rles = _those(masks, [type(mask) is _Rle for mask in masks])
     size = np.full((len(masks), 2), np.nan)
-    for at, rles in ((text_at, texts), (counts_at, lists)):
-        size[at, 0], size[at, 1] = [rle.size.width for rle in rles], [rle.size.height for rle in rles]
+    size[rle_at, 0] = _as_array([rle.size.width for rle in rles])
+    size[rle_at, 1] = _as_array([rle.size.height for rle in rles])
+    counts = [rle.counts for rle in rles]
+    is_text = [type(own) is str for own in counts]
+    (text_at, texts), (counts_at, lists) = _those(counts, is_text), _those(counts, list(map(not_, is_text)))
+    polygon_at, polygons = _those(masks, [type(mask) is list and len(mask) > 0 for mask in masks])
     with among(polygon_at):
-        checked = _polygons(polygons)
-    return Parsed(
-        size, text_at, [rle.counts for rle in texts], counts_at, [rle.counts for rle in lists], polygon_at, checked
-    )
+        return Parsed(size, rle_at[text_at], Texts.of(texts), rle_at[counts_at], lists, polygon_at, _polygons(polygons))
 
 
-def _of_form(masks: Sequence[Any], forms: list[Any], form: type) -> tuple[Ints, list[Any]]:
-    """The indices of the masks of one form, and those masks."""
-    is_own = [own is form for own in forms] if form in forms else []
-    return np.flatnonzero(np.frombuffer(bytes(is_own), np.bool_)), list(compress(masks, is_own))
+def _those(values: Sequence[Any], flags: list[bool]) -> tuple[Ints, list[Any]]:
+    """The indices of the flagged values, and those values."""
+    return np.flatnonzero(np.frombuffer(bytes(flags), np.bool_)), list(compress(values, flags))
+
+
+def _as_array(numbers: list[float]) -> Floats:
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))  # twice as fast as NumPy's own way
 
 
 def _typed(values: Sequence[Any]) -> list[Any]:
@@ -134,8 +139,7 @@ def _polygons(masks: list[list[Any]]) -> Polygons:
     parts = list(chain.from_iterable(masks))
     try:
         lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-        flat: list[float] = reduce(iadd, parts, [])
-        numbers = np.frombuffer(struct.pack(f"{len(flat)}d", *flat))  # twice as fast as NumPy's own way
+        numbers = _as_array(reduce(iadd, parts, []))
     except (TypeError, struct.error):
         mixed = [type(part) is not list or list in map(type, part) for part in parts]
         refuse(np.array(mixed), "segmentation mixes numbers and lists", first_part)
@@ -184,12 +188,12 @@ def to_runs(masks: Parsed, image_size: Floats, fill: Fill = fill) -> tuple[Runs,
     return (forms[0] if len(forms) == 1 else Runs.concatenate(forms).take(np.argsort(order))), size
 
 
-def in_batches(work: Callable[[Parsed, Ints], Done], values: Anything, rows: Ints) -> list[Done]:
+def in_batches(work: Callable[[Parsed, Ints], Done], values: MaskCells, rows: Ints) -> list[Done]:
     """``work`` of the parsed masks and the rows of each batch, of which there is at least one."""
 
     def batch(own: Ints) -> Done:
         with among(own):
-            return work(parse(values.take(own).tolist()), own)
+            return work(parse(values.take(own)), own)
 
     return thread_map(batch, np.array_split(rows, len(rows) // _MASKS_PER_BATCH + 1))
 
@@ -208,8 +212,10 @@ def faults_placed(where: Where) -> Iterator[None]:
         raise InputError(f"{where(fault.args[0])}: {fault.args[1]}.") from None
 
 
-def rescaled_polygons(segmentation: Anything, transform: Transform, where: Where) -> Anything:
+def rescaled_polygons(segmentation: MaskCells, transform: Transform, where: Where) -> MaskCells:
     """The column with its polygons transformed. RLE has a size of its own, and stays as it is."""
+    if isinstance(segmentation, RleColumn):
+        return segmentation
     column = segmentation.copy()
 
     def rescale(masks: Parsed, rows: Ints) -> None:
@@ -233,7 +239,7 @@ class MaskBounds(NamedTuple):
 
 
 def mask_bounds(
-    segmentation: Anything, rows: Ints, image_size: Floats, where: Where, fill_polygons: bool
+    segmentation: MaskCells, rows: Ints, image_size: Floats, where: Where, fill_polygons: bool
 ) -> MaskBounds:
     """For some rows, each mask's bounds and pixel count.
 
@@ -267,7 +273,7 @@ class SoundBounds(NamedTuple):
     faults: dict[int, str]  # what is wrong with each broken mask, by its row
 
 
-def sound_bounds(segmentation: Anything, rows: Ints, image_size: Floats) -> SoundBounds:
+def sound_bounds(segmentation: MaskCells, rows: Ints, image_size: Floats) -> SoundBounds:
     """``mask_bounds`` that goes on past broken masks. A batch that holds one is halved until it stands alone."""
     faults: dict[int, str] = {}
 
@@ -284,7 +290,7 @@ def sound_bounds(segmentation: Anything, rows: Ints, image_size: Floats) -> Soun
     return SoundBounds(np.concatenate(thread_map(measured, batches)), dict(sorted(faults.items())))
 
 
-def quadrilaterals(segmentation: Anything, rows: Ints, where: Where) -> Floats:
+def quadrilaterals(segmentation: MaskCells, rows: Ints, where: Where) -> Floats:
     """(N, 4, 2) the corners of each mask in some rows that is one polygon of four points; NaN for the rest."""
 
     def corners_of(masks: Parsed, own: Ints) -> Floats:

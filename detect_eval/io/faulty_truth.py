@@ -148,6 +148,6 @@ def _drop_broken_masks(records: Records) -> Faults:
     if records.images:
         size = records.images.size[by_id(records.image.values, records.images.ids).take(records.image.codes)]
     faults = sound_bounds(records.segmentation, np.arange(len(records)), size).faults
-    records.segmentation = records.segmentation.copy()
+    records.segmentation = np.array(records.segmentation)
     records.segmentation[list(faults)] = None
     return faults

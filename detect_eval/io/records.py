@@ -13,6 +13,7 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, run_starts
 from detect_eval.data import Account, Classes, Images, Label, ShapeColumn
 from detect_eval.errors import InputError, Notice, Option, Part, quoted, record_fault
 from detect_eval.options import BoxFormat
+from detect_eval.rle_column import MaskCells, RleColumn
 
 Role = Literal["ground truth", "detections"]
 
@@ -167,7 +168,7 @@ class Records:
     occlusion: Floats | None = None
     truncation: Floats | None = None
     sensor_points: Floats | None = None
-    segmentation: Anything | None = None  # these two as in ``Shapes``
+    segmentation: MaskCells | None = None  # these two as in ``Shapes``
     corners: Floats | None = None
     keypoints: Floats | None = None  # (N, P, 3) or (N, P, 2); the ground truth's skeleton may regroup the numbers
     rbox: Floats | None = None  # (N, 5) centre x, centre y, width, height and angle; NaN where absent
@@ -200,9 +201,9 @@ class Records:
     def __len__(self) -> int:
         return len(self.box)
 
-    def columns(self) -> dict[str, Anything]:
+    def columns(self) -> dict[str, Any]:
         """The arrays that have a row for each shape."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | RleColumn)}
 
     def take(self, rows: Ints) -> "Records":
         """The given rows, which messages still place where they stood."""

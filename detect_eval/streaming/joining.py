@@ -208,7 +208,7 @@ def _mask_sizes(image_count: int, *sides: Records) -> Anything:
     for side in sides:
         if side.segmentation is not None and isinstance(side.segmentation[0], dict):
             images, first = np.unique(side.image.codes, return_index=True)
-            size[images] = [mask["size"][::-1] for mask in side.segmentation[first]]
+            size[images] = [mask["size"][::-1] for mask in np.asarray(side.segmentation[first])]
     return size
 
 

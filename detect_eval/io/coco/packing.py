@@ -8,12 +8,13 @@ from itertools import count
 from math import nan
 from operator import attrgetter
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 Id = int | str | float
 Numbers = tuple[float, ...] | None
+_Side = Annotated[int, msgspec.Meta(ge=1, le=1 << 17)]  # any other is named as a fault when its mask is used
 Record = Any  # an instance of a ``record_type``, whose fields depend on the file
 
 _FLAGS = ("iscrowd", "difficult", "group_of", "ignore")
@@ -35,6 +36,7 @@ class Layout(NamedTuple):
     # Nearly every file repeats its first record's keys. A schema of just those spares a look for all the others,
     # and refuses any record that is not like that.
     keys: tuple[str, ...] | None = None
+    only_rle: bool = False  # every mask is compressed RLE, as the first record's is
 
 
 class BadRecord(Exception):
@@ -63,6 +65,13 @@ class PackedRows(NamedTuple):
     numbers: bytes  # MessagePack
 
 
+class PackedRle(NamedTuple):
+    """Compressed RLE for each record."""
+
+    characters: bytes  # the counts, with a "0" after each
+    numbers: bytes  # int64: the length of each record's counts, then each height, then each width
+
+
 class Piece(msgspec.Struct):
     """Consecutive records as columns, by the name of their field. Most columns are left out where no record has one."""
 
@@ -71,7 +80,7 @@ class Piece(msgspec.Struct):
     floats: dict[str, bytes] = {}  # score or area, as MessagePack
     rows: dict[str, PackedRows | BadRecord] = {}  # a fault is kept, since it matters only if the field is used
     flags: dict[str, bytes] = {}  # a byte for each record: COCO's own flags, and which fields it lacks
-    masks: list[object] | None = None  # as they came: JSON text, or Python values
+    masks: PackedRle | list[object] | None = None  # a list has them as they came: JSON text, or Python values
     ids: bytes | list[object] = b""  # int64 where all are whole numbers
     rotations: list[float] | None = None
     is_scored: bool = False  # of ground truth: every record has a score
@@ -88,6 +97,24 @@ class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False
     height: float
 
 
+class _Size(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    height: _Side
+    width: _Side
+
+
+class _Rle(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    size: _Size
+    counts: str
+
+
+def is_compressed_rle(mask: msgspec.Raw) -> bool:
+    try:
+        msgspec.json.decode(mask, type=_Rle)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
 @lru_cache(maxsize=64)
 def record_type(layout: Layout, in_text: bool) -> type[Record]:
     """The struct that msgspec makes of each record, from JSON text or else from Python values."""
@@ -102,7 +129,8 @@ def record_type(layout: Layout, in_text: bool) -> type[Record]:
 def _optional_fields(layout: Layout, unparsed: object) -> dict[str, object]:
     """The type of each. With known keys the types are strict, since a record that fails them gets another try."""
     is_strict = layout.keys is not None
-    types: dict[str, object] = {"bbox": _Box if is_strict else Numbers, "segmentation": unparsed}
+    types: dict[str, object] = {"bbox": _Box if is_strict else Numbers}
+    types["segmentation"] = _Rle if is_strict and layout.only_rle else unparsed
     if layout.scored:
         types |= {"score": float if is_strict else float | None, "file_name": unparsed}
         types |= dict.fromkeys(_FLAGS, Any)  # without scores it may be a labelling
@@ -279,12 +307,24 @@ def _file_names(records: list[Record], image_ids: list[Id]) -> dict[Id, str]:
     return {id: str(name) for id, name in zip(record_of_image, names, strict=True) if isinstance(name, str | PathLike)}
 
 
-def _masks(records: list[Record]) -> list[object] | None:
-    if not _type_of(records, "segmentation"):
+def _masks(records: list[Record]) -> PackedRle | list[object] | None:
+    mask_type = _type_of(records, "segmentation")
+    if not mask_type:
         return None
     masks = [record.segmentation for record in records]
+    if mask_type is _Rle:
+        return _packed_rle(masks)
     masks = [bytes(mask) if type(mask) is msgspec.Raw else mask for mask in masks]  # a Raw keeps all the text alive
     return masks if any(map(_is_a_mask, masks)) else None
+
+
+def _packed_rle(masks: list[_Rle]) -> PackedRle | list[object]:
+    texts = [mask.counts for mask in masks]
+    joined = "0".join([*texts, ""])
+    if not joined.isascii():  # it is corrupt, and is refused as any other cell would be
+        return list(map(msgspec.json.encode, masks))
+    numbers = [*map(len, texts), *[mask.size.height for mask in masks], *[mask.size.width for mask in masks]]
+    return PackedRle(joined.encode(), struct.pack(f"{len(numbers)}q", *numbers))
 
 
 def _is_a_mask(value: object) -> bool:

@@ -15,6 +15,7 @@ from detect_eval.io.coco.packing import (
     MissingBox,
     Piece,
     Record,
+    is_compressed_rle,
     piece_of_records,
     piece_of_values,
     record_type,
@@ -130,7 +131,7 @@ def next_boundary(copy: Copy, within: Span, layout: Layout) -> Boundary:
 
 def pieces_of_text(copy: Copy, records: Span, layout: Layout) -> Iterator[Piece]:
     """The records of a span, in order."""
-    parser = _PieceParser(copy, layout._replace(keys=_first_keys(copy, records, layout)))
+    parser = _PieceParser(copy, _narrowed(layout, first_record(copy, records, layout)))
     start, jump = records.start, PIECE_BYTES
     while start < records.end:
         boundary = next_boundary(copy, Span(start + jump, records.end), layout)
@@ -159,10 +160,12 @@ def first_record(copy: Copy, records: Span, layout: Layout) -> dict[str, msgspec
         return {}
 
 
-def _first_keys(copy: Copy, records: Span, layout: Layout) -> tuple[str, ...] | None:
-    """The keys of the first record, if they can be the fields of a struct."""
-    keys = first_record(copy, records, layout)
-    return tuple(keys) if 0 < len(keys) <= _MOST_KEYS and all(map(str.isidentifier, keys)) else None
+def _narrowed(layout: Layout, first: dict[str, msgspec.Raw]) -> Layout:
+    """The layout of records that are all like the first, if its keys can be the fields of a struct."""
+    if not 0 < len(first) <= _MOST_KEYS or not all(map(str.isidentifier, first)):
+        return layout
+    only_rle = layout.scored and "segmentation" in first and is_compressed_rle(first["segmentation"])
+    return layout._replace(keys=tuple(first), only_rle=only_rle)
 
 
 class _PieceParser:

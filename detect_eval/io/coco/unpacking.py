@@ -10,11 +10,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Bools, Floats, object_array
+from detect_eval.arrays import Anything, Bools, Floats, object_array, offsets
 from detect_eval.data import Images, Label
 from detect_eval.errors import InputError, Option
-from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRows, Piece
+from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRle, PackedRows, Piece
 from detect_eval.io.records import ATTRIBUTE_KEYS, Labels, ReadOptions, Records, require_angle
+from detect_eval.rle_column import MaskCells, RleColumn, Texts
 
 _FLOAT_BYTES = 9  # in MessagePack: a type byte and a big-endian float64
 _ATTRIBUTE_KEYS = ATTRIBUTE_KEYS | {"height": (*ATTRIBUTE_KEYS["height"], "height")}
@@ -247,14 +248,25 @@ def _take_ids(pieces: list[Piece]) -> Anything:
     return object_array(list(chain.from_iterable(lists)))
 
 
-def _take_masks(pieces: list[Piece]) -> Anything | None:
-    if not any(piece.masks for piece in pieces):
-        return None
-    masks: list[object] = []
+def _take_masks(pieces: list[Piece]) -> MaskCells | None:
+    columns = [piece.masks for piece in pieces]
     for piece in pieces:
-        masks += piece.masks or [None] * piece.size
         piece.masks = None
+    if not any(columns):
+        return None
+    packed = [column for column in columns if isinstance(column, PackedRle)]
+    if len(packed) == len(columns):
+        return _rle_column(packed)
+    masks: list[object] = []
+    for piece, column in zip(pieces, columns, strict=True):
+        masks += _rle_column([column]) if isinstance(column, PackedRle) else column or [None] * piece.size
     return object_array(masks)
+
+
+def _rle_column(parts: list[PackedRle]) -> RleColumn:
+    characters = np.concatenate([np.frombuffer(part.characters, np.uint8) for part in parts])
+    length, height, width = np.concatenate([np.frombuffer(part.numbers, np.int64).reshape(3, -1) for part in parts], 1)
+    return RleColumn.of(Texts(characters, offsets(length + 1)), np.column_stack((height, width)))
 
 
 def _attribute(pieces: list[Piece], keys: tuple[str, ...]) -> Floats | None:

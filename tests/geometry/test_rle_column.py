@@ -1,0 +1,84 @@
+"""A file of compressed RLE is held as one column of characters. It must act as the same masks do in a list."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from detect_eval import InputError, evaluate, load_detections, load_ground_truth
+from detect_eval.io.coco import splitting
+from detect_eval.rle_column import RleColumn
+from tests.geometry.test_masks import compressed, plain, square
+from tests.scenes import saved
+
+SIDE, IMAGES = 20, 30
+
+
+def block(x, y, side):
+    pixels = np.zeros((SIDE, SIDE), bool)
+    pixels[y : y + side, x : x + side] = True
+    return pixels
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(splitting, "PIECE_BYTES", 500)
+
+
+@pytest.fixture
+def scene():
+    rng = np.random.default_rng(0)
+    images = [{"id": id, "width": SIDE, "height": SIDE} for id in range(IMAGES)]
+    objects, found = [], []
+    for id in range(IMAGES):
+        objects.append({"id": id + 1, "image_id": id, "category_id": 1, "segmentation": square(4, 4, 10)})
+        for x, y in rng.integers(2, 7, (2, 2)):
+            mask = compressed(block(x, y, 10))
+            found.append({"image_id": id, "category_id": 1, "score": rng.random(), "segmentation": mask})
+    return {"images": images, "annotations": objects, "categories": [{"id": 1, "name": "tile"}]}, found
+
+
+def test_its_cells_are_the_masks_of_the_file(tmp_path, scene):
+    truth, found = scene
+    column = load_detections(*saved(tmp_path, dt=found), load_ground_truth(truth)).segmentation
+    masks, rows = [record["segmentation"] for record in found], np.array([41, 3, 3])
+
+    assert isinstance(column, RleColumn)
+    assert list(map(json.loads, np.asarray(column))) == masks
+    assert list(map(json.loads, column.take(rows))) == [masks[row] for row in rows]
+    assert json.loads(column[-1]) == masks[-1]
+    part = pickle.loads(pickle.dumps(column[5:7]))
+    assert list(map(json.loads, part)) == masks[5:7]
+    assert len(part.characters) == sum(len(mask["counts"]) + 1 for mask in masks[5:7])
+
+
+@pytest.mark.parametrize("row", [0, 31, 2 * IMAGES - 1])
+@pytest.mark.parametrize(
+    "other", [square(4, 4, 9), plain(block(4, 4, 9)), compressed(block(4, 4, 9)) | {"note": "edited"}], ids=str
+)
+def test_a_mask_of_another_form_may_stand_anywhere(tmp_path, scene, row, other):
+    truth, found = scene
+    found[row]["segmentation"] = compressed(block(4, 4, 9))
+    expected = evaluate(truth, found).metrics
+    found[row]["segmentation"] = other
+    assert 0.1 < expected["AP"] < 0.9
+    assert evaluate(truth, *saved(tmp_path, dt=found)).metrics == pytest.approx(expected, nan_ok=True, abs=0)
+    shards = saved(tmp_path, first=found[:20], second=found[20:])
+    assert evaluate(truth, shards).metrics == pytest.approx(expected, nan_ok=True, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"counts": "T3é"}, "a character that RLE does not use"),
+        ({"counts": ""}, "empty or cut short"),
+        ({"size": [SIDE, 0]}, "neither polygons nor RLE"),
+        ({"size": [SIDE, SIDE + 1]}, r"size is \[20, 21\]"),
+    ],
+)
+def test_a_fault_is_placed_at_its_record(tmp_path, scene, change, words):
+    truth, found = scene
+    found[40]["segmentation"] |= change
+    with pytest.raises(InputError, match=f"dt.json, record 41 .*{words}"):
+        evaluate(truth, *saved(tmp_path, dt=found))
