@@ -16,7 +16,6 @@ from detect_eval.geometry.cuboids import HEADING, LENGTH, SIZES, WIDTH, Y, Z, gr
 from detect_eval.protocols import Protocol
 
 _ENOUGH_OBJECTS = 10
-_MOST_CHANGES = 8  # a later one may undo an earlier
 _OTHER_GROUND_AXES = {
     "x, -y": ((1, 0), (0, -1)),  # left-handed, as in CARLA
     "y, x": ((0, 1), (1, 0)),
@@ -45,7 +44,8 @@ def cuboid_warnings(tables: Tables, sample: Sample, protocol: Protocol, refuses:
     if truth.objects.cuboid is None or found.cuboid is None:
         return []
     unturned = _of_no_headings(truth, found)
-    if mistake := _of_one_side(tables, sample, protocol, refuses, tries_units=not unturned):
+    both_have_headings = all(np.nan_to_num(own[:, HEADING]).any() for own in (truth.objects.cuboid, found.cuboid))
+    if mistake := _of_one_side(tables, sample, protocol, refuses, tries_units=both_have_headings):
         return [*unturned, mistake]
     return [*unturned, *_of_other_ground_axes(truth, found, sample), *_of_both_sides(truth, refuses)]
 
@@ -160,7 +160,7 @@ def _of_one_side(tables: Tables, sample: Sample, protocol: Protocol, refuses: bo
 
 
 def _trials(tables: Tables, sample: Sample, tries_units: bool) -> tuple[_Trial, _Trial]:
-    """The formats as read, and the best that a few changes to one side lead to.
+    """The formats as read, and the best that changes to one side lead to.
 
     Radians that are read as degrees are all near 0, so they would fit a side without headings for no good reason.
     """
@@ -187,12 +187,11 @@ def _trials(tables: Tables, sample: Sample, tries_units: bool) -> tuple[_Trial, 
 
 
 def _climbed(trial: _Trial, neighbours: Callable[[_Trial], Iterator[_Trial]]) -> _Trial:
-    for _ in range(_MOST_CHANGES):
+    while True:
         step = max(neighbours(trial), key=lambda own: own.quality)
         if not step.quality > _CLEARLY_BETTER * trial.quality:
-            break
+            return trial
         trial = step
-    return trial
 
 
 def _near(present: CuboidFormat, tries_units: bool) -> Iterator[CuboidFormat]:
