@@ -21,6 +21,7 @@ _OF_LANGUAGE_MODELS = (
     *(f"smart-resize:{tokens * PATCH**2}" for tokens in (1280, 256, 512, 640, 768, 1024, 2048, 2560, 4096, 5120, 8192)),
 )
 _CLEARLY_BETTER = 1.05  # times the fit
+_NEAR_IOU = 0.25
 
 
 class Side(NamedTuple):
@@ -135,8 +136,8 @@ def _is_biased(objects: Floats, detections: Floats, g: Ints, d: Ints) -> bool:
 
 def _may_be_tuned(present: Floats, other: Floats) -> bool:
     """A scale can be fitted to the bias of an honest model, so it must do far better than nudge boxes."""
-    was_near = (present >= 0.25).sum() >= 0.7 * (other >= 0.25).sum()
-    return fit(other) < 2 * fit(present) or bool(was_near and np.median(other[other >= 0.25]) < 0.7)
+    was_near = (present >= _NEAR_IOU).sum() >= 0.7 * (other >= _NEAR_IOU).sum()
+    return fit(other) < 2 * fit(present) or bool(was_near and np.median(other[other >= _NEAR_IOU]) < 0.7)
 
 
 def _candidates(
@@ -157,7 +158,7 @@ def _candidates(
     yield from ((*pair, False) for pair in product(() if truth_stated else layouts[0][1:], layouts[1][1:]))
     if predicted.reading.scale in _OF_LANGUAGE_MODELS:
         yield from (changed(1, predicted.reading._replace(scale=scale), True) for scale in _OF_LANGUAGE_MODELS)
-    for at in suspects[: 2 if misfit[0] > 0.15 else suspects.index(1) + 1]:
+    for at in suspects[: suspects.index(1) + 1]:  # the ground truth is rescaled only if it is blamed first
         for layout in layouts[at]:
             if layout.scale == "pixels" and layout.box_format != "yxhw":
                 box, other = sides[at].boxes(layout), 1 - at
@@ -168,7 +169,7 @@ def _candidates(
 def _misfit(box: Floats, size: Floats) -> float:
     """How far, as a logarithm, the reach of the boxes is from the edges of their images; 0 without sizes."""
     reach = np.quantile((box[:, :2] + box[:, 2:]) / size, 0.95, axis=0)
-    return float(np.abs(np.log(np.clip(np.nan_to_num(reach, nan=1), 1e-9, None) / 0.97)).max())
+    return float(np.abs(np.log(np.clip(np.nan_to_num(reach, nan=1), 1e-9, None))).max())
 
 
 def _layouts(side: Side) -> Iterator[Reading]:
@@ -219,8 +220,8 @@ def own_reading(truth: GroundTruth) -> OwnReading | None:
 
 def _outside(box: Floats, box_format: str, size: Floats) -> Bools:
     """The boxes that reach past their image by more than rounding."""
-    corners = convert(box, box_format, "xyxy")
-    return np.asarray(((corners[:, :2] < -0.02 * size) | (corners[:, 2:] > 1.02 * size)).any(1))
+    corners, slack = convert(box, box_format, "xyxy"), 0.02 * size
+    return np.asarray(((corners[:, :2] < -slack) | (corners[:, 2:] > size + slack)).any(1))
 
 
 def mirrored(corners: Floats) -> Floats:
@@ -281,7 +282,7 @@ def _commonest_ratio(pairs: Floats) -> Floats | None:
     """The factor for each axis on which most pairs agree, from (4, P) differences of ``_logs``."""
     centre, size = pairs[:2], pairs[2:]
     ratios = centre.compress(((np.abs(centre - size) < 0.3) & (np.abs(centre) < 4.5)).all(0), 1)
-    if ratios.shape[1] < 3:
+    if not ratios.size:
         return None
     bins = (ratios / _BIN).round()
     _, first, count = np.unique(bins[0] * 1000 + bins[1], return_index=True, return_counts=True)
@@ -291,5 +292,5 @@ def _commonest_ratio(pairs: Floats) -> Floats | None:
 
 
 def _rounded(sides: Floats) -> Iterator[tuple[int, ...]]:
-    steps = [step for step in (_STRIDE, 20, 1) if (np.abs((sides / step).round() * step / sides - 1) < 0.05).all()]
-    yield from dict.fromkeys(tuple(round(side / step) * step for side in sides.tolist()) for step in steps)
+    steps = _STRIDE, 20, 1
+    yield from dict.fromkeys(tuple(max(round(side / step), 1) * step for side in sides.tolist()) for step in steps)

@@ -14,7 +14,7 @@ from detect_eval.arrays import Ints, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import box_readings, class_readings
 from detect_eval.diagnosis.nets import CHANCE, chance_warning, is_chance
-from detect_eval.diagnosis.sample import Evidence, Sample, draw_sample, fit_of
+from detect_eval.diagnosis.sample import HIT_IOU, Evidence, Sample, draw_sample, fit_of
 from detect_eval.diagnosis.verdict import Doubt, Tables, judged
 from detect_eval.errors import GIVE_SIZES, InputError, Notice, Option, listed, quoted
 from detect_eval.io.builder import require_sound_scores, to_detections
@@ -302,7 +302,7 @@ def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt |
     if fit_of(truth, other) <= 2 * fit_of(truth, found):
         return None
     again = draw_sample(truth, other)
-    hits = int((again.best(again.iou) >= 0.5).sum())
+    hits = int((again.best(again.iou) >= HIT_IOU).sum())
     return Doubt(Tables(truth, other), Evidence(hits, 0, 0, len(again.objects)).significant)
 
 

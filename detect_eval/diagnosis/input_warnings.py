@@ -176,7 +176,7 @@ def _of_odd_scores(survey: Survey) -> Notice | None:
     if (survey.scores == high).mean() > 0.5:
         leak = ", and check that no copy of the ground truth is among them (YOLOv5's --save-hybrid)" * (high == 1)
         return Notice(f"most scores are equal ({high:g}), {order}. Export more digits{leak}.", code="equal-scores")
-    full_score = 100 if high > 10 else 1  # scores between 1 and 10 are neither fractions nor percentages
+    full_score = 100 if high > 1 else 1
     if high <= full_score and low >= _HIGH_THRESHOLD * full_score:
         return Notice(
             f"the lowest score is {low:.3g}, so the detections look already filtered by a score threshold. "

@@ -87,9 +87,7 @@ def _rules_by_class(truth: GroundTruth, protocol: Protocol) -> list[str]:
         }
         if unknown := [name for name in getattr(protocol, rule) if name.casefold() not in known and name not in usual]:
             cause = f"{truth.source}: has no class {listed(unknown)}, which the rule {rule} names. "
-            warnings.append(
-                Notice(cause, suggestion(unknown[0], truth.classes.names[:5000]), code="unknown-rule-class")
-            )
+            warnings.append(Notice(cause, suggestion(unknown[0], truth.classes.names), code="unknown-rule-class"))
     return warnings
 
 
@@ -181,6 +179,4 @@ def _repeated(ids: Anything) -> int:
         return len(given) - len(set(given))
     if not len(ids) or (ids[1:] > ids[:-1]).all():
         return 0
-    lowest = int(ids.min())
-    is_compact = int(ids.max()) - lowest < 4 * len(ids)
-    return len(ids) - int(np.count_nonzero(np.bincount(ids - lowest)) if is_compact else len(run_starts(np.sort(ids))))
+    return len(ids) - len(run_starts(np.sort(ids)))

@@ -16,7 +16,6 @@ from detect_eval.matching.blocks import ByImage
 HIT_IOU = 0.5
 _WELL_FOUND = 0.35  # the share of objects found at IoU 0.75 from which no other reading need be tried
 _OBJECTS_PER_IMAGE = 24
-_DETECTIONS_PER_IMAGE = 500
 
 
 class Sample(NamedTuple):
@@ -72,7 +71,7 @@ def draw_sample(truth: GroundTruth, found: Detections, pair_budget: int = 16_000
     offered = predicted.counts(image_count)
     objects = np.minimum(labelled, _OBJECTS_PER_IMAGE)
     # Past a few detections for each object, hits come by chance.
-    detections = np.minimum(np.minimum(offered, 2 * labelled + 8), _DETECTIONS_PER_IMAGE)
+    detections = np.minimum(offered, 2 * labelled + 8)
     pairs = objects * detections
     images = np.flatnonzero(pairs)
     images = images[:: int(pairs.sum() + offered.take(images).sum()) // pair_budget + 1]

@@ -83,9 +83,8 @@ def _classes_landed_on(truth: GroundTruth, found: Detections) -> dict[str, str]:
 def _nearest_in_spelling(label: str, names: list[str]) -> str | None:
     """The class that some of its words name, as in "red car", or else one that is spelt much like it."""
     words = re.findall(r"[^\W_]+", label[:_LONGEST_LABEL])
-    phrases = [
-        " ".join(words[start : start + size]) for size in (3, 2, 1) for start in range(len(words) - size, -1, -1)
-    ]
+    sizes = range(len(words), 0, -1)
+    phrases = [" ".join(words[start : start + size]) for size in sizes for start in range(len(words) - size, -1, -1)]
     named: list[int] = [at for at in by_class_name(phrases, names).tolist() if at >= 0]
     if named:
         return names[named[0]]
