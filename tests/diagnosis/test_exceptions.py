@@ -9,6 +9,7 @@ from tests.diagnosis.test_mistakes import BOX_MISTAKES, SIZE, assert_refused_and
 from tests.diagnosis.test_nets import codes, turned
 from tests.diagnosis.test_thresholds import (
     FAR,
+    cars,
     classed,
     corners,
     found_at,
@@ -17,6 +18,7 @@ from tests.diagnosis.test_thresholds import (
     outline,
     perfect,
     places,
+    scored_cars,
     without_sizes,
 )
 from tests.formats.layouts import rows, write
@@ -104,6 +106,12 @@ def test_angles_that_seem_to_turn_the_other_way_only_warn_if_few_or_stated(count
     for record in found if side == "gt" else ():
         record["poly"] = corners_of([record.pop("rbox")], "radians-cw").ravel().tolist()
     assert evaluate(truth, found, **options).warnings[0].remedy == ((f"{side}_angle", "radians-ccw"),)
+
+
+@pytest.mark.parametrize("count", [9, 10])
+def test_headings_are_not_called_degrees_for_fitting_a_side_without_any(count):
+    result = evaluate(cars(heading=0.09), scored_cars(cars()[:count]))
+    assert codes(result) == []
 
 
 def test_fractions_on_both_sides_are_refused_where_pixels_count_and_sizes_are_known():

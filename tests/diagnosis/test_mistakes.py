@@ -11,8 +11,9 @@ import pytest
 
 from detect_eval import InputError, evaluate
 from detect_eval.errors import with_flags
-from detect_eval.geometry.frames import to_pixels
+from detect_eval.geometry.frames import smart_resized, to_pixels
 from detect_eval.io.class_maps import COCO_IDS
+from tests.formats.test_answers import perfect as perfect_answers
 from tests.scenes import detection, realistic, truth_of
 
 SIZE = (1280, 720)
@@ -145,7 +146,9 @@ def test_a_numbering_with_a_rule_is_named_by_it(name):
     assert_refused_and_mended(truth, classes_changed(found, change), right, f"--class-map {name} it")
 
 
-@pytest.mark.parametrize("scale", ["1000x1000", "640x360", "letterbox:512x512", "fit:512x512", "short:800x1333"])
+@pytest.mark.parametrize(
+    "scale", ["1000x1000", "640x360", "letterbox:512x512", "fit:512x512", "short:800x1333", "short:600x1000"]
+)
 def test_the_frame_is_found_among_images_of_many_sizes(scale):
     truth, found = realistic(size=SIZE, noise=0.02)
     sizes = np.array([(1280, 720), (480, 640), (500, 375), (1500, 1500)], float)
@@ -160,6 +163,52 @@ def test_the_frame_is_found_among_images_of_many_sizes(scale):
         at = record["image_id"] % 4
         record["bbox"] = (record["bbox"] / np.tile(factor[at], 2) + [*padding[at], 0, 0]).tolist()
     assert_refused_and_mended(truth, found, right, f"--dt-scale {scale} it")
+
+
+def stretched(records, side):
+    return boxes_changed(records, lambda *box: (np.array(box) * side / np.tile(SIZE, 2)).tolist())
+
+
+@pytest.mark.parametrize(
+    ("seed", "images", "noise", "side"), [(2, 30, 0.15, 300), (1, 4, 0.12, 416), (3, 8, 0.18, 640)]
+)
+def test_the_round_frame_is_named_from_few_or_loose_boxes(seed, images, noise, side):
+    truth, found = realistic(seed, images, noise=noise, size=SIZE)
+    with pytest.raises(InputError, match=f"dt_scale='{side}x{side}'"):
+        evaluate(truth, stretched(found, side))
+
+
+def test_the_scale_of_a_weak_model_is_found_among_its_false_positives():
+    truth, found = realistic(images=20, noise=0.15, size=SIZE)
+    weak = found[::3] + realistic(50, images=20, size=SIZE)[1]
+    with pytest.raises(InputError, match="another scale"):
+        evaluate(truth, stretched(weak, 640))
+
+
+def test_the_frame_is_found_in_a_crowd_of_like_objects():
+    rng = np.random.default_rng(0)
+    boxes = rng.uniform([0, 0, 25, 25], [1200, 680, 40, 40], (300, 4))
+    found = [detection((box + rng.normal(0, 1, 4)).tolist(), rng.random()) for box in boxes]
+    truth = truth_of(*boxes.tolist())
+    truth["images"][0] |= {"width": 1280, "height": 720}
+    with pytest.raises(InputError, match="dt_scale='640x640'"):
+        evaluate(truth, stretched(found, 640))
+
+
+@pytest.mark.parametrize("factor", [0.5, 1.6])
+def test_labels_at_another_scale_are_blamed_although_a_detection_strays(factor):
+    truth, found = realistic(size=SIZE)
+    truth["annotations"] = boxes_changed(truth["annotations"], lambda *box: [factor * own for own in box])
+    with pytest.raises(InputError, match="gt_scale"):
+        evaluate(truth, [*found, detection([5000, 100, 50, 50], 0.9)])
+
+
+@pytest.mark.parametrize("tokens", [256, 512, 640, 768, 1024, 1280, 2048, 2560, 4096, 5120, 8192])
+def test_each_usual_limit_on_the_tokens_of_an_image_is_named(tokens):
+    size, pixels = (4000, 3000), tokens * 28**2
+    truth, answers = perfect_answers("qwen2.5-vl", size, smart_resized(np.array([size], float), pixels)[0])
+    with pytest.raises(InputError, match=f"smart-resize:{pixels}"):
+        evaluate(truth, answers, dt_format="qwen2.5-vl")
 
 
 def test_a_small_shard_is_judged_on_its_own_images():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from detect_eval import Evaluator, InputError, evaluate
+from detect_eval.diagnosis.run_warnings import repeat_warning
 from detect_eval.geometry.rotated import corners_of
 from tests.compat.scenes import scene
 from tests.formats.layouts import write
@@ -126,6 +127,13 @@ def test_sound_masks_beside_boxes_that_are_not_theirs_only_warn():
     assert (result.metrics["AP"], codes(result)) == (pytest.approx(1), ["shapes-outside-boxes"])
 
 
+@pytest.mark.parametrize("points", [[20, 10, 2, 20, 40, 2], [10, 20, 2, 40, 20, 2]])
+def test_a_skeleton_that_is_a_line_lies_in_its_box(points):
+    truth = truth_of({"bbox": [10, 10, 30, 30], "keypoints": points})
+    found = [detection([10, 10, 30, 30], 0.9, keypoints=points)]
+    assert codes(evaluate(truth, found, iou_type="keypoints", sigmas=[0.05] * 2)) == []
+
+
 def test_one_repeated_detection_among_many_is_found_and_weighed():
     truth, found = realistic(images=1200)
     best = max(found, key=lambda record: record["score"])
@@ -138,6 +146,10 @@ def test_a_cap_or_a_repeat_that_changes_nothing_gives_no_warning():
     truth, found = realistic()
     last = [detection([x, 0, 5, 5], -1) for x in range(120)]
     assert evaluate(truth, found + last + last[:3]).warnings == []
+
+
+def test_a_change_that_is_only_rounding_gives_no_warning():
+    assert repeat_warning("dt.json", 1, 0.0625 - 1e-16, 0.0625 + 1e-16) == []
 
 
 def test_the_warning_about_a_cap_gives_the_ap_without_it():

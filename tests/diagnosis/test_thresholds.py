@@ -4,10 +4,13 @@ A scene is a function of one quantity. It gives the ground truth, the detections
 """
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from detect_eval import InputError, evaluate
+from tests.driving.test_own_data import street, table
 from tests.formats.layouts import rows, write
+from tests.formats.test_scoreless import bare
 from tests.scenes import detection, saved, truth_of
 
 THRESHOLDS = []
@@ -230,6 +233,30 @@ def images_of_20_whose_id_is_also_their_stem(count):
     return truth, found
 
 
+@threshold("misread", 7, 6)
+def tightly_found_images_of_20_whose_id_is_also_their_stem(count):
+    """With 35% of the objects found at IoU 0.75, no other reading is tried."""
+    truth, _ = images_of_20_whose_id_is_also_their_stem(count)
+    stems = [int(image["file_name"].removesuffix(".jpg")) for image in truth["images"]]
+    return truth, [record | {"image_id": stem} for record, stem in zip(found_at(places(20)), stems, strict=True)]
+
+
+@threshold(AS_CENTRES, 0.42, 0.52)
+def bias_of_the_looser_half_of_a_model_that_writes_centres(bias):
+    """Boxes that miss narrowly count towards the 20 that show a bias."""
+    truth, found = objects_and_the_bias_of_a_model_that_writes_centres((20, [0.2, 0, 0, 0]))
+    for record in found[::2]:
+        record["bbox"][0] += 40 * (bias - 0.2)
+    return truth, found
+
+
+@threshold(REFUSED, 0.6, 0.3)
+def offset_of_3_right_boxes_beside_8_as_corners(offset):
+    """So near the origin they are all but the same as corners, and do not speak against that reading."""
+    boxes = places(8) + [[offset, offset, 40, 40]] * 3
+    return objects_at(boxes), found_at([*map(corners, boxes[:8]), *boxes[8:]])
+
+
 # What is plain to see without a single hit
 
 
@@ -374,6 +401,28 @@ def right_classes_among_each_20(count):
     return classed([1] * 20 + [2] * 20, [1] * count + [2] * 20 + [1] * (20 - count))
 
 
+@threshold(REFUSED, 10, 9)
+def classes_of_20_before_a_gap_in_the_ids(count):
+    """Each has one object, too few to tell by itself. The model counts them from 1."""
+    truth, found = classed([k + (k > count) for k in range(1, 21)], range(1, 21))
+    del truth["categories"][count]
+    return truth, found
+
+
+@threshold("misread", 2100, 1900)
+def classes_of_which_two_are_exchanged(count):
+    """A change that three decimals of AP cannot show is not worth a word."""
+    ours = [1, 2] * 4 + list(range(3, count + 1))
+    return classed(ours, [2, 1] * 4 + ours[8:])
+
+
+@threshold("no-better-than-chance", 11, 10)
+def words_of_its_own_among_20_answers_of_one_class(count):
+    truth, _ = classed([1, 2] * 10, [1] * 20)
+    found = found_at(places(20), ["thing"] * count + ["class 1"] * (20 - count))
+    return truth, bare(found)
+
+
 @threshold("unknown-classes", 3, 2)
 def hits_of_a_renamed_class_among_4(count):
     truth, found = classed([1] * count + [2] * (4 - count) + [2], [1] * 4 + [2])
@@ -390,6 +439,22 @@ def images_and_hits(counts):
     return objects_at(boxes), found_at(boxes[: counts[1]] + [FAR] * (counts[0] - counts[1]))
 
 
+@threshold("no-better-than-chance", (1, 9), (1, 10))
+@threshold("no-better-than-chance", (5, 17), (5, 18))
+def objects_of_an_image_and_misses_that_outrank_its_hits(counts):
+    objects, misses = counts
+    boxes = [[x + 2 * at, y, w, h] for x, y, w, h in places(20) for at in range(objects)]
+    truth = truth_of(*({"image_id": at // objects + 1, "bbox": box} for at, box in enumerate(boxes)), images=20)
+    hits = [detection(record["bbox"], 0.01, image_id=record["image_id"]) for record in truth["annotations"]]
+    return truth, hits + [record for at in range(misses) for record in found_at([FAR] * 20, scores=[1 - at / 99] * 20)]
+
+
+@threshold("no-better-than-chance", 0.06, 0.04)
+def overlap_under_a_threshold_near_0(overlap):
+    found = found_at([[x, y, w * overlap, h] for x, y, w, h in places(20)])
+    return objects_at(places(20)), found, {"iou_thresholds": [0.01]}
+
+
 def usual_boxes(shifts):
     return [[200 + shift, 200, 100, 100] for shift in shifts]
 
@@ -402,8 +467,19 @@ def around_the_usual_box(count, pixels):
 
 @threshold("no-better-than-chance", 16, 15)
 def tight_hits_of_the_usual_box_among_20(count):
-    shifts = np.resize([-5, 5], count).tolist() + [200] * (20 - count)
+    shifts = ([-5] * 10 + [5] * 10)[:count] + [200] * (20 - count)
     return objects_at(usual_boxes(shifts)), found_at(usual_boxes([0] * 20))
+
+
+@threshold("no-better-than-chance", 46, 44)
+def own_hits_beside_100_of_the_usual_box(count):
+    """Chance is itself measured on a sample, so the model must beat it by a quarter and some more."""
+    boxes, found = [], []
+    for at, loose in enumerate(around_the_usual_box(100, 20)):
+        x = 1000 + 100 * at
+        boxes += [*usual_boxes([0]), [x, 100, 40, 40]]
+        found += [loose, [x + 8 * (-1) ** at, 100, 40, 40] if at < count else FAR]
+    return without_sizes(objects_at(boxes)), found_at(found)
 
 
 @threshold("no-better-than-chance", 7, 9)
@@ -472,6 +548,135 @@ def right_masks_outside_their_boxes_among_10(count):
     return masked([50] * 10, count)
 
 
+# Faulty labels
+
+
+def labelled_as(*annotations, images=1):
+    return truth_of(*annotations, images=images, classes=("cat", "dog")), [detection(FAR, 0.9)]
+
+
+@threshold("label-faults", (2, 10, 100), (2.1, 10, 100))
+@threshold("label-faults", (3.1, 10, 640), (3.3, 10, 640))
+@threshold("label-faults", (4.4, 30, 640), (4.6, 30, 640))
+@threshold("label-faults", (6.3, 100, 640), (6.5, 100, 640))
+def pixels_past_the_edge_and_widths_of_box_and_image(given):
+    pixels, width, image_width = given
+    truth, found = labelled_as([-pixels, 50, width, 40])
+    truth["images"][0]["width"] = image_width
+    return truth, found
+
+
+@threshold("label-faults", (200, 2, 20), (199, 2, 20))
+@threshold("label-faults", (200, 1, 26), (200, 1, 27))
+def objects_those_that_cross_the_edge_and_their_pixels_of_40_outside(given):
+    count, crossing, pixels = given
+    return perfect([[-pixels, 50, 40, 40]] * crossing + places(count - crossing))
+
+
+@threshold("label-faults", 0.1, 1e-12)
+def pixels_between_a_box_and_its_only_twin_among_200(pixels):
+    truth, found = perfect(places(200))
+    x, y, width, height = truth["annotations"][0]["bbox"]
+    truth["annotations"].append(truth["annotations"][0] | {"id": 201, "bbox": [x + pixels, y, width, height]})
+    return truth, found
+
+
+@threshold("label-faults", (5, 1), (6, 1))
+@threshold("label-faults", (6, 1.1), (6, 1.0000001))
+@threshold("label-faults", (100, 5.4), (100, 5.1))
+def side_of_twins_and_the_pixels_between_them(given):
+    """Coordinates that were once fractions are whole pixels only up to rounding."""
+    side, pixels = given
+    return labelled_as([50, 50, side, side], [50 + pixels, 50, side, side])
+
+
+SHARED_BOX = {"bbox": [100, 100, 100, 100]}
+
+
+@threshold("label-faults", 68, 72)
+def percent_of_a_mask_that_its_twin_covers(percent):
+    return labelled_as(*(SHARED_BOX | {"segmentation": outline([100, 100, own, 100])} for own in (100, percent)))
+
+
+@threshold("label-faults", 78, 82)
+def percent_of_a_rotated_box_that_its_twin_covers(percent):
+    return labelled_as(*(SHARED_BOX | {"poly": outline([100, 100, own, 100])[0]} for own in (100, percent)))
+
+
+@threshold("label-faults", 7.2, 6.9)
+def pixels_between_the_keypoints_of_twins(pixels):
+    return labelled_as(*(SHARED_BOX | {"keypoints": [120 + own, 120, 2, 150 + own, 180, 2]} for own in (0, pixels)))
+
+
+@threshold("label-faults", 0.79, 0.81)
+def visibility_of_the_twin_of_an_object_in_full_view(visibility):
+    return labelled_as(*(SHARED_BOX | {"vis_ratio": own} for own in (1, visibility)))
+
+
+@threshold("label-faults", (9, 52), (8, 52))
+@threshold("label-faults", (9, 52), (9, 48))
+def other_dogs_that_lie_on_cats_and_the_percent_they_cover(given):
+    count, percent = given
+    cats = [SHARED_BOX | {"image_id": at + 1} for at in range(count + 1)]
+    widths = [92] + [percent] * count
+    dogs = [cat | {"bbox": [100, 100, width, 100], "category_id": 2} for cat, width in zip(cats, widths, strict=True)]
+    return labelled_as(*cats, *dogs, images=len(cats))
+
+
+# 3-D boxes
+
+
+def cars(**columns):
+    """Ten cars along x, unless the columns say otherwise."""
+    return table(street(10)).assign(length=4.5, width=2.0, height=1.5, heading=0.0).assign(**columns)
+
+
+def scored_cars(frame):
+    return frame.assign(score=np.linspace(0.01, 1, len(frame)))
+
+
+@threshold("misread", (10, 5, 1), (10, 6, 1))
+@threshold("misread", (10, 10, 0.09), (10, 10, 0.11))
+@threshold("misread", (9, 10, 0.5), (10, 10, 0.5))
+def detections_without_a_heading_turned_cars_and_their_heading(given):
+    count, turned, heading = given
+    return cars(heading=[heading] * turned + [0] * (10 - turned)), scored_cars(cars()[:count])
+
+
+@threshold("misread", 1.1, 0.9)
+def metres_by_which_a_model_in_a_mirrored_frame_errs(metres):
+    return cars(), scored_cars(cars(x=cars().x + metres, y=-cars().y))
+
+
+@threshold(REFUSED, 2.9, 3.1)
+def spread_along_z_against_that_along_y(ratio):
+    boxes = cars(y=np.linspace(0, 20, 10), z=np.linspace(0, 20 * ratio, 10))
+    return boxes, scored_cars(boxes)
+
+
+@threshold("misread", (10, 10, 1.45), (10, 10, 1.55))
+@threshold("misread", (10, 5, 2), (10, 6, 2))
+@threshold("misread", (9, 9, 2), (10, 9, 2))
+def cars_wide_ones_and_their_width_to_length(given):
+    count, wide, ratio = given
+    boxes = cars(width=[4.5 * ratio] * wide + [2] * (10 - wide))[:count]
+    return boxes, scored_cars(boxes)
+
+
+@threshold("misread", (1.05, "distance"), (1.1, "distance"))
+@threshold("misread", (1.02, "3d"), (1.04, "3d"))
+def length_to_width_of_boxes_whose_sizes_are_exchanged(given):
+    """The detections are a little too tall, so that either exchange costs them an IoU threshold."""
+    ratio, iou_type = given
+    found = cars(length=2.0, width=2 * ratio, height=1.5 / 0.96)
+    return cars(length=2 * ratio), scored_cars(found), {"iou_type": iou_type}
+
+
+@threshold("label-faults", 0.68, 0.72)
+def share_of_a_cars_height_that_its_twin_has(share):
+    return pd.concat([cars()[:1], cars(height=1.5 * share)[:1]]), scored_cars(cars()[:1])
+
+
 # Shards
 
 
@@ -486,6 +691,11 @@ def two_shards(first, second, score_of_second=lambda at: 0.5 - at / 99, count=20
 @threshold(REFUSED, 4, 5)
 def objects_that_a_small_shard_finds_again(count):
     return two_shards(range(20), range(count))
+
+
+@threshold(REFUSED, 3, 4)
+def objects_of_only_6_that_a_shard_finds_again(count):
+    return two_shards(range(6), range(count))
 
 
 @threshold(REFUSED, 14, 15)
@@ -545,3 +755,33 @@ def test_a_second_format_is_a_rival_if_it_finds_half_as_much(tmp_path, count, is
         labels = [(0, *row[:4]), (0, *row[1:])][: 1 + (at < count)]
         write(tmp_path, {f"gt/a{at}.txt": rows(labels), f"dt/a{at}.txt": rows([(0, *row)])})
     assert ("ambiguous-format" in outcomes(tmp_path, tmp_path / "gt", tmp_path / "dt")) == is_ambiguous
+
+
+@pytest.mark.parametrize(("step", "image_key"), [(0.3, "frame"), (1, "frame+1")])
+def test_frames_are_shifted_only_if_that_fits_clearly_better(step, image_key):
+    """The model's boxes are ahead of a walker by as many pixels as the walker moves in a frame."""
+    truth = pd.DataFrame({"frame": range(1, 21), "x": step * np.arange(20), "y": 10, "w": 40, "h": 90, "label": "a"})
+    found = truth[:-1].assign(x=truth.x + step, score=0.9)
+    assert evaluate(truth, found).inputs["detections"]["image_key"] == image_key
+
+
+def unknown_labels(labels, boxes, classes=("class 1",)):
+    truth = objects_at(places(len(labels)))
+    truth["categories"] = [{"id": at + 1, "name": name} for at, name in enumerate(classes)]
+    return evaluate(truth, bare(found_at(boxes, labels))).to_dict()["unknown_labels"]
+
+
+@pytest.mark.parametrize(("hits", "misses", "nearest"), [(2, 0, None), (3, 2, "class 1"), (3, 3, None)])
+def test_a_label_is_near_the_class_on_which_three_and_most_of_its_boxes_lie(hits, misses, nearest):
+    (label,) = unknown_labels(["auto"] * (hits + misses), places(hits) + [FAR] * misses)["labels"]
+    assert label["nearest"] == nearest
+
+
+def test_the_ten_commonest_unknown_labels_are_listed():
+    assert [own["label"] for own in unknown_labels([*"abcdefghijkk"], [FAR] * 12)["labels"]] == [*"kabcdefghi"]
+
+
+@pytest.mark.parametrize(("length", "is_mapped"), [(100, True), (101, False)])
+def test_a_label_is_mapped_to_the_longest_name_in_it_unless_it_rambles(length, is_mapped):
+    label, classes = "a no left turn sign ".ljust(length, "x"), ("sign", "no left turn sign")
+    assert unknown_labels([label], [FAR], classes)["class_map"] == ({label: classes[1]} if is_mapped else {})
