@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from detect_eval.errors import wrong_type
@@ -94,6 +95,20 @@ def spans(starts: Ints, sizes: Ints, step: int = 1) -> Ints:
 def repeated(values: Ints, sizes: Ints) -> Ints:
     """``np.repeat`` of integers; see ``spans``."""
     return spans(values, sizes, 0)
+
+
+def windows(values: Floats, starts: Ints, size: int) -> Floats:
+    """(N, size) the values from each start on. A window that would pass an end of them is moved inside."""
+    if len(values) < size:
+        values = np.resize(values, size)
+    return sliding_window_view(values, size)[np.clip(starts, 0, len(values) - size)]
+
+
+def any_in_row(flags: Bools) -> Bools:
+    """``flags.any(1)`` where few are set. NumPy takes ten times as long to reduce short rows."""
+    rows = np.zeros(len(flags), np.bool_)
+    rows[np.flatnonzero(flags) // max(flags.shape[1], 1)] = True
+    return rows
 
 
 def running_count(flags: Bools) -> Ints:

@@ -30,8 +30,11 @@ class Sample(NamedTuple):
 
     def overlaps(self, object_boxes: Floats, detection_boxes: Floats) -> Floats:
         """The IoU of each pair, from xywh boxes of the sampled rows."""
-        a, b = boxes.sides(detection_boxes).take(self.pair_detection), boxes.sides(object_boxes).take(self.pair_object)
-        return boxes.overlap_ratio(boxes.intersection(a, b), a.area, b.area)
+        a, b, d, g = boxes.sides(detection_boxes), boxes.sides(object_boxes), self.pair_detection, self.pair_object
+        at = np.flatnonzero((a.left.take(d) < b.right.take(g)) & (b.left.take(g) < a.right.take(d)))  # most lie apart
+        a, b, iou = a.take(d.take(at)), b.take(g.take(at)), np.zeros(len(d))
+        iou[at] = boxes.overlap_ratio(boxes.intersection(a, b), a.area, b.area)
+        return iou
 
     def best(self, overlaps: Floats) -> Floats:
         """(S,) each object's highest overlap."""

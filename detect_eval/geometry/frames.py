@@ -39,7 +39,11 @@ class Transform(NamedTuple):
 
     def boxes(self, boxes: Floats) -> Floats:
         """(N, 4) xywh boxes."""
-        return np.concatenate(((boxes[:, :2] - self.padding) * self.factor, boxes[:, 2:] * self.factor), 1)
+        moved = np.empty(boxes.shape)
+        for axis in (0, 1):  # NumPy is several times slower on pairs of columns
+            moved[:, axis] = (boxes[:, axis] - self.padding[:, axis]) * self.factor[:, axis]
+            moved[:, axis + 2] = boxes[:, axis + 2] * self.factor[:, axis]
+        return moved
 
 
 def checked_scale(scale: str) -> str:

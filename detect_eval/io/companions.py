@@ -68,7 +68,8 @@ def _may_take_names(records: Records, options: ReadOptions) -> bool:
 
 def _lists_of_subfolders(records: Records, given: Input) -> list[str]:
     """The list of class names beside each label file, where they lie in several folders that each have one."""
-    folders = [os.path.dirname(path) for path in given.full_paths()] if given.kind == "rows" else []
+    has_subfolders = given.kind == "rows" and any("/" in path for path in given.paths)
+    folders = [os.path.dirname(path) for path in given.full_paths()] if has_subfolders else []
     if len(set(folders)) < 2 or len(folders) != len(records.image.values):
         return []
     lists = {folder: sorted(filter(is_name_list, given.files.listing(folder).files)) for folder in set(folders)}

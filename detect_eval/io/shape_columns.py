@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints, any_in_row
 from detect_eval.data import CUBOID_DETAILS, Images, Reading, ShapeColumn
 from detect_eval.errors import GIVE_SIZES, Option, Part, quoted
 from detect_eval.geometry import boxes
@@ -165,8 +165,8 @@ def _require_numbers(records: Records) -> Bools | None:
     box = records.box
     if box.max(initial=0) < LARGEST_COORDINATE and box.min(initial=0) > -LARGEST_COORDINATE:
         return None
-    boxless = np.asarray(np.isnan(box).all(1))
-    bad = ~(np.abs(box) < LARGEST_COORDINATE).all(1) & ~boxless
+    boxless = ~any_in_row(~np.isnan(box))
+    bad = any_in_row(~(np.abs(box) < LARGEST_COORDINATE) & ~boxless[:, None])
     refuse_boxes(records, bad, "holds NaN or an infinite number", "Correct or remove those records.")
     return boxless
 
@@ -178,7 +178,7 @@ def _transform(records: Records, scale: str, image: Ints, images: Images, normal
     if records.input_size is not None and scale == records.scale:
         own = (1 if normalised else size.take(image, 0)) / records.input_size
         factor = np.where(np.isnan(records.input_size), factor, own)
-    unknown = np.asarray(np.isnan(factor).any(1))
+    unknown = any_in_row(np.isnan(factor))
     if unknown.any():
         why = "is in pixels while the ground truth is normalised" if normalised else f"is scaled ({scale})"
         name = quoted(images.title(int(image[unknown.argmax()])))
@@ -208,9 +208,9 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
 
         np.copyto(box, footprint_bounds(columns["cuboid"]), where=boxless[:, None])
     if columns["corners"] is not None:
-        broken = np.isinf(columns["corners"]).any((1, 2)) & boxless
+        broken = any_in_row(np.isinf(columns["corners"]).reshape(-1, 8)) & boxless
         records.refuse(broken, "the rotated box holds NaN or an infinite number", "Correct or remove it.")
-        box[boxless] = boxes.bounds(columns["corners"][boxless])
+        np.copyto(box, boxes.bounds(columns["corners"]), where=boxless[:, None])
     if columns["segmentation"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         from detect_eval.geometry.segmentation import mask_bounds
 
@@ -227,7 +227,7 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
             points = np.where(points[..., 2:] > 0, points, first[:, None])
         box[rows] = boxes.bounds(points[..., :2])
     records.refuse(
-        ~(np.abs(box) < LARGEST_COORDINATE).all(1),
+        any_in_row(~(np.abs(box) < LARGEST_COORDINATE)),
         'the key "bbox" is missing or NaN, and there is no mask, polygon, keypoints or rotated box to take it from',
         "Give each record a bbox [x, y, width, height].",
     )

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
+from detect_eval.data import Images
 from detect_eval.errors import InputError
 from detect_eval.io.coco.workers import Parsing
 from detect_eval.io.documents import json_value, too_deep
 from detect_eval.io.files import Files
 from detect_eval.io.formats.column_names import KNOWN_COLUMNS, is_header
+from detect_eval.io.names import annotated_images
 from detect_eval.io.records import Conventions, ReadOptions, Records
 from detect_eval.io.source import PARQUET_MAGIC, Source
 from detect_eval.io.tabular.table import Table, is_frame, plain_table, read_table
@@ -72,7 +74,9 @@ class Input:
     @cached_property
     def source(self) -> Source:
         """The first file."""
-        return self.value if isinstance(self.value, Source) else self.files.open(self.full_paths()[0])
+        return (
+            self.value if isinstance(self.value, Source) else self.files.open(os.path.join(self.folder, self.paths[0]))
+        )
 
     def full_paths(self) -> list[str]:
         return [os.path.join(self.folder, path) for path in self.paths]
@@ -138,6 +142,11 @@ class Input:
         if self.kind == "json":
             return plain_table(self.document, self.name)
         return read_table(self.value if self.in_memory else self.source, KNOWN_COLUMNS)
+
+    @cached_property
+    def images(self) -> Images:
+        """Where each file is about one."""
+        return annotated_images(self.paths)
 
     @cached_property
     def rows(self) -> "Rows":

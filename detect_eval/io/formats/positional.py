@@ -17,7 +17,7 @@ from detect_eval.errors import InputError, counted, listed
 from detect_eval.io.formats import kitti
 from detect_eval.io.formats.format import Fit, Format, Input, sure_if
 from detect_eval.io.formats.text import is_whole
-from detect_eval.io.names import annotated_images, frame_name, pictures_of
+from detect_eval.io.names import frame_name, pictures_of
 from detect_eval.io.records import SOLE_CLASS, Conventions, Labels, ReadOptions, Records, image_catalogue
 from detect_eval.options import BoxFormat
 
@@ -59,7 +59,7 @@ class _Benchmark(NamedTuple):
         )
 
     def recognises(self, given: Input, options: ReadOptions) -> Fit:
-        rows = given.rows
+        rows = given.rows.sample
         if rows.usual_width < self.least_width:
             return Fit.NO
         usual = rows.width == rows.usual_width
@@ -104,7 +104,7 @@ class _Benchmark(NamedTuple):
 
 
 def _files(given: Input) -> tuple[Labels, Images]:
-    images = annotated_images(given.paths)
+    images = given.images
     return Labels(list(images.ids), given.rows.file), images
 
 

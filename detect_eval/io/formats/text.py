@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints, any_in_row
 from detect_eval.data import Label
 from detect_eval.errors import InputError, quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.files import base_name
 from detect_eval.io.formats.format import Fit, Format, Input, sure_if
-from detect_eval.io.names import annotated_images
 from detect_eval.io.records import Conventions, Labels, ReadOptions, Records, no_boxes
 from detect_eval.io.shape_columns import looks_like_fractions
 from detect_eval.io.tabular.cells import clean_label, relabelled
@@ -65,12 +64,12 @@ def _mostly(flags: Bools) -> bool:
 
 def is_indexed(rows: "Rows") -> bool:
     """Whether the rows begin with a class index."""
-    return _mostly(is_whole(rows.numbers(0, 1)[:, 0]))
+    return _mostly(is_whole(rows.sample.numbers(0, 1)[:, 0]))
 
 
 def has_fractions(rows: "Rows") -> bool:
     """Whether the four numbers after the class index are fractions of the image."""
-    numbers = rows.numbers(1, 4)
+    numbers = rows.sample.numbers(1, 4)
     return looks_like_fractions(numbers) or bool((np.abs(numbers) <= 1).all())
 
 
@@ -99,19 +98,19 @@ def _recognises_text(given: Input, options: ReadOptions) -> Fit:
         return Fit.LIKELY
     # A class index and fractions are YOLO's, unless the score comes first.
     is_scored = options.scored and rows.width.max() == 6
-    return Fit.LIKELY if is_scored and "first" in score_places(rows.numbers(1, 5)) else Fit.NO
+    return Fit.LIKELY if is_scored and "first" in score_places(rows.sample.numbers(1, 5)) else Fit.NO
 
 
 def _read_text(given: Input, options: ReadOptions) -> list[Records]:
     given.require_paths()
-    flagged = given.rows.ends_in("difficult")
-    return [_in_layout(given, layout, flagged) for layout in _layouts(given.rows, given.rows.width - flagged, options)]
+    return [_in_layout(given, layout) for layout in _layouts(given.rows.sample, options)]
 
 
-def _layouts(rows: "Rows", width: Ints, options: ReadOptions) -> list[_Layout]:
+def _layouts(rows: "Rows", options: ReadOptions) -> list[_Layout]:
     """The layouts that the rows allow. Without any, the usual one, which then names the first row that does not fit."""
     if not len(rows):
         return [_SCORED[0] if options.scored else _UNSCORED[-1]]
+    width = rows.width - rows.ends_in("difficult")
     fitting = [layout for layout in (*_SCORED, *_UNSCORED) if _fits(rows, width, layout)]
     likeness = {
         each: _likeness(rows.numbers(width - each.size + each.score, 1)) for each in fitting if each.score is not None
@@ -160,17 +159,18 @@ def _is_surplus(rows: "Rows", name_words: Ints) -> Bools:
     return np.asarray(~np.isnan(last) & (~is_whole(last) | ((name_words > 1) & ~np.isnan(first))))
 
 
-def _in_layout(given: Input, layout: _Layout, flagged: Bools) -> Records:
-    rows, images = given.rows, annotated_images(given.paths)
+def _in_layout(given: Input, layout: _Layout) -> Records:
+    rows, images = given.rows, given.images
+    flagged = rows.ends_in("difficult")
     expected = _OBJECT_ROW if layout.score is None else _DETECTION_ROW
     first = rows.width - flagged - layout.size
     numbers = rows.numbers(first, layout.size)
     if layout.cls is None:
-        rows.refuse(np.isnan(numbers).any(1) | (first < 1) | _is_surplus(rows, first), expected)
+        rows.refuse(any_in_row(np.isnan(numbers)) | (first < 1) | _is_surplus(rows, first), expected)
         category = rows.names(0, first)
         rows.refuse(_is_a_stray_name(category), expected)
     else:
-        rows.refuse(np.isnan(numbers).any(1) | (first != 0), expected)
+        rows.refuse(any_in_row(np.isnan(numbers)) | (first != 0), expected)
         category = rows.names(layout.cls)
     difficult = flagged if layout.difficult is None else flagged | (numbers[:, layout.difficult] > 0)
     return Records(
@@ -225,7 +225,7 @@ def _read_class_files(given: Input) -> list[Records]:
     first = rows.width - count
     numbers = rows.numbers(first, count)
     expected = '"image score x1 y1 ... x4 y4"' if rotated else '"image score xmin ymin xmax ymax"'
-    rows.refuse(np.isnan(numbers).any(1) | (first < 1) | ((first > 1) & _is_surplus(rows, first)), expected)
+    rows.refuse(any_in_row(np.isnan(numbers)) | (first < 1) | ((first > 1) & _is_surplus(rows, first)), expected)
     records = Records(
         source=given.name,
         image=rows.names(0, first),
@@ -256,7 +256,7 @@ def _classes_of_files(paths: Sequence[str]) -> list[Label]:
 
 
 def _is_dota_label(rows: "Rows") -> bool:
-    numbers = rows.numbers(0, 9)
+    numbers = rows.sample.numbers(0, 9)
     return len(rows) > 0 and _mostly(~np.isnan(numbers[:, :8]).any(1) & np.isnan(numbers[:, 8]))
 
 
@@ -267,11 +267,11 @@ def _recognises_dota(given: Input, options: ReadOptions) -> Fit:
 def _read_dota(given: Input, options: ReadOptions) -> list[Records]:
     """Labels have a file for each image. In detections saved that way, the number after the class is the score."""
     given.require_paths()
-    rows, images = given.rows, annotated_images(given.paths)
+    rows, images = given.rows, given.images
     if options.scored and not _is_dota_label(rows):
         return _read_class_files(given)
     corners = rows.numbers(0, 8)
-    rows.refuse((rows.width < 9) | np.isnan(corners).any(1), _DOTA_ROW)
+    rows.refuse((rows.width < 9) | any_in_row(np.isnan(corners)), _DOTA_ROW)
     has_last = (rows.width > 9) & (rows.trailing_numbers > 0)
     last = np.where(has_last, rows.numbers(rows.width - 1, 1)[:, 0], np.nan)
     is_scored = bool(((last > 0) & (last < 1)).any())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, object_array, offsets, spans
+from detect_eval.arrays import Bools, Floats, Ints, any_in_row, object_array, offsets, spans, windows
 from detect_eval.data import Classes
 from detect_eval.errors import InputError, Option, Part, counted, record_fault
 from detect_eval.geometry.boxes import bounds, convert, matched_iou
@@ -18,7 +18,7 @@ from detect_eval.io.files import base_name
 from detect_eval.io.formats.format import Fit, Format, Input, sure_if
 from detect_eval.io.formats.shape_list import BadField, fields_checked, typed
 from detect_eval.io.formats.text import has_fractions, is_indexed, is_whole, score_places
-from detect_eval.io.names import annotated_images, picture_ids
+from detect_eval.io.names import picture_ids
 from detect_eval.io.records import Conventions, Labels, ReadOptions, Records, image_catalogue
 
 _BOX, _TRIANGLE, _QUADRILATERAL = 4, 6, 8
@@ -38,7 +38,7 @@ class _Numbers(NamedTuple):
     where: Callable[[int], str]
 
     def columns(self, first: Ints | int, count: int) -> Floats:
-        return self.values.take((self.start + first)[:, None] + np.arange(count), mode="clip")
+        return windows(self.values, self.start + first, count)
 
     def column(self, place: Ints | int) -> Floats:
         return self.values.take(self.start + place, mode="clip")
@@ -61,12 +61,12 @@ def _recognises(given: Input, options: ReadOptions) -> Fit:
     if not has_fractions(rows):
         return Fit.NO
     is_scored_box = options.scored and rows.width.max() == 2 + _BOX
-    return Fit.NO if is_scored_box and "last" not in score_places(rows.numbers(1, _BOX + 1)) else Fit.LIKELY
+    return Fit.NO if is_scored_box and "last" not in score_places(rows.sample.numbers(1, _BOX + 1)) else Fit.LIKELY
 
 
 def _read(given: Input, options: ReadOptions) -> list[Records]:
     given.require_paths()
-    rows, images = given.rows, annotated_images(given.paths)
+    rows, images = given.rows, given.images
     has_words = rows.trailing_numbers < rows.width
     image = Labels(list(images.ids), rows.file)
     numbers = _Numbers(given.name, rows.values, rows.start + 1, rows.width - 1, image, rows.where)
@@ -206,14 +206,14 @@ def _records(numbers: _Numbers, options: ReadOptions, shape_size: Ints) -> Recor
         cause = f"the class is {classes[odd.argmax()]:g}"
         raise record_fault(numbers.where(int(odd.argmax())), cause, int(odd.sum()), "A row begins with a class from 0.")
     box = numbers.columns(0, _BOX)
-    shaped = box[shape_size >= _BOX]
+    is_large = any_in_row(~(np.abs(box) <= 2)).compress(shape_size >= _BOX)
     records = Records(
         source=numbers.source,
         image=numbers.image,
         category=Labels.of_integers(classes.astype(np.int64)),
         box=box,
         box_format="cxcywh",
-        normalised=bool(not len(shaped) or (np.abs(shaped) <= 2).all(1).mean() >= 0.5),
+        normalised=2 * int(is_large.sum()) <= len(is_large),
         are_detections=options.scored,
         locate=numbers.where,
     )
@@ -349,7 +349,7 @@ def _add_outlines(records: Records, numbers: _Numbers, outlined: Bools, sizes: I
 
 
 def _is_out_of_range(box: Floats) -> Bools:
-    return np.asarray(~((box >= LOADABLE[0]) & (box <= LOADABLE[1])).all(1) | (box[:, 2:] < 0).any(1))
+    return any_in_row(~((box >= LOADABLE[0]) & (box <= LOADABLE[1]))) | (box[:, 2] < 0) | (box[:, 3] < 0)
 
 
 def _note_unloadable(records: Records, rows: Bools) -> None:

@@ -1,30 +1,37 @@
-"""The rows of a set of text files, split into words and turned into numbers by pyarrow.
+"""The rows of a set of text files, split into words, which pyarrow turns into numbers.
 
-Shapes: N rows, W words of all rows.
+Shapes: N rows, W words of all rows, L lines.
 """
 
 import math
 import re
 from collections.abc import Iterable
-from functools import cached_property
-from typing import Any
+from copy import copy
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, spans
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, spans, windows
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.records import Labels
 from detect_eval.io.source import Source, reading
 from detect_eval.io.tabular.cells import clean_label, relabelled, spelt_number
+from detect_eval.parallel import thread_map
 
-_NOT_DATA = (b"#", b"```", b"imagesource:", b"gsd:", b"acquisition dates:")  # comments, and DOTA's headers
-_NOT_DATA_LINE = re.compile(rb"(?m)^[ \t]*(?:%b).*" % b"|".join(_NOT_DATA))
+Bytes = NDArray[np.uint8]
+
+# Comments, and DOTA's headers. Each has one of the marks, which are quick to look for.
+_NOT_DATA_LINE = re.compile(rb"(?m)^[ \t]*(?:#|```|imagesource:|gsd:|acquisition dates:).*")
+_MARKS_OF_NO_DATA = b"#`:"
 _FEWEST_SEPARATORS = 4
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _OPENS_A_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.\xe2\xef"))  # also minus signs and full-width digits
-_SPACES = {"\N{NO-BREAK SPACE}".encode(): b" ", b"\0": b" "}
+_BYTES_PER_TASK = 1 << 20
+_SAMPLED_ROWS = 1 << 14
 
 
 class Rows:
@@ -35,39 +42,31 @@ class Rows:
         for source in sources:
             self.paths.append(source.name)
             texts.append(_plain_lines(source))
-        line_counts = np.array([text.count(b"\n") + 1 for text in texts], np.int64)
-        self._first_line = offsets(line_counts)
-        self._lines = _lines(b"\n".join([*texts, b""]))
+        text = b"\n".join([*texts, b""])
+        file_starts = offsets(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
         del texts
+        self._lines = _lines(text)
+        self._first_line = np.searchsorted(_bounds(self._lines), file_starts)
 
-        split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(_with_spaces(self._lines)))
-        self._words = split.values
-        word_starts = np.from_dlpack(split.offsets).astype(np.int64)
-        has_words = np.diff(_bounds(self._words)).take(word_starts[:-1]) > 0  # a blank line splits into one ""
-        self._line = np.flatnonzero(has_words)
-        self.start: Ints = word_starts.take(self._line)  # (N,) each row's first word
-        self.width: Ints = np.diff(word_starts).take(self._line)  # (N,)
-        self.file: Ints = (np.searchsorted(self._first_line, self._line, "right") - 1).astype(np.int32)  # (N,)
+        words = _words(_with_spaces(text, self._lines), _bounds(self._lines))
+        self._words_and_gaps = words.with_gaps
+        self.values = words.values  # (W,) every word as a number, or NaN where it is none
+        self._line = np.flatnonzero(words.per_line != 0)
+        self.width: Ints = words.per_line.take(self._line)  # (N,)
+        self.start: Ints = offsets(self.width)[:-1]  # (N,) each row's first word
+        rows_per_file = np.diff(np.searchsorted(self._line, self._first_line))
+        self.file: Ints = np.repeat(np.arange(len(self.paths), dtype=np.int32), rows_per_file)  # (N,)
 
     def __len__(self) -> int:
         return len(self.start)
 
     @cached_property
-    def values(self) -> Floats:
-        """(W,) every word as a number, or NaN where it is none."""
-        first_bytes = np.frombuffer(self._words.buffers()[2] or b"\0", np.uint8)
-        starts = _bounds(self._words)
-        wanted = _OPENS_A_NUMBER.take(first_bytes.take(starts[:-1], mode="clip")) & (np.diff(starts) > 0)
-        values, at = np.full(len(wanted), np.nan), np.flatnonzero(wanted)
-        words = self._words if wanted.all() else self._words.take(_arrow(at))
-        try:
-            values[at] = np.from_dlpack(words.cast(pa.float64()))
-        except pa.ArrowInvalid:  # some are names such as 2007_000027, or numbers such as 0,5 and 87%
-            is_plain = _flags(pc.match_substring_regex(words, _PLAIN_NUMBER))
-            values[at[is_plain]] = np.from_dlpack(words.take(_arrow(np.flatnonzero(is_plain))).cast(pa.float64()))
-            others = _encoded(self._words.take(_arrow(at[~is_plain])))
-            values[at[~is_plain]] = np.array([_number_or_nan(str(word)) for word in others.values]).take(others.codes)
-        return values
+    def sample(self) -> "Rows":
+        """Evenly spread rows, which are enough to tell what most rows are like."""
+        sample, step = copy(self), len(self) // _SAMPLED_ROWS + 1
+        for column in ("start", "width", "file", "_line", "trailing_numbers"):
+            setattr(sample, column, getattr(self, column)[::step])
+        return sample
 
     @cached_property
     def trailing_numbers(self) -> Ints:
@@ -83,16 +82,15 @@ class Rows:
 
     def numbers(self, first: Ints | int, count: int) -> Floats:
         """(N, count) the values from a place in each row on; NaN for a word that is no number, or past the row."""
-        place = np.reshape(first, (-1, 1)) + np.arange(count)
-        numbers: Floats = self.values.take(self.start[:, None] + place, mode="clip")
+        numbers = windows(self.values, self.start + first, count)
         is_short = (first + count > self.width) | (np.asarray(first) < 0)
-        numbers[is_short] = np.nan
+        numbers[np.flatnonzero(is_short)] = np.nan
         return numbers
 
     def names(self, first: Ints | int, count: Ints | int = 1) -> Labels:
         """The words from a place in each row on as one name, such as "traffic light"."""
         counts = np.broadcast_to(count, len(self)).astype(np.int64)
-        words = self._words.take(_arrow(spans(self.start + first, counts)))
+        words = self._words(spans(self.start + first, counts))
         if (counts > 1).any():
             words = pc.binary_join(pa.LargeListArray.from_arrays(_arrow(offsets(counts)), words), _lines(b" \n")[0])
         names = _encoded(words)
@@ -101,10 +99,13 @@ class Rows:
     def ends_in(self, word: str) -> Bools:
         """(N,) whether a row's last word is this one, in any letter case."""
         rows = np.flatnonzero(self.trailing_numbers == 0)
-        last = _encoded(self._words.take(_arrow((self.start + self.width - 1).take(rows))))
+        last = _encoded(self._words((self.start + self.width - 1).take(rows)))
         flags = np.zeros(len(self), np.bool_)
         flags[rows] = np.array([str(own).lower() == word for own in last.values], np.bool_).take(last.codes)
         return flags
+
+    def _words(self, places: Ints) -> Any:
+        return self._words_and_gaps.take(_arrow(2 * places))
 
     def where(self, row: int) -> str:
         file = int(self.file[row])
@@ -124,39 +125,90 @@ class Rows:
 
 def _plain_lines(source: Source) -> bytes:
     """A file's UTF-8 with Unix line ends. Comments become blank lines, which keeps the line numbers."""
-    text = source.read()
+    text = source.read().replace(b"\0", b" ")
     if not text.isascii():
         with reading(source.name):
-            text.decode()
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+            text = text.decode().replace("\N{NO-BREAK SPACE}", " ").encode()
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return _NOT_DATA_LINE.sub(b"", text) if any(map(text.__contains__, _MARKS_OF_NO_DATA)) else text
 
 
 def _lines(text: bytes) -> Any:
     """Text that ends in a line break, as an Arrow array of its lines with their breaks."""
-    if any(word in text for word in _NOT_DATA):
-        text = _NOT_DATA_LINE.sub(b"", text)
-    for odd, plain in _SPACES.items():
-        text = text.replace(odd, plain)
-    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
-    bounds = np.concatenate(([0], ends)).astype(np.int64)
-    return pa.Array.from_buffers(pa.large_string(), len(ends), [None, pa.py_buffer(bounds), pa.py_buffer(text)])
+    characters = np.frombuffer(text, np.uint8)
+    return _strings(characters, np.append(0, np.flatnonzero(characters == ord("\n")) + 1))
 
 
-def _with_spaces(lines: Any) -> Any:
+def _with_spaces(given: bytes, lines: Any) -> Bytes:
     """Separators become spaces. A comma between fields that something else sets apart is a decimal comma."""
 
     def count(pattern: str) -> Ints:
         return np.asarray(np.from_dlpack(pc.count_substring(lines, pattern)), np.int64)
 
-    text = np.frombuffer(lines.buffers()[2], np.uint8)
-    if not (is_comma := text == ord(",")).any() and ord(";") not in text:
-        return lines
+    text = np.frombuffer(given, np.uint8)
+    if b"," not in given and b";" not in given:
+        return text
     by_semicolons = count(";") >= _FEWEST_SEPARATORS
     has_few_spaces = count(" ") + count("\t") < _FEWEST_SEPARATORS
     by_commas = ~by_semicolons & (has_few_spaces | (count(", ") >= _FEWEST_SEPARATORS - 1))
-    is_separator = (text == ord(";")) | (is_comma & np.repeat(by_commas, np.diff(_bounds(lines))))
-    spaced = np.where(is_separator, np.uint8(ord(" ")), text)
-    return pa.Array.from_buffers(lines.type, len(lines), [None, lines.buffers()[1], pa.py_buffer(spaced)])
+    is_separator = (text == ord(";")) | ((text == ord(",")) & np.repeat(by_commas, np.diff(_bounds(lines))))
+    return np.where(is_separator, np.uint8(ord(" ")), text)
+
+
+class _Words(NamedTuple):
+    with_gaps: Any  # an Arrow array of each word and the white space after it in turn, which copies no text
+    values: Floats  # (W,)
+    per_line: Ints  # (L,)
+
+
+def _words(text: Bytes, line_bounds: Ints) -> _Words:
+    """Parts of the text are split and cast on threads. The few words that are no plain numbers are read afterwards."""
+    slices = balanced_slices(np.diff(line_bounds), _BYTES_PER_TASK)
+    parts = thread_map(partial(_split, text), [line_bounds[lines.start : lines.stop + 1] for lines in slices])
+    edges, values, is_odd, per_line = map(np.concatenate, zip(*parts, strict=True))
+    with_gaps = _strings(text, edges)
+    if len(at := np.flatnonzero(is_odd)):
+        odd = _encoded(with_gaps.take(_arrow(2 * at)))
+        values[at] = np.array([_number_or_nan(str(word)) for word in odd.values]).take(odd.codes)
+    return _Words(with_gaps, values, per_line)
+
+
+class _Split(NamedTuple):
+    edges: Ints  # (2W,) where each word starts and stops in the whole text
+    values: Floats  # (W,) NaN for what is no plain number
+    is_odd: Bools  # (W,) it is none, but begins like one: a name such as 2007_000027, or a number such as 0,5 or 87%
+    per_line: Ints  # (L,) how many words
+
+
+def _split(text: Bytes, line_bounds: Ints) -> _Split:
+    """The words of some lines that follow each other."""
+    own = text[line_bounds[0] : line_bounds[-1]]
+    is_space = np.ones(len(own) + 1, np.bool_)
+    is_space[1:] = (own == ord(" ")) | ((own >= ord("\t")) & (own <= ord("\r")))
+    edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + line_bounds[0]
+    starts = edges[::2]
+    is_number = opens_a_number = _OPENS_A_NUMBER.take(text.take(starts))
+    try:
+        values = _cast(text, edges, is_number)
+    except pa.ArrowInvalid:
+        is_number = _flags(pc.match_substring_regex(_strings(text, edges), _PLAIN_NUMBER))[::2]
+        values = _cast(text, edges, is_number)
+    return _Split(edges, values, opens_a_number & ~is_number, np.diff(np.searchsorted(starts, line_bounds)))
+
+
+def _cast(text: Bytes, edges: Ints, is_number: Bools) -> Floats:
+    """(W,) the flagged words as numbers. The other words and the gaps are null, and so are passed over."""
+    is_valid = np.zeros(len(edges), np.bool_)
+    is_valid[::2] = is_number
+    numbers = _strings(text, edges, pa.py_buffer(np.packbits(is_valid, bitorder="little"))).cast(pa.float64())
+    return np.where(is_number, np.frombuffer(numbers.buffers()[1], np.float64, len(numbers))[::2], np.nan)
+
+
+def _strings(text: Bytes, bounds: Ints, validity: Any = None) -> Any:
+    """An Arrow array of the text from each bound to the next."""
+    buffers = [validity, pa.py_buffer(bounds.astype(np.int64, copy=False)), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_string(), max(len(bounds) - 1, 0), buffers)
 
 
 def _number_or_nan(word: str) -> float:
