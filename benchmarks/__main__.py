@@ -11,7 +11,7 @@ BENCHMARKS = (
     "analysis",
     "training",
     "classifier",
-    "report",
+    "commands",
     "browse",
     "readers",
     "scoreless",

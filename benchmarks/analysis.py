@@ -2,12 +2,10 @@
 
 import contextlib
 import io
-import json
 import sys
 from pathlib import Path
 
 import hotcoco
-import numpy as np
 
 import detect_eval
 from benchmarks.harness import (
@@ -21,7 +19,7 @@ from benchmarks.harness import (
     print_row,
     require_equal,
 )
-from benchmarks.workloads import cached, workload
+from benchmarks.workloads import other_model, workload
 from detect_eval.analysis.confusion import confusion_matrix
 from detect_eval.analysis.explain.error_types import error_types
 from detect_eval.analysis.explain.score_quality import calibration
@@ -33,18 +31,8 @@ COMMAND = str(Path(sys.executable).with_name("detect-eval"))
 
 
 def with_second_model(shape, seed):
-    """A workload's files, and those of a model whose boxes and scores differ a little."""
     truth, first = workload(shape, seed)
-
-    def build():
-        found, rng = json.loads(first.read_bytes()), np.random.default_rng(seed + 1)
-        boxes = np.abs([row["bbox"] for row in found] + rng.normal(0, 0.3, (len(found), 4))).round(2).tolist()
-        factors = rng.uniform(0.9, 1, len(found)).tolist()
-        return {}, [
-            row | {"bbox": box, "score": row["score"] * by} for row, box, by in zip(found, boxes, factors, strict=True)
-        ]
-
-    return truth, first, cached(f"{shape}-{seed}-second", build)[1]
+    return truth, first, other_model(first, seed + 1)
 
 
 def evaluated(truth, *models):

@@ -60,17 +60,17 @@ def require_equal(timings: Mapping[str, Timing], tolerance: float = 1e-12) -> No
             raise SystemExit(f"{name} gives {theirs}, but {OURS} gives {ours}")
 
 
-def peak_megabytes(command: Sequence[str]) -> float:
-    """The most resident memory that a command and all its child processes held at once, sampled each millisecond."""
+def peak_megabytes(command: Sequence[str], interval: float = 0.001) -> float:
+    """The most resident memory that a command and all its child processes held at once, sampled every ``interval``."""
     process, peak = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
     family, samples = [process], 0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            if samples % 10 == 0:  # listing children is slow
+            if samples % 10 == 0 or interval >= 0.01:  # listing children is slow
                 family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family if member.is_running()))
         samples += 1
-        time.sleep(0.001)
+        time.sleep(interval)
     if process.returncode:
         raise SystemExit(f"{command} ended with {process.returncode}")
     return peak / 1e6

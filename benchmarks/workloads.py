@@ -144,3 +144,17 @@ def workload(shape: str, seed: int = 0, scale: float = 1, style: str = "full") -
         return make(SHAPES[shape], seed, scale, rounded=style == "rounded")
 
     return cached(f"{shape}-{style}-seed{seed}-x{scale:g}", build, 2 if style == "indented" else None)
+
+
+def other_model(detections: Path, seed: int) -> Path:
+    """The results of a model whose boxes and scores differ a little."""
+
+    def build() -> tuple[dict, list[dict]]:
+        found, rng = json.loads(detections.read_bytes()), np.random.default_rng(seed)
+        boxes = np.abs([row["bbox"] for row in found] + rng.normal(0, 0.3, (len(found), 4))).round(2).tolist()
+        factors = rng.uniform(0.9, 1, len(found)).tolist()
+        return {}, [
+            row | {"bbox": box, "score": row["score"] * by} for row, box, by in zip(found, boxes, factors, strict=True)
+        ]
+
+    return cached(f"{detections.parent.name}-model{seed}", build)[1]

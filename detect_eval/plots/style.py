@@ -93,7 +93,9 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options
 
 def finish(ax: Axes, title: str = "", xlabel: str = "", ylabel: str = "", grid: bool = True) -> Axes:
     """Label the Axes, and give all their text the fonts that it needs. Call it last."""
-    ax.set(**{name: text for name, text in {"title": title, "xlabel": xlabel, "ylabel": ylabel}.items() if text})
+    ax.set(**{name: text for name, text in {"xlabel": xlabel, "ylabel": ylabel}.items() if text})
+    if title:
+        ax.set_title(title, y=1)  # without a height, Matplotlib measures every tick label to find one
     if grid:
         ax.grid(color="#E6E6E6", linewidth=0.7)
         ax.set_axisbelow(True)
@@ -105,8 +107,16 @@ def picture(ax: Axes | Figure, format: str = "png") -> bytes:
     """The whole figure as a file's bytes."""
     figure = ax if isinstance(ax, Figure) else ax.figure.figure
     _set_fonts(figure)
-    drawn = BytesIO()
-    figure.savefig(drawn, format=format, dpi=DPI)
+    drawn, layout, own_dpi = BytesIO(), figure.get_layout_engine(), figure.dpi
+    try:
+        figure.dpi = DPI
+        if layout is not None and format == "png":  # savefig would draw everything once more, only to have this done
+            layout.execute(figure)
+            figure.set_layout_engine(None)
+        figure.savefig(drawn, format=format, dpi=DPI)
+    finally:
+        figure.dpi = own_dpi
+        figure.set_layout_engine(layout)
     return drawn.getvalue()
 
 

@@ -11,7 +11,7 @@ from detect_eval.arrays import Anything, object_array
 from detect_eval.errors import never_a_formula
 from detect_eval.io.writers import names
 from detect_eval.io.writers.coco import cuboid_columns, encode, other_columns
-from detect_eval.io.writers.entry import Export, Writer, Written, number
+from detect_eval.io.writers.entry import Export, Writer, Written
 
 _BLOCK_ROWS = 8192
 
@@ -62,10 +62,11 @@ def _cells(column: Anything) -> list[Any]:
         return [cell if isinstance(cell, int | str | None) else encode(cell).decode() for cell in column]
     if column.ndim > 1:
         return ["" if np.isnan(row).all() else encode(row).decode() for row in column]
-    return [
-        "" if value != value else number(float(value)) if isinstance(value, float) else value
-        for value in column.tolist()
-    ]
+    if column.dtype.kind != "f" or not len(column):
+        return list(column.tolist())
+    # JSON has each number at full precision. Whole ones lose their ".0", and NaN becomes an empty cell.
+    numbers = encode(column.tolist()).decode()[1:-1] + ","
+    return numbers.replace(".0,", ",").replace("null", "").split(",")[:-1]
 
 
 def _lines(rows: Sequence[Sequence[Any]]) -> bytes:
