@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hashes
+from detect_eval.mask_columns import MaskCells, PackedMasks
 from detect_eval.options import Label as Label
-from detect_eval.rle_column import MaskCells, RleColumn
 
 ShapeColumn = Literal["box", "segmentation", "keypoints", "corners", "cuboid"]
 # What labels may say of an object beside its shape, for strata. Each is a column of ``Objects`` and of ``Records``.
@@ -190,7 +190,7 @@ class Shapes:
 
     def _columns(self) -> dict[str, Any]:
         values = {column.name: getattr(self, column.name) for column in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray | RleColumn)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray | PackedMasks)}
 
     def take(self, rows: Ints) -> Self:
         """The given rows of every column."""

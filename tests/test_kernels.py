@@ -14,12 +14,12 @@ from pycocotools import mask as codec
 
 from detect_eval import evaluate
 from detect_eval.geometry import rle
+from detect_eval.mask_columns import Texts
 from detect_eval.matching import FP, IGNORED, TP, greedy
 from detect_eval.metrics import reweighted_ap
 from detect_eval.metrics.counts import counts_at
 from detect_eval.metrics.curves import accumulate, tally
 from detect_eval.metrics.interpolation import envelope, hits_needed, recall_levels
-from detect_eval.rle_column import Texts
 from tests.scenes import AS_GIVEN, awkward
 
 HEIGHT, WIDTH = 9, 13

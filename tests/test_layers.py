@@ -13,7 +13,7 @@ from detect_eval.geometry import MODULES
 
 PACKAGE = Path(detect_eval.__file__).parent
 LAYERS = [
-    {"errors", "arrays", "grouping", "parallel", "rle_column", "tensors"},
+    {"errors", "arrays", "grouping", "mask_columns", "parallel", "tensors"},
     {"data", "options"},
     {"geometry"},
     {"strata"},

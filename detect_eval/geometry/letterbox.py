@@ -7,6 +7,7 @@ Shapes: I images, N shapes.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -107,7 +108,7 @@ def coarse_masks(truth: GroundTruth, rules: OverlapRules, segmentation: Anything
         rows = order[start : start + count]
         image = truth.objects.image[rows[0]]
         with among(rows):
-            masks = parse(segmentation.take(rows).tolist())
+            masks = parse(segmentation.take(rows))
             if len(masks.polygon_at) == len(rows):
                 pixels = _coarse(masks.polygons, truth.images.size[image], resized[image].astype(np.int64), rules)
                 cells[rows] = object_array(bitmaps.encode(mask[None] for mask in pixels))
@@ -151,6 +152,8 @@ def _in_frame(polygons: Polygons, size: Floats, resized: Ints, padding: Ints) ->
 
 def _resize(mask: Bools, size: Ints, above: float) -> Bools:
     """A mask at another width and height: the pixels whose bilinear blend is above a level."""
+    if mask.shape == (size[1], size[0]):
+        return mask
     resized = np.zeros((size[1], size[0]), np.bool_)
     rows, upper, lower, down = _neighbours(mask.any(1), size[1])
     columns, left, right, across = _neighbours(mask.any(0), size[0])
@@ -164,8 +167,14 @@ def _resize(mask: Bools, size: Ints, above: float) -> Bools:
 
 def _neighbours(is_used: Any, length: int) -> tuple[slice, Ints, Ints, Floats]:
     """Along one axis: the new lines that may hold a pixel, the two old lines around each, and the second's weight."""
-    place = np.clip((np.arange(length) + 0.5) * len(is_used) / length - 0.5, 0, len(is_used) - 1)
-    before, after = np.floor(place).astype(np.int64), np.ceil(place).astype(np.int64)
+    before, after, weight = _blends(len(is_used), int(length))
     touched = np.flatnonzero(is_used[before] | is_used[after])
     lines = slice(touched[0], touched[-1] + 1) if len(touched) else slice(0)
-    return lines, before[lines], after[lines], (place - before)[lines]
+    return lines, before[lines], after[lines], weight[lines]
+
+
+@lru_cache(maxsize=16)
+def _blends(old_length: int, length: int) -> tuple[Ints, Ints, Floats]:
+    place = np.clip((np.arange(length) + 0.5) * old_length / length - 0.5, 0, old_length - 1)
+    before, after = np.floor(place).astype(np.int64), np.ceil(place).astype(np.int64)
+    return before, after, place - before

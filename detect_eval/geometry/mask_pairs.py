@@ -10,7 +10,7 @@ from detect_eval.geometry.boxes import Sides, bounded_overlap
 from detect_eval.geometry.fill import fill
 from detect_eval.geometry.rle import TOO_MANY_RUNS, BadMask, Runs, shared_pixels, tight_sides
 from detect_eval.geometry.segmentation import Fill, Parsed, in_batches, to_runs
-from detect_eval.rle_column import MaskCells
+from detect_eval.mask_columns import MaskCells
 
 MAX_RUNS = 1 << 28  # of the masks that are held at once, at 16 bytes each
 RUNS_PER_BATCH = 1 << 16

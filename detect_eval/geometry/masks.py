@@ -7,7 +7,6 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
-from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +37,7 @@ from detect_eval.geometry.rle import BadMask, refuse, to_bitmap, to_text
 from detect_eval.geometry.segmentation import (
     ABSENT,
     among,
+    are_absent,
     extents,
     faults_placed,
     parse,
@@ -45,7 +45,7 @@ from detect_eval.geometry.segmentation import (
     pixel_regions,
     to_runs,
 )
-from detect_eval.rle_column import MaskCells, RleColumn
+from detect_eval.mask_columns import MaskCells
 
 Size = tuple[int, int]
 
@@ -219,9 +219,8 @@ def _undecoded(side: Side, size: Floats) -> Undecoded:
     """
     values = _segmentation(side.shapes)
     _checked(side, np.arange(0, len(values), len(values) // _MASKS_ALWAYS_CHECKED + 1), size)
-    if not isinstance(values, RleColumn) and NoneType in set(map(type, values)):
-        with faults_placed(side.where):
-            refuse(np.array([value is None for value in values]), ABSENT)
+    with faults_placed(side.where):
+        refuse(are_absent(values), ABSENT)
     return Undecoded(values, size.take(side.shapes.image, 0))
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, spans
 from detect_eval.geometry.boxes import Sides
-from detect_eval.rle_column import Texts
+from detect_eval.mask_columns import Texts
 
 MAX_SIDE = 1 << 17
 MAX_PIXELS = MAX_SIDE**2

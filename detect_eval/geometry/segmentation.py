@@ -9,8 +9,8 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain, compress, pairwise
-from operator import iadd, not_
+from itertools import chain, compress, pairwise, repeat
+from operator import iadd, is_, not_
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -23,8 +23,8 @@ from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.fill import MAX_COORDINATE, Polygons, fill
 from detect_eval.geometry.frames import Transform
 from detect_eval.geometry.rle import MAX_PIXELS, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
+from detect_eval.mask_columns import MaskCells, PackedMasks, PackedOutlines, PackedRles, Texts
 from detect_eval.parallel import thread_map
-from detect_eval.rle_column import MaskCells, RleColumn, Texts
 from detect_eval.tensors import plain
 
 Done = TypeVar("Done")
@@ -82,9 +82,8 @@ def among(rows: Ints) -> Iterator[None]:
 
 
 def parse(cells: Sequence[Any] | MaskCells) -> Parsed:
-    if isinstance(cells, RleColumn):  # which its reader has parsed
-        every, size = np.arange(len(cells)), cells.size[:, ::-1].astype(np.float64)
-        return Parsed(size, every, cells.texts(), every[:0], [], every[:0], _polygons([]))
+    if isinstance(cells, PackedRles | PackedOutlines):
+        return _unpacked(cells)
     masks = _typed(list(cells))
     rle_at, rles = _those(masks, [type(mask) is _Rle for mask in masks])
     size = np.full((len(masks), 2), np.nan)
@@ -96,6 +95,23 @@ def parse(cells: Sequence[Any] | MaskCells) -> Parsed:
     polygon_at, polygons = _those(masks, [type(mask) is list and len(mask) > 0 for mask in masks])
     with among(polygon_at):
         return Parsed(size, rle_at[text_at], Texts.of(texts), rle_at[counts_at], lists, polygon_at, _polygons(polygons))
+
+
+def _unpacked(cells: PackedRles | PackedOutlines) -> Parsed:
+    """Their reader has parsed them already."""
+    (items, first), at = cells.own_items(), np.flatnonzero(~are_absent(cells))
+    if isinstance(cells, PackedRles):
+        size = cells.size[:, ::-1].astype(np.float64)
+        return Parsed(size, at, Texts(items, first), at[:0], [], at[:0], _polygons([]))
+    with among(at):
+        polygons = _checked_polygons(np.arange(len(at) + 1), 2 * np.diff(first).take(at), items.ravel())
+    return Parsed(np.full((len(cells), 2), np.nan), at[:0], Texts.of([]), at[:0], [], at, polygons)
+
+
+def are_absent(cells: MaskCells) -> Bools:
+    if isinstance(cells, PackedMasks):
+        return np.asarray(cells.start == cells.stop)
+    return np.fromiter(map(is_, cells, repeat(None)), np.bool_, len(cells))
 
 
 def _those(values: Sequence[Any], flags: list[bool]) -> tuple[Ints, list[Any]]:
@@ -144,6 +160,11 @@ def _polygons(masks: list[list[Any]]) -> Polygons:
         mixed = [type(part) is not list or list in map(type, part) for part in parts]
         refuse(np.array(mixed), "segmentation mixes numbers and lists", first_part)
         raise
+    return _checked_polygons(first_part, lengths, numbers)
+
+
+def _checked_polygons(first_part: Ints, lengths: Ints, numbers: Floats) -> Polygons:
+    """From the offsets of each mask's parts, how many numbers each part has, and the numbers."""
     refuse(lengths % 2 == 1, "a polygon has an odd count of numbers, but each point needs x and y", first_part)
     first_point = offsets(lengths // 2)
     first_of_mask = first_point.take(first_part)
@@ -214,7 +235,12 @@ def faults_placed(where: Where) -> Iterator[None]:
 
 def rescaled_polygons(segmentation: MaskCells, transform: Transform, where: Where) -> MaskCells:
     """The column with its polygons transformed. RLE has a size of its own, and stays as it is."""
-    if isinstance(segmentation, RleColumn):
+    if isinstance(segmentation, PackedOutlines):
+        points, first = segmentation.own_items()
+        points -= np.repeat(transform.padding, np.diff(first), 0)
+        points *= np.repeat(transform.factor, np.diff(first), 0)
+        return PackedOutlines(points, first[:-1], first[1:])
+    if isinstance(segmentation, PackedMasks):
         return segmentation
     column = segmentation.copy()
 

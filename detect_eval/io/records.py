@@ -12,8 +12,8 @@ import numpy as np
 from detect_eval.arrays import Anything, Bools, Floats, Ints, run_starts
 from detect_eval.data import Account, Classes, Images, Label, ShapeColumn
 from detect_eval.errors import InputError, Notice, Option, Part, quoted, record_fault
+from detect_eval.mask_columns import MaskCells, PackedMasks
 from detect_eval.options import BoxFormat
-from detect_eval.rle_column import MaskCells, RleColumn
 
 Role = Literal["ground truth", "detections"]
 
@@ -203,7 +203,7 @@ class Records:
 
     def columns(self) -> dict[str, Any]:
         """The arrays that have a row for each shape."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | RleColumn)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | PackedMasks)}
 
     def take(self, rows: Ints) -> "Records":
         """The given rows, which messages still place where they stood."""

@@ -65,7 +65,7 @@ class PackedRows(NamedTuple):
     numbers: bytes  # MessagePack
 
 
-class PackedRle(NamedTuple):
+class RleBytes(NamedTuple):
     """Compressed RLE for each record."""
 
     characters: bytes  # the counts, with a "0" after each
@@ -80,7 +80,7 @@ class Piece(msgspec.Struct):
     floats: dict[str, bytes] = {}  # score or area, as MessagePack
     rows: dict[str, PackedRows | BadRecord] = {}  # a fault is kept, since it matters only if the field is used
     flags: dict[str, bytes] = {}  # a byte for each record: COCO's own flags, and which fields it lacks
-    masks: PackedRle | list[object] | None = None  # a list has them as they came: JSON text, or Python values
+    masks: RleBytes | list[object] | None = None  # a list has them as they came: JSON text, or Python values
     ids: bytes | list[object] = b""  # int64 where all are whole numbers
     rotations: list[float] | None = None
     is_scored: bool = False  # of ground truth: every record has a score
@@ -307,7 +307,7 @@ def _file_names(records: list[Record], image_ids: list[Id]) -> dict[Id, str]:
     return {id: str(name) for id, name in zip(record_of_image, names, strict=True) if isinstance(name, str | PathLike)}
 
 
-def _masks(records: list[Record]) -> PackedRle | list[object] | None:
+def _masks(records: list[Record]) -> RleBytes | list[object] | None:
     mask_type = _type_of(records, "segmentation")
     if not mask_type:
         return None
@@ -318,13 +318,13 @@ def _masks(records: list[Record]) -> PackedRle | list[object] | None:
     return masks if any(map(_is_a_mask, masks)) else None
 
 
-def _packed_rle(masks: list[_Rle]) -> PackedRle | list[object]:
+def _packed_rle(masks: list[_Rle]) -> RleBytes | list[object]:
     texts = [mask.counts for mask in masks]
     joined = "0".join([*texts, ""])
     if not joined.isascii():  # it is corrupt, and is refused as any other cell would be
         return list(map(msgspec.json.encode, masks))
     numbers = [*map(len, texts), *[mask.size.height for mask in masks], *[mask.size.width for mask in masks]]
-    return PackedRle(joined.encode(), struct.pack(f"{len(numbers)}q", *numbers))
+    return RleBytes(joined.encode(), struct.pack(f"{len(numbers)}q", *numbers))
 
 
 def _is_a_mask(value: object) -> bool:

@@ -13,9 +13,9 @@ import numpy as np
 from detect_eval.arrays import Anything, Bools, Floats, object_array, offsets
 from detect_eval.data import Images, Label
 from detect_eval.errors import InputError, Option
-from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRle, PackedRows, Piece
+from detect_eval.io.coco.packing import BadRecord, Id, PackedLabels, PackedRows, Piece, RleBytes
 from detect_eval.io.records import ATTRIBUTE_KEYS, Labels, ReadOptions, Records, require_angle
-from detect_eval.rle_column import MaskCells, RleColumn, Texts
+from detect_eval.mask_columns import MaskCells, PackedRles
 
 _FLOAT_BYTES = 9  # in MessagePack: a type byte and a big-endian float64
 _ATTRIBUTE_KEYS = ATTRIBUTE_KEYS | {"height": (*ATTRIBUTE_KEYS["height"], "height")}
@@ -254,19 +254,20 @@ def _take_masks(pieces: list[Piece]) -> MaskCells | None:
         piece.masks = None
     if not any(columns):
         return None
-    packed = [column for column in columns if isinstance(column, PackedRle)]
+    packed = [column for column in columns if isinstance(column, RleBytes)]
     if len(packed) == len(columns):
         return _rle_column(packed)
     masks: list[object] = []
     for piece, column in zip(pieces, columns, strict=True):
-        masks += _rle_column([column]) if isinstance(column, PackedRle) else column or [None] * piece.size
+        masks += _rle_column([column]) if isinstance(column, RleBytes) else column or [None] * piece.size
     return object_array(masks)
 
 
-def _rle_column(parts: list[PackedRle]) -> RleColumn:
+def _rle_column(parts: list[RleBytes]) -> PackedRles:
     characters = np.concatenate([np.frombuffer(part.characters, np.uint8) for part in parts])
     length, height, width = np.concatenate([np.frombuffer(part.numbers, np.int64).reshape(3, -1) for part in parts], 1)
-    return RleColumn.of(Texts(characters, offsets(length + 1)), np.column_stack((height, width)))
+    first = offsets(length + 1)
+    return PackedRles(characters, first[:-1], first[1:], np.column_stack((height, width)))
 
 
 def _attribute(pieces: list[Piece], keys: tuple[str, ...]) -> Floats | None:

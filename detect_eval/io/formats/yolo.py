@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, any_in_row, object_array, offsets, spans, windows
+from detect_eval.arrays import Bools, Floats, Ints, any_in_row, offsets, spans, windows
 from detect_eval.data import Classes
 from detect_eval.errors import InputError, Option, Part, counted, record_fault
 from detect_eval.geometry.boxes import bounds, convert, matched_iou
@@ -20,6 +20,7 @@ from detect_eval.io.formats.shape_list import BadField, fields_checked, typed
 from detect_eval.io.formats.text import has_fractions, is_indexed, is_whole, score_places
 from detect_eval.io.names import picture_ids
 from detect_eval.io.records import Conventions, Labels, ReadOptions, Records, image_catalogue
+from detect_eval.mask_columns import PackedOutlines
 
 _BOX, _TRIANGLE, _QUADRILATERAL = 4, 6, 8
 _FARTHEST = 1e15
@@ -340,10 +341,10 @@ def _add_outlines(records: Records, numbers: _Numbers, outlined: Bools, sizes: I
         records.corners = np.full((len(records), 4, 2), np.nan)
         records.corners[outlined] = flat.reshape(-1, 4, 2)
     if options.column in (None, "segmentation"):
-        every = flat.tolist()
-        polygons = [[every[start:stop]] for start, stop in zip(first.tolist(), first[1:].tolist(), strict=False)]
-        records.segmentation = np.full(len(records), None)
-        records.segmentation[outlined] = object_array(polygons)
+        point_counts = np.zeros(len(records), np.int64)
+        point_counts[outlined] = sizes // 2
+        first_point = offsets(point_counts)
+        records.segmentation = PackedOutlines(flat.reshape(-1, 2), first_point[:-1], first_point[1:])
     if are_quadrilaterals or (options.scored and records.segmentation is not None):
         records.box[outlined] = np.nan  # the file does not state these bounds
 

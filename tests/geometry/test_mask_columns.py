@@ -1,4 +1,4 @@
-"""A file of compressed RLE is held as one column of characters. It must act as the same masks do in a list."""
+"""The masks of a file may be packed in one array. They must act as the same masks do in a list."""
 
 import json
 import pickle
@@ -8,7 +8,7 @@ import pytest
 
 from detect_eval import InputError, evaluate, load_detections, load_ground_truth
 from detect_eval.io.coco import splitting
-from detect_eval.rle_column import RleColumn
+from detect_eval.mask_columns import PackedRles
 from tests.geometry.test_masks import compressed, plain, square
 from tests.scenes import saved
 
@@ -44,13 +44,13 @@ def test_its_cells_are_the_masks_of_the_file(tmp_path, scene):
     column = load_detections(*saved(tmp_path, dt=found), load_ground_truth(truth)).segmentation
     masks, rows = [record["segmentation"] for record in found], np.array([41, 3, 3])
 
-    assert isinstance(column, RleColumn)
+    assert isinstance(column, PackedRles)
     assert list(map(json.loads, np.asarray(column))) == masks
     assert list(map(json.loads, column.take(rows))) == [masks[row] for row in rows]
     assert json.loads(column[-1]) == masks[-1]
     part = pickle.loads(pickle.dumps(column[5:7]))
     assert list(map(json.loads, part)) == masks[5:7]
-    assert len(part.characters) == sum(len(mask["counts"]) + 1 for mask in masks[5:7])
+    assert len(part.items) == sum(len(mask["counts"]) + 1 for mask in masks[5:7])
 
 
 @pytest.mark.parametrize("row", [0, 31, 2 * IMAGES - 1])
@@ -82,3 +82,14 @@ def test_a_fault_is_placed_at_its_record(tmp_path, scene, change, words):
     found[40]["segmentation"] |= change
     with pytest.raises(InputError, match=f"dt.json, record 41 .*{words}"):
         evaluate(truth, *saved(tmp_path, dt=found))
+
+
+def test_the_outlines_of_yolo_rows_are_cells_in_pixels(tmp_path):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/a.txt").write_text("0 0 0 .5 0 0 .5\n0 .5 .5 .2 .2\n0 0 0 1 0 1 1 .5 1 0 .5\n")
+    (tmp_path / "sizes.csv").write_text("file_name,width,height\na.jpg,20,10\n")
+    column = load_ground_truth(tmp_path / "labels", image_sizes=tmp_path / "sizes.csv").objects.segmentation
+    cells = [[[0, 0, 10, 0, 0, 5]], None, [[0, 0, 20, 0, 20, 10, 10, 10, 0, 5]]]
+
+    assert list(column) == cells
+    assert list(pickle.loads(pickle.dumps(column.take(np.array([2, 1]))))) == cells[:0:-1]

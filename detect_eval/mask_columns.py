@@ -1,0 +1,124 @@
+"""The column ``segmentation`` without Python objects for each mask, which cost more time and memory than decoding does.
+
+Shapes: N masks, C characters, P points.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Anything, Ints, object_array, offsets, spans
+
+_CELLS_AT_ONCE = 1 << 12
+_NOT_OF_RLE = "~"  # stands in for a text that is not ASCII, and is refused as that would be
+
+
+class Texts(NamedTuple):
+    """The ``counts`` of N masks, end to end. A spare "0" follows each, which decoding needs.
+
+    >>> texts = Texts.of(["221O", "T3"])
+    >>> texts.characters.tobytes(), texts.first.tolist()
+    (b'221O0T30', [0, 5, 8])
+    """
+
+    characters: NDArray[np.uint8]  # (C,)
+    first: Ints  # (N + 1,) offsets
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Texts":
+        joined = "0".join([*texts, ""])
+        if not joined.isascii():
+            return cls.of([text if text.isascii() else _NOT_OF_RLE for text in texts])
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return cls(np.frombuffer(joined.encode(), np.uint8), offsets(lengths + 1))
+
+    def strings(self) -> list[str]:
+        joined = self.characters.tobytes().decode()
+        return [joined[start : stop - 1] for start, stop in pairwise(self.first.tolist())]
+
+
+@dataclass(frozen=True, eq=False)
+class PackedMasks(ABC):
+    """Masks of one form in one array. They read like the array of cells that they stand for, and NumPy makes that of
+    them where it needs one.
+    """
+
+    items: Anything  # of the whole file, shared by every part that is taken
+    start: Ints  # (N,) among the items
+    stop: Ints  # (N,)
+
+    dtype = np.dtype(object)
+
+    @abstractmethod
+    def _cells(self) -> list[Any]: ...
+
+    def own_items(self) -> tuple[Anything, Ints]:
+        """Those of these masks alone, and their (N + 1,) offsets."""
+        lengths = self.stop - self.start
+        return self.items.take(spans(self.start, lengths), 0), offsets(lengths)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Ints | slice, axis: int = 0) -> Self:
+        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)[1:]})
+
+    def __getitem__(self, rows: Any) -> Any:
+        """One cell, or the masks of a slice or an array of rows."""
+        return self.take(np.array([rows]))._cells()[0] if isinstance(rows, int | np.integer) else self.take(rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        for first in range(0, len(self), _CELLS_AT_ONCE):
+            yield from self.take(slice(first, first + _CELLS_AT_ONCE))._cells()
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> Anything:
+        return object_array(list(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A part that is sent to another machine takes only its own items."""
+        items, first = self.own_items()
+        return vars(self) | {"items": items, "start": first[:-1], "stop": first[1:]}
+
+
+@dataclass(frozen=True, eq=False)
+class PackedRles(PackedMasks):
+    """Compressed RLE. The items are the characters of ``Texts``.
+
+    >>> texts = Texts.of(["221O", "T3"])
+    >>> PackedRles(texts.characters, texts.first[:-1], texts.first[1:], size=np.array([[2, 3], [10, 10]]))[1]
+    b'{"size":[10,10],"counts":"T3"}'
+    """
+
+    size: Ints  # (N, 2) height and width
+
+    def _cells(self) -> list[bytes]:
+        masks = zip(self.size.tolist(), Texts(*self.own_items()).strings(), strict=True)
+        return [msgspec.json.encode({"size": size, "counts": counts}) for size, counts in masks]
+
+
+@dataclass(frozen=True, eq=False)
+class PackedOutlines(PackedMasks):
+    """Polygons of one part. The items are (P, 2) points, and a row without any has no mask.
+
+    >>> list(PackedOutlines(np.array([[0.0, 0], [4, 0], [0, 3]]), start=np.array([0, 3]), stop=np.array([3, 3])))
+    [[[0.0, 0.0, 4.0, 0.0, 0.0, 3.0]], None]
+    """
+
+    def _cells(self) -> list[Any]:
+        points, first = self.own_items()
+        numbers = points.ravel().tolist()
+        return [[numbers[start:stop]] if start < stop else None for start, stop in pairwise((2 * first).tolist())]
+
+
+# COCO polygons or RLE for each row, as Python values or as JSON bytes; None where a row has no mask.
+MaskCells = Anything | PackedMasks
