@@ -8,13 +8,16 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
 
-from benchmarks.harness import OURS, main, paired, print_header, print_row
-from detect_eval import load_detections, load_ground_truth
+from benchmarks.harness import OURS, main, paired, print_header, print_row, require_equal
+from benchmarks.workloads import HEIGHT, WIDTH, workload
+from detect_eval import evaluate, load_detections, load_ground_truth
 
 IMAGES, ROWS_PER_IMAGE, CLASSES, SIDE = 5_000, 100, 80, 640
 
@@ -170,8 +173,44 @@ def race_csv(rounds):
     print_row(f"{len(found):,}", ours, theirs, f"{ours / theirs:.2f}x")
 
 
+def text_folders(truth, found):
+    """The lines of each file, by its path, for the same detections in four formats."""
+    index = {category["id"]: at for at, category in enumerate(truth["categories"])}
+    names = {category["id"]: category["name"] for category in truth["categories"]}
+    files = defaultdict(list)
+    for record in found:
+        (x, y, width, height), score, cls = record["bbox"], record["score"], record["category_id"]
+        image, box = Path(record["file_name"]).stem, [x, y, round(x + width, 3), round(y + height, 3)]
+        fractions = (x + width / 2) / WIDTH, (y + height / 2) / HEIGHT, width / WIDTH, height / HEIGHT
+        files[f"yolo/{image}.txt"].append([index[cls], *(f"{number:g}" for number in fractions), score])
+        files[f"text/{image}.txt"].append([names[cls], score, *box])
+        files[f"voc-results/comp4_det_test_{names[cls]}.txt"].append([image, score, *box])
+        files[f"dota/Task1_{names[cls]}.txt"].append([image, score, *corners(box)])
+    return {path: "".join(" ".join(map(str, row)) + "\n" for row in rows) for path, rows in files.items()}
+
+
+def race_text(options):
+    """From files to metrics, against the same detections as COCO results."""
+    truth, found = workload("coco", options.seed, style="rounded")
+    with tempfile.TemporaryDirectory() as folder:
+        for path, text in text_folders(*(json.loads(file.read_bytes()) for file in (truth, found))).items():
+            Path(folder, path).parent.mkdir(exist_ok=True)
+            Path(folder, path).write_text(text)
+        inputs = {OURS: found} | {path.name: path for path in sorted(Path(folder).iterdir(), reverse=True)}
+
+        def scored(path):
+            return [evaluate(truth, path, iou_type="bbox").metrics["AP"]]
+
+        timings = paired({name: partial(scored, path) for name, path in inputs.items()}, options.rounds)
+    require_equal(timings, tolerance=1e-4)  # YOLO's text has six digits
+    print_header("Folders of text to metrics", ["format", "seconds", "over JSON"])
+    for name, timing in timings.items():
+        print_row("JSON" if name == OURS else name, timing.seconds, f"{timing.seconds / timings[OURS].seconds:.2f}x")
+
+
 def run(options):
     race_csv(options.rounds)
+    race_text(options)
     scales = (1, 10) if options.large else (1,)
     rows = [f"{IMAGES * ROWS_PER_IMAGE * scale:,} rows" for scale in scales]
     print_header("Readers", ["reader", *(f"{count}, {unit}" for count in rows for unit in ("seconds", "MB"))])

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Ints, object_array, offsets, spans
 
-_CELLS_AT_ONCE = 1 << 12
 _NOT_OF_RLE = "~"  # stands in for a text that is not ASCII, and is refused as that would be
 
 
@@ -56,7 +55,7 @@ class PackedMasks(ABC):
     dtype = np.dtype(object)
 
     @abstractmethod
-    def _cells(self) -> list[Any]: ...
+    def _cell(self, row: int | np.integer[Any]) -> Any: ...
 
     def own_items(self) -> tuple[Anything, Ints]:
         """Those of these masks alone, and their (N + 1,) offsets."""
@@ -75,11 +74,10 @@ class PackedMasks(ABC):
 
     def __getitem__(self, rows: Any) -> Any:
         """One cell, or the masks of a slice or an array of rows."""
-        return self.take(np.array([rows]))._cells()[0] if isinstance(rows, int | np.integer) else self.take(rows)
+        return self._cell(rows) if isinstance(rows, int | np.integer) else self.take(rows)
 
     def __iter__(self) -> Iterator[Any]:
-        for first in range(0, len(self), _CELLS_AT_ONCE):
-            yield from self.take(slice(first, first + _CELLS_AT_ONCE))._cells()
+        return map(self._cell, range(len(self)))
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Anything:
         return object_array(list(self))
@@ -101,9 +99,9 @@ class PackedRles(PackedMasks):
 
     size: Ints  # (N, 2) height and width
 
-    def _cells(self) -> list[bytes]:
-        masks = zip(self.size.tolist(), Texts(*self.own_items()).strings(), strict=True)
-        return [msgspec.json.encode({"size": size, "counts": counts}) for size, counts in masks]
+    def _cell(self, row: int | np.integer[Any]) -> bytes:
+        counts = self.items[self.start[row] : self.stop[row] - 1].tobytes().decode()
+        return msgspec.json.encode({"size": self.size[row].tolist(), "counts": counts})
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +112,9 @@ class PackedOutlines(PackedMasks):
     [[[0.0, 0.0, 4.0, 0.0, 0.0, 3.0]], None]
     """
 
-    def _cells(self) -> list[Any]:
-        points, first = self.own_items()
-        numbers = points.ravel().tolist()
-        return [[numbers[start:stop]] if start < stop else None for start, stop in pairwise((2 * first).tolist())]
+    def _cell(self, row: int | np.integer[Any]) -> list[list[float]] | None:
+        points = self.items[self.start[row] : self.stop[row]]
+        return [points.ravel().tolist()] if len(points) else None
 
 
 # COCO polygons or RLE for each row, as Python values or as JSON bytes; None where a row has no mask.

@@ -125,7 +125,7 @@ def _empty_unparsed_rows(records: Records) -> Faults:
     _empty_boxes(records, rows)
     for name, nothing in (("segmentation", None), ("corners", 0), ("rbox", 0), ("keypoints", 0)):
         if (shapes := getattr(records, name)) is not None:
-            setattr(records, name, shapes := shapes.copy())
+            setattr(records, name, shapes := np.array(shapes))
             shapes[rows] = nothing
     return dict(zip(rows.tolist(), records.unparsed[rows].tolist(), strict=True))
 

@@ -102,7 +102,7 @@ def test_forms_of_class_names(read, name, content):
 def test_yolo_polygons_may_mix_with_boxes(read):
     records = read("gt", "gt", {"gt/a.txt": f"0 0.25 0.25 0.75 0.25 0.75 0.5\n0 {BOX}"})
     assert records.box.tolist() == [[0.5, 0.375, 0.5, 0.25], [0.5, 0.5, 0.2, 0.4]]
-    assert records.segmentation.tolist() == [[[0.25, 0.25, 0.75, 0.25, 0.75, 0.5]], None]
+    assert list(records.segmentation) == [[[0.25, 0.25, 0.75, 0.25, 0.75, 0.5]], None]
     assert records.corners is None
 
 

@@ -12,7 +12,7 @@ from unittest.mock import ANY
 import msgspec
 import pytest
 
-from detect_eval import Evaluator
+from detect_eval import Evaluator, __version__
 from detect_eval.protocols import preset
 
 HERE = Path(__file__).parent
@@ -59,6 +59,8 @@ def assert_holds(today, stored, improved=""):
         for path, value in leaves(stored).items()
     }
     expected |= {path: ANY for path in expected if re.fullmatch(improved, path)}
+    if "/detect_eval" in expected:  # the release that wrote it
+        expected["/detect_eval"] = __version__
     assert [path for path in expected if path not in found] == []
     assert {path: found.get(path, "is missing") for path in expected} == expected
 

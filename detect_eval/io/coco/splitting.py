@@ -26,7 +26,6 @@ _PEEK = 1 << 16  # bytes read at a time to find where white space ends
 _MOST_KEYS = 32  # of a record that gets a struct of exactly its keys
 _BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
 _BETWEEN_LINES = re.compile(rb"\}\s*\{")
-_TWO_LINES = re.compile(rb"\{.*\}[ \t\r]*\n\s*\{")
 _IMAGE_ID = re.compile(rb'"image_id"\s*:')
 _ANNOTATIONS_START = re.compile(rb'"annotations"\s*:\s*\[')
 _LIST_START = re.compile(rb"\[\s*\{")
@@ -100,7 +99,8 @@ def inside_of_list(read: Read, content: Span) -> Span | None:
 def is_json_lines(read: Read, content: Span) -> bool:
     """Whether the first object is itself a record: another is on the next line, or its image_id precedes any list."""
     head = read(content.start, content.start + (1 << 20))
-    if _TWO_LINES.match(head):
+    first_line, _, rest = head.partition(b"\n")
+    if first_line.startswith(b"{") and first_line.rstrip().endswith(b"}") and rest.lstrip().startswith(b"{"):
         return True
     image_id = _IMAGE_ID.search(head)
     return head[:1] == b"{" and image_id is not None and not _LIST_START.search(head, 0, image_id.start())
