@@ -93,11 +93,14 @@ def drawn_segments(rng, boxes, classes, path, is_truth):
     path.parent.mkdir(parents=True, exist_ok=True)
     picture.save(path)
     pixels, segments = np.asarray(picture) @ np.array([1, 256, 65536], np.int32), []
+    crowded = set()  # COCO has one crowd for a class at most. Given two, vernier departs from panopticapi
     for id, cls in zip(ids, classes.tolist(), strict=True):
         y, x = np.nonzero(pixels == id)
         if len(x):
             box = np.array([x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1]).tolist()
-            labelled = {"iscrowd": int(cls <= 80 and rng.random() < 0.02), "area": len(x), "bbox": box}
+            if is_crowd := cls <= 80 and rng.random() < 0.02 and cls not in crowded:
+                crowded.add(cls)
+            labelled = {"iscrowd": int(is_crowd), "area": len(x), "bbox": box}
             segments.append({"id": id, "category_id": cls} | (labelled if is_truth else {}))
     return segments
 
