@@ -49,8 +49,8 @@ if TYPE_CHECKING:
     from detect_eval.matching import match as match
     from detect_eval.metrics.curves import average_precision as average_precision
     from detect_eval.plots.detection import write_plots as write_plots
+    from detect_eval.presets import preset as preset
     from detect_eval.protocols import Protocol as Protocol
-    from detect_eval.protocols import preset as preset
     from detect_eval.report.html import write_html as write_html
     from detect_eval.results import ClusterResult as ClusterResult
     from detect_eval.results import Result as Result
@@ -97,7 +97,7 @@ _HOMES = {
     "load_detections": "loading",
     "load_ground_truth": "loading",
     "match": "matching",
-    "preset": "protocols",
+    "preset": "presets",
     "rank": "analysis.uncertainty.ranking",
     "score_curve": "analysis.score_curves",
     "score_curves": "analysis.score_curves",

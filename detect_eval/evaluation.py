@@ -13,7 +13,8 @@ from detect_eval.admission import touched_scenes
 from detect_eval.data import Detections, GroundTruth, Label
 from detect_eval.errors import InputError, Notice, Option, UsageError, require_type
 from detect_eval.geometry import IouType
-from detect_eval.loading import Data, InputOptions, load_sides
+from detect_eval.input_options import InputOptions
+from detect_eval.loading import Data, load_sides
 from detect_eval.options import EvaluationOptions, ScoreThreshold, Settings
 from detect_eval.parallel import using_threads
 from detect_eval.results import ClusterResult, Result

@@ -5,31 +5,29 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, fields, replace
-from typing import Any, Unpack, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from detect_eval.data import Detections, GroundTruth, Label, Reading
+from detect_eval.data import Detections, GroundTruth
+from detect_eval.defaults import geometry_of, own_benchmark
 from detect_eval.diagnosis.input_warnings import truth_warnings
 from detect_eval.diagnosis.runs import Readings, joined_run
-from detect_eval.errors import InputError, Option, UsageError, counted, require_type, suggestion
-from detect_eval.geometry import MODULES, USUAL, IouType, geometry_named
-from detect_eval.geometry.boxes import BOX_FORMATS
-from detect_eval.geometry.cuboid_formats import OURS
-from detect_eval.geometry.entry import Geometry
-from detect_eval.geometry.frames import checked_scale
-from detect_eval.geometry.rotated import ANGLES
+from detect_eval.errors import InputError, Option, UsageError, counted, require_type
+from detect_eval.geometry import IouType
 from detect_eval.in_memory.records import held_readings, is_held
+from detect_eval.input_options import InputOptions, one_side, side_of
 from detect_eval.io.builder import to_ground_truth
-from detect_eval.io.names import IMAGE_KEYS, by_id
+from detect_eval.io.names import by_id
 from detect_eval.io.reading import read_records, readings_of
 from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import Source, open_source
 from detect_eval.io.tabular.table import is_frame
-from detect_eval.options import DetectionOptions, OdgtBox, PathLike, TruthOptions
+from detect_eval.options import DetectionOptions, PathLike, TruthOptions
 from detect_eval.parallel import thread_count
-from detect_eval.protocols import Protocol, own_benchmark, preset
+from detect_eval.presets import preset
+from detect_eval.protocols import Protocol
 
 
 class _Frame(typing.Protocol):
@@ -44,93 +42,6 @@ class _Frame(typing.Protocol):
 Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
 
 _BYTES_WORTH_A_THREAD = 16 << 20
-_BESIDE_BOXES: tuple[IouType, ...] = ("keypoints", "segm")
-_OF_BOTH_SIDES = ("angle", "cuboid_format", "split", "image_dir", "encoding", "odgt_box")
-
-
-@dataclass(frozen=True, kw_only=True)
-class InputOptions:
-    """How to read the two sides. The names are those of the command line, where ``image_dir`` is --images."""
-
-    gt_format: str | None = None
-    dt_format: str | None = None
-    gt_box_format: str | None = None
-    dt_box_format: str | None = None
-    gt_scale: str | None = None
-    dt_scale: str | None = None
-    gt_names: PathLike | None = None
-    dt_names: PathLike | None = None
-    gt_pngs: PathLike | None = None
-    dt_pngs: PathLike | None = None
-    gt_angle: str | None = None
-    dt_angle: str | None = None
-    angle: str | None = None  # of both sides
-    gt_cuboid_format: str | None = None
-    dt_cuboid_format: str | None = None
-    cuboid_format: str | None = None  # of both sides
-    class_map: str | Mapping[Label, Label] | None = None
-    image_key: str | None = None
-    image_dir: PathLike | None = None
-    image_sizes: PathLike | None = None
-    split: str | None = None
-    image_labels: PathLike | None = None
-    hierarchy: PathLike | None = None
-    encoding: str | None = None
-    odgt_box: str | None = None
-    shards: bool | None = None  # the files of detections are parts of one run, however much they overlap
-    agreement: bool | None = None  # whether they are a second labelling; None: if they plainly are
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name.endswith(("names", "pngs")) or name in ("image_dir", "image_sizes", "image_labels", "hierarchy"):
-                require_type(name, value, str | os.PathLike | None, "a path")
-            elif name == "class_map":
-                require_type(name, value, str | int | os.PathLike | Mapping | None, "a map's name, a path or a dict")
-            elif name == "agreement":
-                require_type(name, value, bool | None, "True or False")
-            elif name != "shards":
-                require_type(name, value, str | None, "text")
-
-    def stated(self, side: str) -> Reading:
-        """What is stated about the numbers of "gt" or "dt"."""
-        box_format, scale = getattr(self, f"{side}_box_format"), getattr(self, f"{side}_scale")
-        angle = getattr(self, f"{side}_angle") or self.angle
-        for noun, value, choices in (
-            ("box format", box_format, BOX_FORMATS),
-            ("image key", self.image_key, IMAGE_KEYS),
-            ("angle convention", angle, ANGLES),
-            ("odgt box", self.odgt_box, get_args(OdgtBox)),
-        ):
-            if value is not None and value not in choices:
-                raise UsageError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")
-        cuboid_format = getattr(self, f"{side}_cuboid_format") or self.cuboid_format
-        OURS.changed(cuboid_format)  # raises for a word that is unknown
-        reading = Reading(box_format, scale and checked_scale(scale), angle=angle, cuboid_format=cuboid_format)
-        if side == "gt":
-            return reading
-        class_map = f"{self.class_map:+}" if isinstance(self.class_map, int) else self.class_map
-        class_map = os.fspath(class_map) if isinstance(class_map, os.PathLike) else class_map
-        return reading._replace(class_map=class_map, image_key=self.image_key)
-
-    def read_options(self, side: str, iou_type: IouType | None) -> ReadOptions:
-        paths = {name: getattr(self, f"{side}_{name}") for name in ("names", "pngs")}
-        if side == "gt":
-            paths |= {"images": self.image_dir, "image_sizes": self.image_sizes}
-            paths |= {"image_labels": self.image_labels, "hierarchy": self.hierarchy}
-        return ReadOptions(
-            role="ground truth" if side == "gt" else "detections",
-            format=getattr(self, f"{side}_format"),
-            column=iou_type and geometry_named(iou_type).column,
-            encoding=self.encoding,
-            split=self.split,
-            odgt_box=self.odgt_box,
-            angle=self.stated(side).angle,
-            cuboid_format=self.stated(side).cuboid_format,
-            **{name: path and os.fspath(path) for name, path in paths.items()},
-        )
-
-
-INPUT_OPTIONS = tuple(option.name for option in fields(InputOptions))
 
 
 @dataclass(frozen=True)
@@ -239,7 +150,7 @@ def load_sides(
 
 
 def _require_no_late_options(side: str, sources: list[Any], options: Mapping[str, Any]) -> None:
-    late = [name for name, value in options.items() if value and _side_of(name) == side and name != "agreement"]
+    late = [name for name, value in options.items() if value and side_of(name) == side and name != "agreement"]
     if late and all(isinstance(source, GroundTruth | Detections) for source in sources):
         raise UsageError(Option(late[0]), " cannot apply to a table that is already loaded. Give it when loading.")
 
@@ -322,58 +233,10 @@ def _require_right_order(truth: GroundTruth, records: Records, settings: InputOp
         )
 
 
-def geometry_of(truth: GroundTruth, models: Sequence[Detections], usual: IouType) -> IouType:
-    """The geometry to score where none is stated: the first that both sides hold, and failing that their boxes."""
-    filled = [found for found in models if found.account.detections or len(found)]
-    for name in (usual, *MODULES):
-        geometry = geometry_named(name)
-        if truth.account.shapes == {"cuboid"} and not filled and geometry.column != "cuboid":
-            continue  # a model that found nothing is still scored in 3-D
-        if all(_both_hold(truth, found, geometry) for found in filled) and geometry.suits(truth):
-            return name
-    return USUAL
-
-
-def geometry_beside_boxes(truth: GroundTruth, models: Sequence[Detections]) -> IouType | None:
-    """That of the keypoints or masks that every model states beside its boxes, if the ground truth has them too."""
-    stated = [found.account.shapes for found in models if found.account.detections or len(found)]
-    if not stated or not all("box" in shapes for shapes in stated):
-        return None
-    shared = truth.account.shapes.intersection(*stated)
-    for name in _BESIDE_BOXES:
-        geometry = geometry_named(name)
-        if geometry.column in shared and geometry.suits(truth):
-            return name
-    return None
-
-
-def _both_hold(truth: GroundTruth, found: Detections, geometry: Geometry) -> bool:
-    """One side at least must state such shapes. Ground truth always has boxes, if only as bounds."""
-    in_truth, in_found = (geometry.column in table.account.shapes for table in (truth, found))
-    if in_found:
-        return in_truth or geometry.column == "box" or geometry.also_holds(truth.objects, truth.source)
-    return in_truth and geometry.also_holds(found, found.source)
-
-
 def require_readable(role: str, source: object) -> None:
     if not is_frame(source) and not is_held(source):
         kinds = str, os.PathLike, Source, Mapping, list, tuple
         require_type(role, source, kinds, "a path, COCO data, a list of records or a data frame")
-
-
-def _side_of(option: str) -> str | None:
-    if option in _OF_BOTH_SIDES:
-        return None
-    return "dt" if option.startswith("dt_") or option in ("class_map", "image_key", "shards", "agreement") else "gt"
-
-
-def one_side(side: str, options: Mapping[str, Any]) -> InputOptions:
-    """Options of one side, where the prefix "gt_" or "dt_" may be left off."""
-    own = [name for name in INPUT_OPTIONS if _side_of(name) in (side, None)]
-    names = {name.removeprefix(f"{side}_"): name for name in own} | {name: name for name in own}
-    for name in options.keys() - names:
-        raise UsageError(f"There is no option {name!r}. {suggestion(name, names)}")
-    return InputOptions(**{names[name]: value for name, value in options.items()})
 
 
 def _shards(source: Any) -> list[Any]:

@@ -13,20 +13,23 @@ import numpy as np
 from detect_eval.admission import require_admissible, scored_classes, unscored_warnings, with_neighbours
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
+from detect_eval.defaults import geometry_beside_boxes, geometry_of, own_benchmark
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
 from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import Overlaps, row_notices
+from detect_eval.input_options import INPUT_OPTIONS
 from detect_eval.io.class_maps import find_classes
 from detect_eval.io.names import find_images
 from detect_eval.io.splits import several_splits
-from detect_eval.loading import INPUT_OPTIONS, Purpose, geometry_beside_boxes, geometry_of
+from detect_eval.loading import Purpose
 from detect_eval.matching import match_tables
 from detect_eval.metrics import summary_named
 from detect_eval.options import PathLike, ScoreThreshold
-from detect_eval.protocols import Protocol, own_benchmark, preset
+from detect_eval.presets import preset
+from detect_eval.protocols import Protocol
 from detect_eval.results import Result
 from detect_eval.scoreless import in_other_labels, with_other_labels, without_scores
 

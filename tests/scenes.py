@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detect_eval.protocols import PRESETS
+from detect_eval.presets import PRESETS
 
 # Stating the reading turns off the search for format mistakes, which random boxes could trip.
 AS_GIVEN = {"dt_box_format": "xywh", "gt_box_format": "xywh", "class_map": "id"}

@@ -15,8 +15,8 @@ import detect_eval
 from detect_eval import Protocol, UsageError, evaluate, geometry, options, preset
 from detect_eval.geometry.boxes import BOX_FORMATS
 from detect_eval.geometry.rotated import ANGLES
+from detect_eval.input_options import INPUT_OPTIONS
 from detect_eval.io.names import IMAGE_KEYS
-from detect_eval.loading import INPUT_OPTIONS
 from tests.scenes import realistic
 
 ROOT = Path(__file__).parents[1]

@@ -20,11 +20,12 @@ from detect_eval.errors import Notice, Option, UsageError
 from detect_eval.evaluation import evaluate_each
 from detect_eval.geometry import MODULES, USUAL, IouType, geometry_named
 from detect_eval.geometry.entry import Geometry
+from detect_eval.input_options import InputOptions
 from detect_eval.io.faulty_truth import FaultyTruth, faulty_truth
 from detect_eval.io.pictures import PictureFolder
 from detect_eval.io.reading import read_records
 from detect_eval.io.run_files import short_names
-from detect_eval.loading import Data, InputOptions, load_inputs
+from detect_eval.loading import Data, load_inputs
 from detect_eval.options import ScoreThreshold
 from detect_eval.report.ground_plan import Backdrops, GroundPlan
 from detect_eval.results import Result

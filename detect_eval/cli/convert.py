@@ -14,9 +14,9 @@ from detect_eval.geometry import MODULES, IouType, geometry_named
 from detect_eval.report.text import printable
 
 if TYPE_CHECKING:
+    from detect_eval.input_options import InputOptions
     from detect_eval.io.records import Records
     from detect_eval.io.writers.entry import Export
-    from detect_eval.loading import InputOptions
 
 Side = Literal["gt", "dt"]
 
@@ -166,12 +166,12 @@ def _joined(source: str, ground_truth: str, options: dict[str, Any]) -> "Export"
 
 def _alone(path: str, side: Side | None, changes: Changes, options: dict[str, Any]) -> "Export":
     from detect_eval.analysis.audit.review import corrected_truth
+    from detect_eval.input_options import InputOptions
     from detect_eval.io.class_maps import class_names
     from detect_eval.io.records import image_catalogue
     from detect_eval.io.shape_columns import first_reading
     from detect_eval.io.writers.entry import Export
     from detect_eval.io.writers.records import of_ground_truth, of_lone_detections
-    from detect_eval.loading import InputOptions
 
     settings = InputOptions(**options)
     side, read = _read(path, side or _side_of_options(options), settings, changes.fixes is not None)

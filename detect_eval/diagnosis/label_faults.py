@@ -14,7 +14,7 @@ from detect_eval.errors import Notice, counted
 from detect_eval.geometry import boxes, rotated
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.pairing import longer_axis
-from detect_eval.protocols import preset
+from detect_eval.presets import preset
 
 LABEL_FAULTS = "label-faults"
 SAME_OBJECT_IOU = 0.9

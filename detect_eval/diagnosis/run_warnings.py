@@ -10,7 +10,8 @@ from detect_eval.errors import GIVE_SIZES, Notice, Option, Part, code_of, counte
 from detect_eval.matching import Matches
 from detect_eval.matching.greedy import strata_by_size
 from detect_eval.metrics import summary_named
-from detect_eval.protocols import PRESETS, Protocol
+from detect_eval.presets import PRESETS
+from detect_eval.protocols import Protocol
 
 _TREATED = {"count": "counts them as ordinary objects", "drop": "leaves them out", "ignore": "treats them as crowds"}
 

@@ -24,8 +24,9 @@ from detect_eval.distributed.tasks import Instructions, Job, Plan
 from detect_eval.errors import InputError, Option, UsageError
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import row_notices
+from detect_eval.input_options import InputOptions
 from detect_eval.io.splits import in_scenes_of
-from detect_eval.loading import InputOptions, read_ground_truth
+from detect_eval.loading import read_ground_truth
 from detect_eval.metrics import summary_named
 from detect_eval.metrics.summary import summarise
 from detect_eval.options import ScoreThreshold

@@ -7,7 +7,8 @@ from detect_eval.errors import InputError, UsageError, suggestion
 from detect_eval.geometry import IouType
 from detect_eval.io.source import read_text
 from detect_eval.options import PathLike
-from detect_eval.protocols import Protocol, preset
+from detect_eval.presets import preset
+from detect_eval.protocols import Protocol
 
 FORMAT_VERSION = 1
 

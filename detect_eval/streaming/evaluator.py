@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, Unpack
 import msgspec
 
 from detect_eval.data import GroundTruth, Label
+from detect_eval.defaults import own_benchmark
 from detect_eval.errors import (
     InputError,
     Notice,
@@ -28,11 +29,12 @@ from detect_eval.geometry.keypoints import COCO_SIGMAS
 from detect_eval.geometry.rotated import ANGLES
 from detect_eval.in_memory.batch import Batch, Key, Rows, in_order_of, read_batch, read_side
 from detect_eval.in_memory.frameworks import Wanted, as_dicts
+from detect_eval.input_options import INPUT_OPTIONS, InputOptions
 from detect_eval.io.splits import several_splits
-from detect_eval.loading import INPUT_OPTIONS, Data, InputOptions, Purpose, load_inputs
+from detect_eval.loading import Data, Purpose, load_inputs
 from detect_eval.options import Angle, BoxFormat, ClassMap, EvaluatorOptions, PathLike, ScoreThreshold
 from detect_eval.parallel import using_threads
-from detect_eval.protocols import Protocol, own_benchmark
+from detect_eval.protocols import Protocol
 from detect_eval.results import Result
 from detect_eval.scoring import ProtocolLike, choose, resolve_protocol, score_tables
 from detect_eval.streaming import ground_truth as truths

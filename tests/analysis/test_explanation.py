@@ -9,7 +9,7 @@ from detect_eval.analysis.explain import explain
 from detect_eval.analysis.explain.error_types import TYPES
 from detect_eval.analysis.explain.score_quality import calibration, optimal_lrp
 from detect_eval.io.output import json_text
-from detect_eval.protocols import PRESETS
+from detect_eval.presets import PRESETS
 from tests.analysis.scenes import coco_data
 from tests.analysis.shapes import with_geometry
 from tests.scenes import AS_GIVEN, GENERAL_PRESETS, detection, pycocotools_run, realistic, truth_of

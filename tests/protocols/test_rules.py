@@ -9,7 +9,8 @@ from detect_eval import evaluate
 from detect_eval.analysis.protocol_gap import differing_rules
 from detect_eval.errors import InputError, UsageError
 from detect_eval.matching import match
-from detect_eval.protocols import PRESETS, Protocol, preset
+from detect_eval.presets import PRESETS, preset
+from detect_eval.protocols import Protocol
 from tests.scenes import AS_GIVEN, GENERAL_PRESETS, detection, truth_of
 
 ROOT = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from detect_eval import Evaluator, __version__
-from detect_eval.protocols import preset
+from detect_eval.presets import preset
 
 HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("version-*"))

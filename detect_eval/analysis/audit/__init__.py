@@ -20,8 +20,9 @@ from detect_eval.data import GroundTruth
 from detect_eval.diagnosis.input_warnings import area_warnings
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS
 from detect_eval.errors import UsageError, code_of, require_type
+from detect_eval.input_options import one_side
 from detect_eval.io.fixes import fingerprint
-from detect_eval.loading import Data, one_side
+from detect_eval.loading import Data
 from detect_eval.options import AuditOptions, PathLike, checks_types
 from detect_eval.report.document import Document, Printable, Table
 from detect_eval.scorecard import truth_account

@@ -11,13 +11,14 @@ import numpy as np
 from detect_eval.data import GroundTruth, SeenPictures
 from detect_eval.errors import DetectEvalError, InputError, Notice, Option, UsageError, quoted
 from detect_eval.in_memory.records import held_readings, is_held
+from detect_eval.input_options import InputOptions
 from detect_eval.io.faulty_truth import Faults, FaultyTruth, Refusal, faulty_truth
 from detect_eval.io.files import Files
 from detect_eval.io.image_sizes import pictures_in, pictures_near, seen_pictures
 from detect_eval.io.names import by_id
 from detect_eval.io.reading import read_records
 from detect_eval.io.splits import split_in
-from detect_eval.loading import InputOptions, require_readable
+from detect_eval.loading import require_readable
 from detect_eval.options import PathLike
 
 _USUAL_SPLITS = ("train", "val", "test")
