@@ -4,7 +4,6 @@ Ids are labels. Row indices do the work: ``image`` and ``cls`` columns index the
 Shapes: I images, K classes, G objects, D detections, N rows of either kind, P keypoints of a skeleton.
 """
 
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -13,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, is_among, row_hashes
-from detect_eval.mask_columns import MaskCells, PackedMasks
+from detect_eval.mask_columns import MaskCells, PackedMasks, mask_hash
 from detect_eval.options import Label as Label
 
 ShapeColumn = Literal["box", "segmentation", "keypoints", "corners", "cuboid"]
@@ -226,7 +225,7 @@ class Shapes:
             if column is not None
         ]
         if self.segmentation is not None:
-            columns.append(np.array([[zlib.crc32(repr(mask).encode())] for mask in self.segmentation[rows]]))
+            columns.append(np.array([[mask_hash(mask)] for mask in self.segmentation[rows]]))
         return row_hashes(list(np.hstack(columns).T))
 
     def without(self, rows: Ints) -> Self:

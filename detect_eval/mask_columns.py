@@ -3,8 +3,9 @@
 Shapes: N masks, C characters, P points.
 """
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -70,7 +71,9 @@ class PackedMasks(ABC):
         return len(self.start)
 
     def take(self, rows: Ints | slice, axis: int = 0) -> Self:
-        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)[1:]})
+        """Some of the masks. There is no other axis than 0."""
+        by_mask = (column.name for column in fields(self) if column.name != "items")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_mask})
 
     def __getitem__(self, rows: Any) -> Any:
         """One cell, or the masks of a slice or an array of rows."""
@@ -115,6 +118,22 @@ class PackedOutlines(PackedMasks):
     def _cell(self, row: int | np.integer[Any]) -> list[list[float]] | None:
         points = self.items[self.start[row] : self.stop[row]]
         return [points.ravel().tolist()] if len(points) else None
+
+
+def mask_hash(cell: Any) -> int:
+    """The same for a mask as a Python value and as JSON, however that is spaced or its keys are ordered.
+
+    >>> mask_hash(b'{"counts": "T3", "size": [10, 10]}') == mask_hash({"size": [10, 10], "counts": b"T3"})
+    True
+    >>> mask_hash(b"[[0, 0,\\n 4.5, 0, 0, 3]]") == mask_hash([[0, 0, 4.5, 0, 0, 3]])
+    True
+    """
+    if isinstance(cell, bytes) and cell.startswith(b"{"):
+        cell = msgspec.json.decode(cell)
+    if isinstance(cell, Mapping):
+        cell = cell.get("counts")
+    text = cell if isinstance(cell, bytes) else str(cell).encode(errors="replace")
+    return zlib.crc32(text.translate(None, b" \t\r\n"))
 
 
 # COCO polygons or RLE for each row, as Python values or as JSON bytes; None where a row has no mask.

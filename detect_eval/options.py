@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, Union, get_args, get_origin
 
-from detect_eval.errors import require_type
+from detect_eval.errors import Option, UsageError, require_type
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -216,3 +216,15 @@ def checks_types(function: Callable[Parameters, Returned]) -> Callable[Parameter
         return function(*given, **named)
 
     return checked
+
+
+def checked_confidence(confidence: float) -> float:
+    """Nobody wants an interval that is mostly wrong, so a low one was meant for the detections' scores."""
+    require_type("confidence", confidence, Real, "a number")
+    if not 0.5 <= confidence < 1:
+        raise UsageError(
+            Option("confidence", confidence),
+            " is out of range. It is the level of intervals and bounds, not a score threshold. "
+            "Use a fraction from 0.5 and below 1, such as 0.95.",
+        )
+    return confidence

@@ -11,8 +11,8 @@ import numpy as np
 from msgspec.structs import asdict, force_setattr
 
 from detect_eval.arrays import Bools, Floats
-from detect_eval.data import Classes, Detections, GroundTruth
-from detect_eval.errors import UsageError, quoted, require_type, suggestion
+from detect_eval.data import POOLED, Classes, Detections, GroundTruth
+from detect_eval.errors import Option, UsageError, quoted, require_type, suggestion
 from detect_eval.geometry import IouType, geometry_named
 from detect_eval.geometry.entry import Geometry, OverlapRules, Overlaps
 from detect_eval.options import (
@@ -154,8 +154,10 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
         self._check_strata()
 
     def _check_thresholds(self, rule: str, thresholds: tuple[float, ...]) -> None:
-        if not all(0 <= own <= 1 or (1 < own < math.inf and self.geometry.is_distance) for own in thresholds):
-            raise UsageError(f"{rule} is {quoted(thresholds)}. Use fractions from 0 to 1, such as 0.5.")
+        for own in thresholds:
+            if not (0 <= own <= 1 or (1 < own < math.inf and self.geometry.is_distance)):
+                stated = Option(rule, own) if rule == "iou_thresholds" else f"{own} in {rule}"
+                raise UsageError(stated, " is out of range. Use fractions from 0 to 1, such as 0.5.")
         if len(thresholds) != (count := len(self.iou_thresholds)) or list(thresholds) != sorted(thresholds):
             raise UsageError(
                 f"{rule} is {quoted(thresholds)}. Give as many as there are iou_thresholds ({count}), in rising order."
@@ -183,12 +185,19 @@ class Protocol(msgspec.Struct, metaclass=_NamesUnknownRules, frozen=True, kw_onl
     def geometry(self) -> Geometry:
         return geometry_named(self.iou_type)
 
+    @property
+    def overlap_rules(self) -> OverlapRules:
+        return OverlapRules(*(getattr(self, rule) for rule in OverlapRules._fields))
+
+    def catalogue(self, truth: GroundTruth) -> Classes:
+        """The K classes that are scored: the ground truth's, or a single one when classes are pooled."""
+        return POOLED if self.class_agnostic else truth.classes
+
     def overlaps(self, truth: GroundTruth, detections: Detections) -> Overlaps:
         """Raises ``InputError`` unless both tables have sound shapes of this geometry."""
         require_type("truth", truth, GroundTruth, "what load_ground_truth returns")
         require_type("detections", detections, Detections, "what load_detections returns")
-        rules = OverlapRules(*(getattr(self, rule) for rule in OverlapRules._fields))
-        overlaps = self.geometry.overlaps(truth, detections, rules)
+        overlaps = self.geometry.overlaps(truth, detections, self.overlap_rules)
         rounds = self.box_arithmetic == "float32" and self.geometry.column != "box"  # boxes are float32 throughout
         return overlaps.in_float32() if rounds else overlaps
 

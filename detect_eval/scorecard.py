@@ -14,7 +14,7 @@ import numpy as np
 
 from detect_eval import __version__
 from detect_eval.arrays import Anything, Bools, Floats, Ints, distinct, object_array
-from detect_eval.data import POOLED, Answers, Classes, Detections, GroundTruth, Label
+from detect_eval.data import Answers, Classes, Detections, GroundTruth, Label
 from detect_eval.errors import Option, UsageError, counted, listed, quoted, require_type, suggestion
 from detect_eval.io.class_maps import find_classes
 from detect_eval.matching import Matches
@@ -100,7 +100,7 @@ class Scorecard:
     @property
     def catalogue(self) -> Classes:
         """The K classes that the curves are of: the ground truth's, or a single one when classes are pooled."""
-        return POOLED if self.protocol.class_agnostic else self.truth.classes
+        return self.protocol.catalogue(self.truth)
 
     @property
     def image_count(self) -> int:
@@ -214,7 +214,7 @@ class Scorecard:
 
 def _for_loggers(name: str) -> str:
     """Such as "beef_food" for "beef_(food)". MLflow is the strictest: it takes a name for a path of 250 bytes."""
-    words = re.sub(r"_*[^\w .-]+_*", "_", name.encode(errors="replace")[:100].decode(errors="ignore"))
+    words = re.sub(r"[ _]*[^\w .-]+[ _]*", "_", name.encode(errors="replace")[:100].decode(errors="ignore"))
     return words.strip(" ._") or "_"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data import OTHER_LABELS, Classes, Detections, GroundTruth
 from detect_eval.errors import code_of
+from detect_eval.metrics.counts import score_rule
 
 _ONLY_WITH_SCORES = ("equal-scores", "high-scores", "unknown-classes")  # codes of warnings
 
@@ -20,7 +21,7 @@ def without_scores(found: Detections, threshold: float | Floats | None, why: str
         # A label that the truth lacks has no threshold of its own, and meets the lowest.
         least = np.append(threshold, np.min(threshold)).take(found.cls if np.ndim(threshold) else 0)
         found = found.take(np.flatnonzero(found.score >= least))
-        kept = ("each class's own threshold" if np.ndim(threshold) else f"score >= {threshold:.10g}") + f", {why}"
+        kept = f"{score_rule(threshold)}, {why}"
         note = f"kept the {len(found):,} at {kept}"
     account = replace(found.account, has_scores=False, kept_scores=kept, notes=(*found.account.notes, note))
     warnings = tuple(own for own in found.warnings if code_of(own) not in _ONLY_WITH_SCORES)

@@ -12,11 +12,16 @@ import numpy as np
 
 from detect_eval.admission import require_admissible, scored_classes, unscored_warnings, with_neighbours
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data import POOLED, Classes, Detections, GroundTruth, Label
+from detect_eval.data import Classes, Detections, GroundTruth, Label
 from detect_eval.defaults import geometry_beside_boxes, geometry_of, own_benchmark
 from detect_eval.diagnosis.label_faults import LABEL_FAULTS, fault_warnings
 from detect_eval.diagnosis.nets import check_shapes_in_boxes
-from detect_eval.diagnosis.run_warnings import input_warnings, run_warnings, score_threshold_warnings
+from detect_eval.diagnosis.run_warnings import (
+    high_threshold_warnings,
+    input_warnings,
+    run_warnings,
+    score_threshold_warnings,
+)
 from detect_eval.errors import UsageError, code_of, counted, listed, quoted, require_type, suggestion
 from detect_eval.geometry import IouType
 from detect_eval.geometry.entry import Overlaps, row_notices
@@ -155,7 +160,7 @@ def score_tables(
     overlaps: Overlaps | None = None,
 ) -> Result:
     """Evaluate loaded tables, optionally only on the flagged classes and images, or with other ``overlaps``."""
-    catalogue = POOLED if protocol.class_agnostic else truth.classes
+    catalogue = protocol.catalogue(truth)
     stated_threshold = resolve_score_threshold(score_threshold, catalogue)
     truth, images = cleaned(truth, images, protocol)
     left_out = unscored_warnings(truth, detections, protocol) if classes is None else []
@@ -193,6 +198,7 @@ def score_tables(
             *summary.warnings(),
             *left_out,
             *score_threshold_warnings(stated_threshold, catalogue),
+            *high_threshold_warnings(stated_threshold, detections),
             *summary.notices(),
         ],
         truth=truth,
@@ -221,6 +227,10 @@ def cleaned(truth: GroundTruth, images: Bools | None, protocol: Protocol) -> tup
     if truth.unloadable is not None:
         images = ~truth.unloadable if images is None else images & ~truth.unloadable
         notes.append(f"left out {counted(int(truth.unloadable.sum()), 'image')} that Ultralytics does not load")
+    if "imgsz" in protocol.geometry.rules:
+        from detect_eval.geometry.letterbox import assumptions
+
+        notes += assumptions(truth, protocol.overlap_rules)
     account = replace(truth.account, notes=tuple(dict.fromkeys(notes)))
     truth = replace(truth, objects=truth.objects.without(repeats), account=account)
     warnings = [own for own in truth.warnings if code_of(own) not in _CLEANED_AWAY]

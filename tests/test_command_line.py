@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import matplotlib
 import pytest
 
 from detect_eval import evaluate
@@ -196,3 +197,41 @@ def test_a_table_that_is_too_wide_is_split_and_loses_no_cell():
 def test_standard_error_may_be_closed(files):
     run = subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", *MODULE, "evaluate", *map(str, files)], capture_output=True)
     assert run.returncode == 0 and run.stdout.startswith(b"Protocol coco")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("evaluate --conf 0.25", "Did you mean '--score-threshold'?"),
+        ("evaluate --iou 0.5", "Did you mean '--iou-thresholds'?"),
+        ("evaluate --confidence 0.25", "not a score threshold"),
+        ("evaluate --iou-thresholds 50", "--iou-thresholds 50.0 is out of range"),
+        ("evaluate -o report.xlsx", "Use .csv"),
+        ("thresholds --min-precision 90", "--min-precision 90.0 is out of range"),
+    ],
+)
+def test_the_habits_of_other_tools_lead_to_our_flag(cli, files, words, message):
+    command, *options = words.split()
+    run = cli(command, *files, *options)
+    assert run.exit_code == 2 and message in run.stderr
+
+
+def test_a_score_threshold_above_every_score_is_pointed_out(cli, files):
+    assert "--score-threshold 50.0 is above every score" in cli("evaluate", *files, "--score-threshold", 50).stderr
+    assert "above every score" not in cli("evaluate", *files, "--score-threshold", 0.5).stderr
+
+
+def test_an_exported_file_without_a_threshold_is_a_warning(cli, files, tmp_path):
+    path = tmp_path / "thresholds.json"
+    run = cli("thresholds", *files, "--global", "--min-precision", 0.99, "--export", path)
+    assert f"{path} has no threshold, and drops all detections" in run.stderr
+    assert "no threshold" not in cli("thresholds", *files, "--global", "--export", path).stderr
+    shared = json.loads(path.read_text())["overall"]["threshold"]
+    assert f"score >= {shared:.10g}" in " ".join(cli("evaluate", *files, "--score-threshold", path).stdout.split())
+
+
+@pytest.mark.parametrize("setting", ["figure.autolayout", "figure.constrained_layout.use"])
+def test_plots_are_drawn_under_any_layout_of_a_matplotlibrc(cli, files, tmp_path, setting):
+    with matplotlib.rc_context({setting: True}):
+        assert cli("evaluate", *files, "--plots", tmp_path / "plots").exit_code == 0
+    assert (tmp_path / "plots/confusion.png").exists()

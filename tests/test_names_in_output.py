@@ -10,8 +10,9 @@ from contextlib import redirect_stdout, suppress
 
 import pytest
 
-from detect_eval import choose_thresholds, compare, evaluate, explain, intervals
+from detect_eval import choose_thresholds, compare, confusion_matrix, evaluate, explain, intervals
 from detect_eval.classification import summarize
+from detect_eval.plots.confusion import plot_confusion
 from detect_eval.report.document import Table, as_text
 from detect_eval.report.text import cell_width
 from tests.scenes import realistic, saved
@@ -150,3 +151,27 @@ def test_a_piped_confusion_matrix_has_whole_names_in_its_header(cli, files):
     lines = cli("thresholds", *files, "--confusion").stdout.splitlines()
     (header,) = [line for line in lines if line.startswith("True \\ predicted")]
     assert LONG in header
+
+
+TWINS = [
+    f"vehicle.emergency.on duty.{kind}.parked at the side of a road"
+    for kind in ("ambulance", "fire engine", "fire boat")
+]
+
+
+def test_names_that_differ_only_in_the_middle_stay_apart_in_rows_and_in_the_header():
+    table = Table(["true", *TWINS], [[name, 1, 2, 3] for name in TWINS], names_in_header=True)
+    header, _, *rows = as_text([table], width=60, encoding="utf-8").splitlines()
+    assert max(map(cell_width, [header, *rows])) <= 60
+    for start, row in zip(("…ambula", "…fire e", "…fire b"), rows, strict=True):
+        assert row.startswith(start) and start in header
+
+
+def test_they_stay_apart_in_plots_and_so_does_a_class_called_background():
+    truth, found = realistic()
+    for category, name in zip(truth["categories"], [*TWINS, "background"], strict=True):
+        category["name"] = name
+    confusion = confusion_matrix(truth, found)
+    labels = [label.get_text() for label in plot_confusion(confusion).get_yticklabels()]
+    assert len(set(labels)) == 5
+    assert labels[-2:] == confusion.to_dict()["labels"][-2:] == ["background", "(nothing)"]

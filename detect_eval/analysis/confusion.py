@@ -1,5 +1,6 @@
 """A detector's confusion matrix across classes, with a row and a column for the background."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -23,7 +24,10 @@ from detect_eval.protocols import Protocol
 from detect_eval.report.document import Document, Heading
 from detect_eval.results import Result
 
-BACKGROUND = "background"
+
+def background_name(classes: Sequence[str]) -> str:
+    """Some data sets have a class of that name."""
+    return "(nothing)" if "background" in classes else "background"
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +104,7 @@ def confusion_matrix(
     predicted = np.concatenate((found_cls, false_cls, np.full(len(unseen), background)))
 
     names, place = tuple(titles.values()), np.searchsorted(list(titles), np.arange(background + 1))
-    cells = ConfusionMatrix.of_codes((*names, BACKGROUND), place.take(true), place.take(predicted))
+    cells = ConfusionMatrix.of_codes((*names, background_name(names)), place.take(true), place.take(predicted))
     return DetectorConfusion(names, cells, thresholds[list(titles)], iou)
 
 
@@ -133,8 +137,9 @@ def _pair_across_classes(result: Result, rows: Ints, object_rows: Ints, iou: flo
 
 
 def confusion_document(confusion: DetectorConfusion) -> Document:
+    background = background_name(confusion.classes)
     return [
         Heading("Confusion matrix"),
-        "The true class background holds the false positives; detected as background are the misses.",
+        f"The true class {background} holds the false positives; detected as {background} are the misses.",
         *confusion_blocks(confusion.cells),
     ]

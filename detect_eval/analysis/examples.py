@@ -56,7 +56,7 @@ class Cases:
 
     def involving(self, cls: int) -> "Cases":
         """Those whose detection or object is of the class with this index."""
-        object_cls = np.append(self.result.matches.object_cls, -1)
+        object_cls = np.append(self.result.matches.object_cls, [-1])
         return self.take((self.cls == cls) | (object_cls[self.object] == cls))
 
     def by_score(self) -> "Cases":

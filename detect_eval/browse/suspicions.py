@@ -71,7 +71,7 @@ class Suspicions:
         parts += [part for source, cases in enumerate(found) for part in _of_audit(cases, source)]
         rows = _Part(*map(np.concatenate, zip(*parts, strict=True)))
 
-        object_cls = np.append(truth.objects.cls, -1)
+        object_cls = np.append(truth.objects.cls, [-1])
         classes = np.stack((object_cls[rows.object], object_cls[rows.other], np.full(len(rows.kind), -1)))
         box, has_detection = np.full((len(rows.kind), 4), np.nan), rows.detection >= 0
         if model is not None:

@@ -27,7 +27,8 @@ from detect_eval.classification.auc_variance import (
 from detect_eval.classification.curves import count_by_score
 from detect_eval.classification.labels import group_codes, positive_flags, require_choice, same_length, score_column
 from detect_eval.data import Label
-from detect_eval.errors import UsageError, require_type
+from detect_eval.errors import require_type
+from detect_eval.options import checked_confidence
 
 Method = Literal["wilson", "delong", "hanley-mcneil"]
 METHODS: tuple[Method, ...] = ("wilson", "delong", "hanley-mcneil")
@@ -194,13 +195,6 @@ def auc_in_words(auc: float) -> str:
     if auc in (0.5, 1):
         return "chance" if auc == 0.5 else "perfect"
     return "low" if auc <= 0.7 else "moderate" if auc <= 0.9 else "high"
-
-
-def checked_confidence(confidence: float) -> float:
-    require_type("confidence", confidence, Real, "a number")
-    if not 0 < confidence < 1:
-        raise UsageError(f"confidence is {confidence}. Use a fraction between 0 and 1, such as 0.95.")
-    return confidence
 
 
 def _reach(confidence: float, freedom: float) -> float:

@@ -19,7 +19,6 @@ from detect_eval.classification.auc import (
     AucEstimate,
     Method,
     adjusted_together,
-    checked_confidence,
     compare_auc,
 )
 from detect_eval.classification.auc_variance import FEWEST_GROUPS
@@ -47,7 +46,7 @@ from detect_eval.classification.scales import EVEN_ODDS, Scale, are_probabilitie
 from detect_eval.data import Label
 from detect_eval.errors import Notice, Option, UsageError, counted, listed, quoted, require_type
 from detect_eval.metrics.counts import checked_beta
-from detect_eval.options import checks_types
+from detect_eval.options import checked_confidence, checks_types
 from detect_eval.report.document import Block, Document, Printable
 from detect_eval.report.evaluation import warning_blocks
 

@@ -11,6 +11,7 @@ from detect_eval.cli.terminal import checked_streams
 from detect_eval.report.text import printable_lines
 
 COMMANDS = ("evaluate", "explain", "compare", "thresholds", "classify", "audit", "browse", "convert")
+_OUR_FLAG = {"--conf": "--score-threshold", "--iou": "--iou-thresholds"}  # Click would suggest what is spelt alike
 
 
 class Commands(click.Group):
@@ -30,9 +31,16 @@ class Commands(click.Group):
         try:
             super().invoke(ctx)
         except click.UsageError as error:  # Click repeats spare arguments, such as file names, as they are
-            raise click.UsageError(printable_lines(error.format_message()), error.ctx) from None
+            raise click.UsageError(printable_lines(_message(error)), error.ctx) from None
         except KeyboardInterrupt:
             ctx.exit(ExitCode.INTERRUPTED)
+
+
+def _message(error: click.UsageError) -> str:
+    if isinstance(error, click.NoSuchOption) and error.ctx and (meant := _OUR_FLAG.get(error.option_name)):
+        has_flag = any(meant in param.opts for param in error.ctx.command.params)
+        return f"No such option {error.option_name!r}." + f" Did you mean {meant!r}?" * has_flag
+    return error.format_message()
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from detect_eval.results import Result
 
 _FORMAT_OF_ENDING: dict[str, Format] = {"json": "json", "csv": "csv", "md": "markdown"}
+_BINARY_ENDINGS = ("xlsx", "xls", "ods", "docx", "pdf", "png", "jpg", "parquet")
 
 
 class ExitCode(IntEnum):
@@ -201,6 +202,8 @@ def _format_of(output: str) -> Format:
         raise UsageError(
             "--output cannot write HTML. evaluate, explain, compare and audit write a page with --html FILE."
         )
+    if ending in _BINARY_ENDINGS and "." in output:
+        raise UsageError(f"--output cannot write .{ending}. Use .csv, which spreadsheets open, or .json, .md or .txt.")
     return _FORMAT_OF_ENDING.get(ending, "table")
 
 

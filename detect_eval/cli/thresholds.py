@@ -96,7 +96,12 @@ def command(
     detect-eval thresholds gt.json dt.json --min-precision 0.9 --export thresholds.json
     """
     from detect_eval.analysis.thresholds import choose_thresholds
-    from detect_eval.analysis.thresholds.operating_points import notices, thresholds_document, thresholds_table
+    from detect_eval.analysis.thresholds.operating_points import (
+        export_warnings,
+        notices,
+        thresholds_document,
+        thresholds_table,
+    )
     from detect_eval.analysis.thresholds.search import Goal
     from detect_eval.evaluation import evaluate_each
 
@@ -125,13 +130,15 @@ def command(
             from detect_eval.plots.operating import save_plots
 
             save_plots(found, plots, others)
+    warnings = found.warnings + [warning for other in others for warning in other.warnings]
     if export:
         found.save(export)
+        warnings += export_warnings(found, export)
     return Report(
         document=thresholds_document(found) + more.blocks,
         table=thresholds_table(found, {key: section for key, section in more.values.items() if key != "confusion"}),
         to_dict=lambda: found.to_dict() | more.values,
-        warnings=found.warnings + [warning for other in others for warning in other.warnings],
+        warnings=warnings,
         notices=notices(found),
     )
 

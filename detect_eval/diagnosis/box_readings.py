@@ -9,7 +9,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data import Detections, GroundTruth, Reading
-from detect_eval.diagnosis.sample import Evidence, Sample, draw_sample, fit
+from detect_eval.diagnosis.sample import HIT_IOU, Evidence, Sample, draw_sample, fit
 from detect_eval.geometry import rotated
 from detect_eval.geometry.boxes import BOX_FORMATS, CORNER_FORMATS, convert
 from detect_eval.geometry.frames import PATCH, to_pixels
@@ -146,9 +146,8 @@ def _candidates(
     """One file's layout, both files' layouts, and then scales, which are marked as fitted."""
     sides, rows = (labelled, predicted), (sample.pair_object, sample.pair_detection)
     present = [side.boxes(side.reading) for side in sides]
-    # Either file may explain a difference between them. The one that fits the images worse is blamed first.
-    misfit = [_misfit(box, side.size) for box, side in zip(present, sides, strict=True)]
-    suspects = (1,) if truth_stated else (0, 1) if misfit[0] > misfit[1] else (1, 0)
+    is_truth_first = _truth_fits_worse(*(_reach(box, side.size) for box, side in zip(present, sides, strict=True)))
+    suspects = (1,) if truth_stated else (0, 1) if is_truth_first else (1, 0)
     layouts = [list(_layouts(side)) for side in sides]
 
     def changed(at: int, reading: Reading, fitted: bool) -> tuple[Reading, Reading, bool]:
@@ -166,10 +165,16 @@ def _candidates(
                 yield from (changed(at, layout._replace(scale=scale), True) for scale in scales)
 
 
-def _misfit(box: Floats, size: Floats) -> float:
-    """How far, as a logarithm, the reach of the boxes is from the edges of their images; 0 without sizes."""
+def _reach(box: Floats, size: Floats) -> Floats:
+    """(2,) how far the boxes reach across and down their images, as logarithms: 0 at the edge, and without sizes."""
     reach = np.quantile((box[:, :2] + box[:, 2:]) / size, 0.95, axis=0)
-    return float(np.abs(np.log(np.clip(np.nan_to_num(reach, nan=1), 1e-9, None))).max())
+    return np.asarray(np.log(np.clip(np.nan_to_num(reach, nan=1), 1e-9, None)))
+
+
+def _truth_fits_worse(truth_reach: Floats, found_reach: Floats) -> bool:
+    """Either file may explain a difference between them. Objects may keep to the middle, but must be in the image."""
+    only_detections_leave = found_reach.max() > 0.05 and truth_reach.max() <= 0
+    return bool(np.abs(truth_reach).max() > np.abs(found_reach).max() and not only_detections_leave)
 
 
 def _layouts(side: Side) -> Iterator[Reading]:
@@ -224,20 +229,51 @@ def _outside(box: Floats, box_format: str, size: Floats) -> Bools:
     return np.asarray(((corners[:, :2] < -slack) | (corners[:, 2:] > size + slack)).any(1))
 
 
-def mirrored(corners: Floats) -> Floats:
-    """(N, 4, 2) rotated boxes, turned the other way about their centres."""
+def under_angle(corners: Floats, present: str, other: str) -> Floats:
+    """(N, 4, 2) rotated boxes, had their angles been read as another kind. Whole turns are lost in the corners."""
     centre = corners.mean(1, keepdims=True)
-    return np.asarray(centre + (corners - centre) * (1, -1))
+    along_x, along_y = (corners[:, 1] - corners[:, 0]).T
+    turn = np.arctan2(along_y, along_x)[:, None] * (rotated.ANGLES[other] / rotated.ANGLES[present] - 1)
+    x, y = np.moveaxis(corners - centre, 2, 0)
+    return np.asarray(centre + np.stack((x * np.cos(turn) - y * np.sin(turn), x * np.sin(turn) + y * np.cos(turn)), 2))
 
 
-def evidence_for_other_turn(truth: GroundTruth, found: Detections, sample: Sample) -> Evidence:
-    """Whether the rotated boxes fit better if one side's angles turn the other way. Their bounds stay the same."""
-    g, d = sample.covering(sample.iou)
+class AngleReading(NamedTuple):
+    of_detections: bool  # or else of the ground truth
+    angle: str
+    evidence: Evidence
+
+
+def better_angle(truth: GroundTruth, found: Detections, sample: Sample) -> AngleReading | None:
+    """The kind of one side's angles under which the rotated boxes fit best, if it beats the present one."""
+    # In the wrong unit, a long box may lie across its object, so one that nothing hits takes the nearest there is.
+    g, d = sample.covering(sample.iou, np.clip(sample.best(sample.iou), 0.02, HIT_IOU))
     labelled = rotated.stated_corners(truth.objects.take(sample.objects[g]), lambda row: truth.source)
     predicted = rotated.stated_corners(found.take(sample.detections[d]), lambda row: found.source)
     are_rotated = np.isfinite(labelled + predicted).all((1, 2))
     labelled, predicted = labelled[are_rotated], predicted[are_rotated]
-    return Evidence.of_overlaps(*(rotated.matched_iou(own, labelled) for own in (predicted, mirrored(predicted))))
+    present = rotated.matched_iou(predicted, labelled)
+
+    def tried(of_detections: bool, angle: str) -> AngleReading:
+        own, other, table = (predicted, labelled, found) if of_detections else (labelled, predicted, truth)
+        overlaps = rotated.matched_iou(under_angle(own, str(table.reading.angle), angle), other)
+        return AngleReading(of_detections, angle, Evidence.of_overlaps(present, overlaps))
+
+    readings = [tried(*candidate) for candidate in _angle_candidates(truth.reading.angle, found.reading.angle)]
+    better = [reading for reading in readings if reading.evidence.suggestive]
+    return max(better, key=lambda reading: reading.evidence.wins - reading.evidence.losses, default=None)
+
+
+def _angle_candidates(of_truth: str | None, of_detections: str | None) -> Iterator[tuple[bool, str]]:
+    """The other direction, which either side would mend alike, and radians in place of degrees.
+
+    Degrees in place of radians show in the numbers themselves, as they are read.
+    """
+    unit, _, direction = (of_detections or of_truth or "").partition("-")
+    yield bool(of_detections), f"{unit}-{'cw' if direction == 'ccw' else 'ccw'}"
+    for is_detections, angle in ((True, of_detections), (False, of_truth)):
+        if angle and angle.startswith("degrees"):
+            yield from ((is_detections, "radians-cw"), (is_detections, "radians-ccw"))
 
 
 _STRIDE = 32

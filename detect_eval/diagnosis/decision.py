@@ -215,7 +215,7 @@ def _doubt(joined: Joined, truth: GroundTruth, protocol: Protocol, sample: Sampl
         or _other_images(joined, truth, sample)
     )
     if doubt is None and protocol.geometry.column == "corners":
-        doubt = _other_turn(truth, joined.found, sample)
+        doubt = _other_angle(truth, joined.found, sample)
     if protocol.class_agnostic:
         return doubt
 
@@ -306,26 +306,20 @@ def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt |
     return Doubt(Tables(truth, other), Evidence(hits, 0, 0, len(again.objects)).significant)
 
 
-def _other_turn(truth: GroundTruth, found: Detections, sample: Sample) -> Doubt | None:
-    """Of the side that gives its rotated boxes by an angle."""
-    if not (found.reading.angle or truth.reading.angle):
+def _other_angle(truth: GroundTruth, found: Detections, sample: Sample) -> Doubt | None:
+    """Of a side that gives its rotated boxes by an angle."""
+    has_angles = found.reading.angle or truth.reading.angle
+    if not (other := box_readings.better_angle(truth, found, sample) if has_angles else None):
         return None
-    evidence = box_readings.evidence_for_other_turn(truth, found, sample)
-    if not evidence.suggestive:
-        return None
-
-    def turned(reading: Reading) -> Reading:
-        unit, _, direction = str(reading.angle).partition("-")
-        return reading._replace(angle=f"{unit}-{'cw' if direction == 'ccw' else 'ccw'}")
-
-    if found.reading.angle:
-        assert found.corners is not None
-        other = replace(found, corners=box_readings.mirrored(found.corners), reading=turned(found.reading))
-        return Doubt(Tables(truth, other), evidence.significant and not found.stated.angle)
-    assert truth.objects.corners is not None
-    objects = replace(truth.objects, corners=box_readings.mirrored(truth.objects.corners))
-    mended = replace(truth, objects=objects, reading=turned(truth.reading))
-    return Doubt(Tables(mended, found), evidence.significant and not truth.stated.angle)
+    table, shapes = (found, found) if other.of_detections else (truth, truth.objects)
+    assert shapes.corners is not None
+    corners = box_readings.under_angle(shapes.corners, str(table.reading.angle), other.angle)
+    reading = table.reading._replace(angle=other.angle)
+    if other.of_detections:
+        tables = Tables(truth, replace(found, corners=corners, reading=reading))
+    else:
+        tables = Tables(replace(truth, objects=replace(truth.objects, corners=corners), reading=reading), found)
+    return Doubt(tables, other.evidence.significant and not table.stated.angle)
 
 
 def _require_one_class_if_none(truth: GroundTruth, found: Detections) -> None:

@@ -75,6 +75,14 @@ def score_threshold_warnings(stated: float | Floats | None, classes: Classes) ->
     return warnings
 
 
+def high_threshold_warnings(stated: float | Floats | None, found: Detections) -> list[str]:
+    """As when a percentage is given for scores that are fractions."""
+    if not isinstance(stated, float) or not len(found) or stated <= (highest := found.score.max()):
+        return []
+    cause = f" is above every score (the highest is {highest:.4g}), so P, R and F1 are of no detections."
+    return [Notice(Option("score_threshold", stated), cause, code="high-score-threshold")]
+
+
 def _rules_by_class(truth: GroundTruth, protocol: Protocol) -> list[str]:
     """A misspelt name would leave its class under the general rule. A preset's own names may well be absent."""
     known = {str(label).casefold() for label in (*truth.classes.names, *truth.classes.ids)}

@@ -45,13 +45,13 @@ class Sample(NamedTuple):
         best = self.best(self.iou)
         return bool((best >= 0.75).sum() >= _WELL_FOUND * len(best))
 
-    def covering(self, overlaps: Floats, least: float = HIT_IOU) -> tuple[Ints, Ints]:
+    def covering(self, overlaps: Floats, least: float | Floats = HIT_IOU) -> tuple[Ints, Ints]:
         """The objects that a detection of any class covers and the most confident such one, as sample indices.
 
-        Without scores it is the one that overlaps most.
+        Without scores it is the one that overlaps most. Each object may have its own ``least`` overlap.
         """
-        bar = least if self.has_scores else np.fmax(self.best(overlaps), least).take(self.pair_object)
-        pairs = np.flatnonzero(overlaps >= bar)
+        bar = np.broadcast_to(least, len(self.objects)) if self.has_scores else np.fmax(self.best(overlaps), least)
+        pairs = np.flatnonzero(overlaps >= bar.take(self.pair_object))
         pairs = pairs.take(run_starts(self.pair_object.take(pairs)))
         return self.pair_object.take(pairs), self.pair_detection.take(pairs)
 
@@ -119,8 +119,12 @@ def fit(best: Floats) -> float:
 
 
 def fit_of(truth: GroundTruth, found: Detections) -> float:
+    """Over all objects. A reading that piles every detection on one image must not win by doing well there."""
     sample = draw_sample(truth, found)
-    return fit(sample.best(sample.iou))
+    has_detections = np.zeros(len(truth.images), np.bool_)
+    has_detections[found.image] = True
+    covered = np.count_nonzero(has_detections.take(truth.objects.image))
+    return fit(sample.best(sample.iou)) * covered / max(len(truth.objects), 1)
 
 
 class Evidence(NamedTuple):

@@ -108,8 +108,9 @@ def check_overlap(
                 code="several-models",
             )
     return Notice(
-        f"{listed(sources, 3)}: {counted(int((holders > 1).sum()), 'image')} have different detections in more than "
-        "one file, and all of them are scored together. If these are different models, use compare; if not, ",
+        f"{listed(sources, 3)}: more than one file has its own detections for "
+        f"{counted(int((holders > 1).sum()), 'image')}, and all of them are scored together. "
+        "If these are different models, use compare; if not, ",
         Option("shards", True),
         " says so.",
         code="shards-overlap",

@@ -134,7 +134,8 @@ def _cause(name: str, before: object, after: object) -> str:
     if name == "image_key":
         return "the image ids look like the stems of the file names, not the ground truth's image ids"
     if name == "angle":
-        return "the angles look to turn the other way"
+        is_same_unit = str(before).partition("-")[0] == str(after).partition("-")[0]
+        return "the angles look to turn the other way" if is_same_unit else "the angles look like radians"
     if name == "cuboid_format":
         return described_change(OURS.changed(str(before)), OURS.changed(str(after)))
     if name == "scale":

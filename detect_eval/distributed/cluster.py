@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.admission import scored_classes
 from detect_eval.arrays import Floats, Ints, defined_mean, offsets
-from detect_eval.data import POOLED, Detections, GroundTruth, Label, Reading
+from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import run_warnings
 from detect_eval.diagnosis import shard_overlap as overlap
 from detect_eval.diagnosis.input_warnings import Survey
@@ -97,7 +97,7 @@ def evaluate_on_cluster(
         if used.summary != "ap" or used.score_ties in ("labels", "reversed") or chooses_scenes:
             raise UsageError(f"The {used.name} protocol needs every match in one process. Run it without a scheduler.")
         chosen_classes = scored_classes(truth, chosen_classes, used)
-        catalogue = POOLED if used.class_agnostic else truth.classes
+        catalogue = used.catalogue(truth)
         stated_threshold = resolve_score_threshold(score_threshold, catalogue)
         totals = run.totals(used, stated_threshold)
         metrics = summarise(totals.curves, used, catalogue)

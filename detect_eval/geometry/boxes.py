@@ -105,7 +105,8 @@ def bounds(points: Floats) -> Floats:
     """(N, 4) xywh boxes tight around (N, P, 2) points."""
     by_point = np.ascontiguousarray(points.transpose(1, 2, 0))  # NumPy is slow to reduce short rows
     near = by_point.min(0, initial=np.inf)
-    return np.column_stack((*near, *(by_point.max(0, initial=-np.inf) - near)))
+    with np.errstate(invalid="ignore"):  # infinite points are refused afterwards
+        return np.column_stack((*near, *(by_point.max(0, initial=-np.inf) - near)))
 
 
 def sides(boxes: Floats, far_corner: Floats | None = None, *, arithmetic: str = "xywh", pixel: int = 0) -> Sides:

@@ -41,6 +41,13 @@ def imgsz_of(truth: GroundTruth, rules: OverlapRules) -> int:
     return rules.imgsz or (longest if is_made_to_fit else _USUAL_IMGSZ)
 
 
+def assumptions(truth: GroundTruth, rules: OverlapRules) -> list[str]:
+    """For the report's line on what was read."""
+    if rules.imgsz or not applies(truth, rules):
+        return []
+    return [f"taken to be validated at imgsz {imgsz_of(truth, rules)}, which a config file can change"]
+
+
 def _resized_sizes(size: Floats | Ints, imgsz: int) -> Floats:
     """(I, 2) widths and heights in the network's input. Both are rounded up, which stretches a picture a little."""
     return np.asarray(np.minimum(np.ceil(size * (imgsz / size.max(1, keepdims=True))), imgsz))

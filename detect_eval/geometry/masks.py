@@ -175,6 +175,11 @@ def overlaps_by(
         if side.shapes.segmentation is None and len(side.shapes):
             raise side.lacks('masks (the key "segmentation")', iou_type)
     require_pixels(truth, "masks are made of pixels")
+    sides[0].refuse(
+        are_absent(_segmentation(truth.objects)),
+        "there is no mask, only a box",
+        "Outline each object, or score the IoU type bbox, or polygon, which takes a box for its rectangle.",
+    )
     size = truth.images.size.copy()
     objects = _checked(sides[0], np.arange(len(truth.objects)), size)
     found = _undecoded(sides[1], size)
@@ -298,7 +303,7 @@ GEOMETRY = Geometry(
     noun="masks or polygons",
     column="segmentation",
     overlaps=overlaps_by,
-    rules=("mask_area", "mask_ratio", "overlap_mask", "void", "stated_union_area", "last_crowd_only"),
+    rules=("mask_area", "imgsz", "mask_ratio", "overlap_mask", "void", "stated_union_area", "last_crowd_only"),
     outline=_outline,
     extents=Extents(
         extents, "Masks must be encoded column by column (Fortran order), and boxes be in the same pixels."

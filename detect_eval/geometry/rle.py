@@ -396,10 +396,12 @@ def shared_pixels(a: Runs, b: Runs) -> Floats:
     # Neither side overlaps itself, so where a run begins before the one before it ends, both have pixels.
     overlap = np.zeros(len(start), np.int64)
     np.maximum(stop[:-1] - start[1:], 0, out=overlap[1:])
-    return Runs(a.first + b.first, start, overlap).each(np.add, overlap).astype(np.float64)
+    common = Runs(a.first + b.first, start, overlap)  # most of them empty
+    return common.each(np.add, common.length).astype(np.float64)
 
 
 def merged(rising: Ints, other_rising: Ints) -> Ints:
+    """Two sorted arrays as one."""
     both = np.concatenate((rising, other_rising))
     both.sort(kind="stable")  # which finds the two sorted halves, and only merges them
     return both

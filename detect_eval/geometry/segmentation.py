@@ -240,7 +240,7 @@ def rescaled_polygons(segmentation: MaskCells, transform: Transform, where: Wher
         points -= np.repeat(transform.padding, np.diff(first), 0)
         points *= np.repeat(transform.factor, np.diff(first), 0)
         return PackedOutlines(points, first[:-1], first[1:])
-    if isinstance(segmentation, PackedMasks):
+    if isinstance(segmentation, PackedMasks):  # of RLE
         return segmentation
     column = segmentation.copy()
 

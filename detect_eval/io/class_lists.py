@@ -124,27 +124,28 @@ def apply_names(records: Records, files: Files, path: str, stated: bool, keeps_u
         return label if label in names else by_name.get(str(label), label)
 
     ids = list(map(id_of, labels))
-    unnamed = [code for code, id in enumerate(ids) if id not in names]
-    if (numbered := [code for code in unnamed if isinstance(ids[code], int)]) and not keeps_unlisted:
-        row = int(np.argmax(records.category.codes == numbered[0]))
-        problem = (
-            f"{records.where(row)}: class {quoted(ids[numbered[0]])} is not among the "
-            f"{counted(len(names), 'class')} of {path}"
-        )
-        if stated:
-            raise InputError(f"{problem}. Correct the class, or give the right names.")
-        records.warnings.append(Notice(f"{problem}, so those names were not used.", code="names-not-used"))
+    unlisted = [id for id in ids if id not in names]
+    unlisted_numbers = [id for id in unlisted if isinstance(id, int)]
+    if unlisted_numbers and not keeps_unlisted:
+        _report_unlisted(records, ids, unlisted_numbers[0], f"{counted(len(names), 'class')} of {path}", stated)
         return
-    if unnamed and not stated and records.benchmark != "openimages":
+    if unlisted and not stated and records.benchmark != "openimages":
         return
+    # A name that the list lacks becomes a class. A number stays without one, so that an audit reports it.
     verified = [label for own in (records.present, records.absent) if own for label in own.category.values]
-    unlisted = {ids[code] for code in numbered}  # only with ``keeps_unlisted``
-    names |= {
-        id: str(id) for id in (*ids, *map(id_of, map(as_number, verified))) if id not in names and id not in unlisted
-    }
+    known = {*names, *unlisted_numbers}
+    names |= {id: str(id) for id in (*ids, *map(id_of, map(as_number, verified))) if id not in known}
     records.category = relabelled(ids, records.category.codes)
     records.classes = Classes(list(names), list(names.values()), _sigmas(files, path, len(names)))
     records.note(note)
+
+
+def _report_unlisted(records: Records, ids: list[Label], id: Label, classes: str, stated: bool) -> None:
+    row = int(np.argmax(records.category.codes == ids.index(id)))
+    problem = f"{records.where(row)}: class {quoted(id)} is not among the {classes}"
+    if stated:
+        raise InputError(f"{problem}. Correct the class, or give the right names.")
+    records.warnings.append(Notice(f"{problem}, so those names were not used.", code="names-not-used"))
 
 
 def apply_names_by_folder(records: Records, files: Files, list_of_image: Sequence[str]) -> None:

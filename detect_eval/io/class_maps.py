@@ -44,7 +44,7 @@ def loose_name(name: Any) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold().rstrip(".")
 
 
-def _singulars(word: str) -> set[str]:
+def singulars(word: str) -> set[str]:
     """What an English word may be the plural of."""
     forms = {word.removesuffix(plural) + singular for plural, singular in _PLURALS if word.endswith(plural)}
     return set() if word.endswith("ss") else {form for form in forms if len(form) >= _SHORTEST_SINGULAR}
@@ -70,9 +70,9 @@ def _by_number(words: Sequence[str], known: Sequence[str]) -> list[int]:
     itself, plural_of = defaultdict(set), defaultdict(set)
     for at, word in enumerate(known):
         itself[word].add(at)
-        for singular in _singulars(word):
+        for singular in singulars(word):
             plural_of[singular].add(at)
-    fits = (plural_of[word].union(*(itself[singular] for singular in _singulars(word))) for word in words)
+    fits = (plural_of[word].union(*(itself[singular] for singular in singulars(word))) for word in words)
     return [own.pop() if len(own) == 1 else UNKNOWN for own in fits]
 
 

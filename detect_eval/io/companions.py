@@ -80,26 +80,20 @@ def _add_images(records: Records, found: Found, home: str | None, options: ReadO
     """Add the images without labels, and the sizes: first from a table, and then from the pictures."""
     files = found.given.files
     records.images = records.images or image_catalogue(records.image.values)
-    pictures = _pictures_of_the_layout(records, found)
-    if pictures:
-        _note_labels_without_pictures(records, records.images, pictures)
-        _add_unlabelled(records, records.images, pictures, anywhere=True)
-    may_lack_images = records.conventions.omits_empty_images and not (found.complete or pictures or records.origin)
+    of_layout = _pictures_of_the_layout(records, found)
+    if of_layout:
+        _note_labels_without_pictures(records, records.images, of_layout)
+        _add_unlabelled(records, records.images, of_layout, anywhere=True)
+    may_lack_images = records.conventions.omits_empty_images and not (found.complete or of_layout or records.origin)
 
     table = options.image_sizes
     if not (table or options.images or records.images.has_size().all()) and home:
         table = size_table_near(files, home)
     if table:
-        sizes = read_sizes(files.open(table))
-        if options.image_sizes:
-            _require_some_image(table, sizes, records.images, records.source)
-        if may_lack_images:
-            _add_unlabelled(records, records.images, _of_this_split(sizes, found), anywhere=False)
-        records.images = with_listed_sizes(records.images, sizes)
-        records.note(f"image sizes from {base_name(table)}")
+        _add_size_table(records, found, table, is_stated=bool(options.image_sizes), adds_images=may_lack_images)
 
     if options.images:
-        may_sample = options.samples_pictures and not (may_lack_images or pictures)
+        may_sample = options.samples_pictures and not (may_lack_images or of_layout)
         if may_sample and sample_has_stated_sizes(files, options.images, records.images):
             return
         pictures = _stated_pictures(files, options.images)
@@ -107,10 +101,23 @@ def _add_images(records: Records, found: Found, home: str | None, options: ReadO
             _add_unlabelled(records, records.images, pictures, anywhere=False)
     elif records.images.has_size().all() and (table or not found.given.is_folder):
         return  # only the labelling tools that write a file for each image are known to state wrong sizes
+    else:
+        pictures = of_layout or []
     if not pictures and home:
         pictures = pictures_near(files, home, found.given.full_paths())
     if pictures:
         records.images = with_picture_sizes(files, records, pictures)
+
+
+def _add_size_table(records: Records, found: Found, table: str, is_stated: bool, adds_images: bool) -> None:
+    assert records.images is not None
+    sizes = read_sizes(found.given.files.open(table))
+    if is_stated:
+        _require_some_image(table, sizes, records.images, records.source)
+    if adds_images:
+        _add_unlabelled(records, records.images, _of_this_split(sizes, found), anywhere=False)
+    records.images = with_listed_sizes(records.images, sizes)
+    records.note(f"image sizes from {base_name(table)}")
 
 
 def _pictures_of_the_layout(records: Records, found: Found) -> list[str] | None:

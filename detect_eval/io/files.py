@@ -6,7 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from detect_eval.errors import InputError, Option
 from detect_eval.io.source import (
@@ -20,12 +20,16 @@ from detect_eval.io.source import (
     reading,
 )
 
+if TYPE_CHECKING:
+    import zipfile
+
 PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".jp2"),
     *(".pbm", ".pgm", ".ppm", ".dcm", ".dicom", ".dng", ".mpo", ".npy"),
 )
 _HIDDEN = (".", "__MACOSX", "~$")  # what operating systems, notebooks and office programs leave behind
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_NAME_IS_UTF_8 = 1 << 11  # among the flags of a zip archive's member
 _LEVELS_UP = 2
 
 
@@ -153,18 +157,12 @@ class _Archive:
         note_as_read(status := os.stat(path))
         with reading(path):
             try:
-                self._zip = zipfile.ZipFile(path, metadata_encoding=encoding or "utf-8")
-            except UnicodeDecodeError as error:
-                cause = (
-                    f"{path}: the names of its files are not in {error.encoding.upper()}. Unpack it, or state their "
-                )
-                raise InputError(
-                    cause, "code page, such as ", Option("encoding", "cp437"), ".", code="encoding"
-                ) from None
+                self._zip = zipfile.ZipFile(path)
             except self._faults as error:
                 raise self._damaged(error) from None
+        # Folders are left out, and so is the spelling of their names, which some tools write in another code page.
         listed = [member for member in self._zip.infolist() if not member.filename.endswith(("/", "\\"))]
-        self.members = {posixpath.normpath("/" + m.filename.replace("\\", "/")).lstrip("/"): m for m in listed}
+        self.members = {self._path_of(member, encoding or "utf-8"): member for member in listed}
         if "[Content_Types].xml" in self.members or "mimetype" in self.members:
             raise InputError(f"{path}: is a workbook. Save the sheet as CSV.", code="unread-format")
         if any(member.flag_bits & 1 or member.compress_type > zipfile.ZIP_DEFLATED for member in listed):
@@ -196,6 +194,17 @@ class _Archive:
                 return file.read(size + 1)  # bounded, whatever the data would expand to
             except self._faults as error:
                 raise self._damaged(error) from None
+
+    def _path_of(self, member: "zipfile.ZipInfo", encoding: str) -> str:
+        name = member.orig_filename
+        try:
+            if not member.flag_bits & _NAME_IS_UTF_8:  # zipfile then takes it for cp437, which keeps every byte
+                name = name.encode("cp437").decode(encoding)
+        except UnicodeDecodeError as error:
+            cause = f"{self.path}: the names of its files are not in {error.encoding.upper()}. "
+            fix = "Unpack it, or state their code page, such as ", Option("encoding", "cp437"), "."
+            raise InputError(cause, *fix, code="encoding") from None
+        return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
 
     def _damaged(self, error: Exception) -> InputError:
         return InputError(f"{self.path}: the zip archive is damaged ({error}). Download it again.", code="damaged")

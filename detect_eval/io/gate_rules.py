@@ -40,13 +40,11 @@ class Rule:
         # A ceiling may be on an error in metres, which shows only once the metric is known.
         highest = sys.float_info.max if self.kind == FAIL_OVER else 1
         if isinstance(self.limit, bool) or not isinstance(self.limit, int | float) or not 0 <= self.limit <= highest:
-            raise UsageError(f"{self.source}: {self.out_of_range(self.metric or self.kind)}")
+            raise UsageError(f"{self.source}: {self.out_of_range(self.metric)}")
 
-    def out_of_range(self, metric: str) -> str:
-        return (
-            f"the limit on {quoted(metric)} is {quoted(self.limit)}. "
-            "Metrics run from 0 to 1, so one point of AP is 0.01."
-        )
+    def out_of_range(self, metric: str | None) -> str:
+        limit = f"the limit on {quoted(metric)}" if metric else "a limit"
+        return f"{limit} is {quoted(self.limit)}. Metrics run from 0 to 1, so one point of AP is 0.01."
 
 
 @checks_types

@@ -6,7 +6,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, any_in_row
 from detect_eval.data import CUBOID_DETAILS, Images, Reading, ShapeColumn
-from detect_eval.errors import GIVE_SIZES, Option, Part, quoted
+from detect_eval.errors import GIVE_SIZES, Option, Part, counted, quoted
 from detect_eval.geometry import boxes
 from detect_eval.geometry.cuboid_formats import OURS, WORDS
 from detect_eval.geometry.entry import LARGEST_COORDINATE
@@ -49,7 +49,7 @@ def first_reading(records: Records, stated: Reading) -> Reading:
     return stated._replace(
         box_format=box_format,
         scale=stated.scale or records.scale or ("normalised" if normalised else "pixels"),
-        angle=None if records.rbox is None else records.angle or stated.angle or _usual_angle(records, records.rbox),
+        angle=None if records.rbox is None else records.angle or _angle(records, records.rbox, stated.angle),
         cuboid_format=None if records.cuboid is None else _cuboid_format(records, records.cuboid, stated.cuboid_format),
     )
 
@@ -68,15 +68,23 @@ def _with(words: str | None, word: str) -> str:
     return f"{words},{word}" if words else word
 
 
-def _usual_angle(records: Records, rbox: Floats) -> str:
-    records.refuse(
-        (np.abs(rbox[:, 4]) > 7) & np.isfinite(rbox[:, 4]),
-        "the angle is more than a full turn in radians, so it must be in degrees",
+def _angle(records: Records, rbox: Floats, stated: str | None) -> str:
+    is_beyond_a_turn = (np.abs(rbox[:, 4]) > 7) & np.isfinite(rbox[:, 4])
+    fix = (
         "State ",
         Option("dt_angle" if records.are_detections else "gt_angle", "degrees-cw"),
         " if it turns clockwise on the screen, as in OpenCV, or else degrees-ccw, as in Detectron2.",
     )
-    return USUAL_ANGLE
+    if not stated:
+        records.refuse(
+            is_beyond_a_turn, "the angle is more than a full turn in radians, so it must be in degrees", *fix
+        )
+    elif stated.startswith("radians") and (count := int(is_beyond_a_turn.sum())):
+        cause = (
+            f"in {counted(count, 'record')} the angle is more than a full turn in radians, so it looks like degrees. "
+        )
+        records.warn(cause, *fix, code="misread")
+    return stated or USUAL_ANGLE
 
 
 def stated_shapes(records: Records) -> frozenset[ShapeColumn]:

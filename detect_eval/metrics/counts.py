@@ -218,3 +218,10 @@ def candidate_thresholds(hit_scores: Floats, most: int = _MOST_CANDIDATES) -> Fl
 def best_f1_threshold(score_thresholds: Floats, counts: Counts) -> float:
     """The score threshold with the highest F1 over all classes together, from (K, C) counts."""
     return float(score_thresholds[np.nan_to_num(counts.pooled().f1).argmax()])
+
+
+def score_rule(threshold: float | Floats) -> str:
+    """One score threshold, or one for each class, in words."""
+    values = np.unique(threshold)
+    is_shared = len(values) == 1 and (np.isfinite(values[0]) or not np.ndim(threshold))
+    return f"score >= {values[0]:.10g}" if is_shared else "each class's own score threshold"

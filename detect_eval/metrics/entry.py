@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints
-from detect_eval.data import POOLED, Classes, Detections, GroundTruth
+from detect_eval.data import Classes, Detections, GroundTruth
 from detect_eval.errors import UsageError
 from detect_eval.geometry.entry import Overlaps
 from detect_eval.matching import FP, TP, Matches
@@ -89,7 +89,7 @@ class Summary(ABC):
 
     @property
     def catalogue(self) -> Classes:
-        return POOLED if self.protocol.class_agnostic else self.truth.classes
+        return self.protocol.catalogue(self.truth)
 
     @cached_property
     def scores(self) -> Floats:

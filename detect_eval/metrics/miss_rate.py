@@ -83,7 +83,7 @@ def _lane(ranking: "UnitRanking", threshold: int, stratum: int, class_count: int
     is_false[pairs.position.compress(lane(pairs.taken, threshold, stratum))] = False
     false, hit_cls = np.flatnonzero(is_false), ranking.cls.take(hits)
     next_hit = np.searchsorted(hits, false)
-    matters = np.append(hit_cls, -1).take(next_hit) == ranking.cls.take(false)
+    matters = np.append(hit_cls, [-1]).take(next_hit) == ranking.cls.take(false)
     cells = next_hit[matters], ranking.unit.take(false[matters])
     between = csr_array((np.ones(matters.sum(), np.int32), cells), shape=(len(hits), ranking.unit_count))
     return _Lane(ranking.unit.take(hits), np.searchsorted(hit_cls, np.arange(class_count + 1)), between)

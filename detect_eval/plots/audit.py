@@ -13,7 +13,7 @@ from detect_eval.arrays import Floats
 from detect_eval.diagnosis.label_faults import regions
 from detect_eval.errors import require_type
 from detect_eval.options import PathLike
-from detect_eval.plots.style import GREY, MOST_ROWS, axes, finish, legend, line_style, literal, save
+from detect_eval.plots.style import GREY, MOST_ROWS, axes, finish, legend, line_style, literal, literals, save
 
 _BINS = 40
 
@@ -46,7 +46,7 @@ def plot_class_counts(audit: Audit, ax: Axes | None = None) -> Axes:
     else:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     ax.axvline(FEWEST_OBJECTS, color=GREY, linestyle="--", linewidth=1)
-    ax.set_yticks(rows, [literal(name, 26) for name in drawn], fontsize=9)
+    ax.set_yticks(rows, literals(drawn, 26), fontsize=9)
     ax.set_ylim(max(len(drawn), 1) - 0.4, -0.6)
     if len(bars) > 1 and drawn:
         legend(ax, [bar[0] for bar in bars], list(map(literal, audit.descriptions)), loc="lower right")

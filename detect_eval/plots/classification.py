@@ -16,7 +16,7 @@ from detect_eval.classification.summary import Summary
 from detect_eval.errors import require_type
 from detect_eval.options import PathLike, checks_types
 from detect_eval.plots.confusion import plot_confusion
-from detect_eval.plots.style import GREY, PALETTE, axes, file_names, finish, legend, line_style, literal, save
+from detect_eval.plots.style import GREY, PALETTE, axes, file_names, finish, legend, line_style, literal, literals, save
 from detect_eval.report.document import shown
 
 NAMED_LINES = 2 * len(PALETTE)
@@ -87,12 +87,13 @@ def draw_lines(
         named = [named[at] for at in merit.argsort(kind="stable")[: len(PALETTE)]]
     handles: list[Any] = []
     labels, others = [], []
+    shown_name = dict(zip(named, literals(named, 24), strict=True))
     for name in [*named, *(name for name in lines if name not in named)]:
         x, y, value = lines[name]
         kept = visible_points(x, y)
         if name in named:
             handles += ax.plot(x[kept], y[kept], **line_style(len(handles)), **options, zorder=3)
-            labels.append(f"{literal(name, 24)} ({measure} {shown(value)})")
+            labels.append(f"{shown_name[name]} ({measure} {shown(value)})")
         else:
             others.append(np.column_stack((np.append(x[kept], [np.nan]), np.append(y[kept], [np.nan]))))
     if others:  # one line with gaps draws far quicker than a thousand lines

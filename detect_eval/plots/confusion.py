@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from detect_eval.analysis.confusion import background_name
 from detect_eval.arrays import Ints
 from detect_eval.errors import require_type
 from detect_eval.options import checks_types
-from detect_eval.plots.style import GREY, axes, finish, literal
+from detect_eval.plots.style import GREY, axes, finish, literal, literals
 
 MOST_CLASSES = 100
 _MOST_WITH_NUMBERS = 25
@@ -42,11 +43,11 @@ def plot_confusion(confusion: Confusion, ax: Axes | None = None, title: str = "C
     'Confusion matrix'
     """
     require_type("confusion", confusion, Confusion, "what confusion_matrix returns")
-    matrix, names = confusion.matrix, [literal(name, 22) for name in confusion.classes]
+    matrix, names = confusion.matrix, literals(confusion.classes, 22)
     background = len(matrix) > len(names)
     if len(names) > MOST_CLASSES:
         matrix, names = _most_confused(matrix, names)
-    names += ["background"] * background
+    names += [background_name(names)] * background
     size = len(names)
     side = float(np.clip(0.5 * size, 3.2, 7.5) if size <= 50 else 0.135 * size + 0.75)
     margin = 0.075 * max(map(len, names), default=0) + 0.8
@@ -70,7 +71,7 @@ def plot_confusion(confusion: Confusion, ax: Axes | None = None, title: str = "C
     if not background:
         return finish(ax, literal(title, 48), "Predicted", "True", grid=False)
     _rule(ax, size - 1.5, "black")
-    xlabel, ylabel = "Detected as (background: missed)", "True class (background: false positive)"
+    xlabel, ylabel = "Detected as (last column: missed)", "True class (last row: false positive)"
     return finish(ax, literal(title, 48), xlabel, ylabel, grid=False)
 
 

@@ -27,7 +27,7 @@ from detect_eval.options import PathLike, checks_types
 from detect_eval.plots.classification import draw_lines
 from detect_eval.plots.confusion import plot_confusion
 from detect_eval.plots.operating import plot_f_curves, plot_miss_rate, plot_score_curve
-from detect_eval.plots.style import GREY, PALETTE, axes, finish, legend, literal, save
+from detect_eval.plots.style import GREY, PALETTE, axes, finish, legend, literal, literals, save
 from detect_eval.report.document import shown
 from detect_eval.results import Result
 from detect_eval.scorecard import Scorecard
@@ -133,7 +133,7 @@ def plot_ap_per_class(result: Scorecard | Inputs, ax: Axes | None = None, *, cla
     bars = ax.barh(range(len(ap)), ap, height=0.72, color=PALETTE[0])
     backing = {"facecolor": "white", "linewidth": 0, "pad": 0.4}
     ax.bar_label(bars, [shown(value) for value in ap], padding=3, fontsize=font, bbox=backing, zorder=4)
-    ax.set_yticks(range(len(ap)), [literal(name) for name in ranked], fontsize=font)
+    ax.set_yticks(range(len(ap)), literals(ranked), fontsize=font)
     ax.tick_params(axis="y", length=0)
     ax.set(xlim=(0, 1.1), xticks=np.linspace(0, 1, 6), ylim=(max(len(ap), 1) - 0.4, -0.6))
     if len(ap) > 1:
@@ -147,7 +147,7 @@ def plot_ap_per_class(result: Scorecard | Inputs, ax: Axes | None = None, *, cla
 def _ap_profile(ax: Axes, ap: Floats, names: list[str], metric: str) -> Axes:
     ax.stairs(ap, np.arange(len(ap) + 1) + 0.5, fill=True, color=PALETTE[0])
     ax.axhline(ap.mean(), color=PALETTE[1], linestyle="--", linewidth=1.2)
-    lines = [f"{shown(value)}  {literal(name, 24)}" for value, name in zip(ap, names, strict=True)]
+    lines = [f"{shown(value)}  {name}" for value, name in zip(ap, literals(names, 24), strict=True)]
     zeros = [f"{(ap == 0).sum():,} with {metric} 0"] * bool(ap[-1] == 0)
     ends = ["Best", *lines[:_NAMED_EXTREMES], "", "Worst", *lines[-_NAMED_EXTREMES:], "", *zeros]
     ax.text(1.02, 1, "\n".join(ends), transform=ax.transAxes, va="top", fontsize=9, linespacing=1.5)

@@ -23,6 +23,7 @@ from detect_eval.plots.style import (
     interval_rows,
     legend,
     literal,
+    literals,
     save,
 )
 from detect_eval.report.document import percent, shown
@@ -67,7 +68,7 @@ def plot_class_errors(explanation: Explanation, ax: Axes | None = None) -> Axes:
     ax, places, costs = axes(ax, (7.6, 1.7 + 0.24 * max(len(drawn), 3))), np.arange(len(drawn)), costs[:, drawn]
     starts = costs.cumsum(0) - costs
     bars = [ax.barh(places, costs[at], left=starts[at], color=PALETTE[at]) for at in range(len(TYPES))]
-    ax.set_yticks(places, [literal(rows[index]["name"], 26) for index in drawn], fontsize=9)
+    ax.set_yticks(places, literals((rows[index]["name"] for index in drawn), 26), fontsize=9)
     ax.set(xlim=(0, 1.03 * costs.sum(0).max(initial=0.01)), ylim=(max(len(drawn), 1) - 0.4, -0.6))
     legend(ax, [bar[0] for bar in bars if len(bar)], TYPES, loc="upper left", bbox_to_anchor=(1, 1))
     share = f": the {len(drawn)} largest of {len(scored):,}" if len(drawn) < len(scored) else ""

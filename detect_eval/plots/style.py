@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,7 +20,7 @@ from matplotlib.text import Text
 from detect_eval.errors import require_type
 from detect_eval.io.output import atomic_file
 from detect_eval.options import PathLike, checks_types
-from detect_eval.report.text import printable, shortened
+from detect_eval.report.text import printable, shortened, shortened_apart
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Their yellow is too faint for a line on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -83,6 +83,11 @@ def literal(text: object, width: int = 32) -> str:
     return shown.replace("$", r"\$")
 
 
+def literals(names: Iterable[object], width: int = 32) -> list[str]:
+    """Each name as a ``literal``, shortened so that they can still be told apart."""
+    return [literal(name, width) for name in shortened_apart([printable(str(name)) for name in names], width)]
+
+
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: Any) -> None:
     """A legend of ``literal`` labels. Matplotlib's own leaves out any label that starts with an underscore."""
     if handles:
@@ -108,15 +113,17 @@ def picture(ax: Axes | Figure, format: str = "png") -> bytes:
     figure = ax if isinstance(ax, Figure) else ax.figure.figure
     _set_fonts(figure)
     drawn, layout, own_dpi = BytesIO(), figure.get_layout_engine(), figure.dpi
-    try:
-        figure.dpi = DPI
-        if layout is not None and format == "png":  # savefig would draw everything once more, only to have this done
-            layout.execute(figure)
-            figure.set_layout_engine(None)
-        figure.savefig(drawn, format=format, dpi=DPI)
-    finally:
-        figure.dpi = own_dpi
-        figure.set_layout_engine(layout)
+    # Without these two, a figure that has no layout engine would get the one that the user's matplotlibrc asks for.
+    with rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        try:
+            figure.dpi = DPI
+            if layout is not None and format == "png":  # savefig would draw everything once more, only for this
+                layout.execute(figure)
+                figure.set_layout_engine(None)
+            figure.savefig(drawn, format=format, dpi=DPI)
+        finally:
+            figure.dpi = own_dpi
+            figure.set_layout_engine(layout)
     return drawn.getvalue()
 
 
@@ -179,6 +186,6 @@ def interval_rows(
     if len(names):
         ax.hlines(rows, low, high, list(colours), linewidth=2)
         ax.scatter(value, rows, 26, list(colours), zorder=3)
-    ax.set_yticks(rows, [literal(name, 30) for name in names], fontsize=9)
+    ax.set_yticks(rows, literals(names, 30), fontsize=9)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     return ax

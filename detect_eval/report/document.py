@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
 from typing import Any
 
-from detect_eval.report.text import can_encode, cell_width, markdown_text, printable, shortened, spreadsheet_text
+from detect_eval.report.text import can_encode, cell_width, markdown_text, printable, shortened_apart, spreadsheet_text
 
 # Blue and orange stay apart under every common colour blindness; dashes tell them apart in grey as well.
 TRUTH_COLOUR, DETECTION_COLOUR = "#56B4E9", "#FFA61A"
@@ -216,12 +216,22 @@ def _aligned(table: Table, width: int | None, encoding: str) -> list[str]:
             break
         widths[spare.index(most)] -= max(1, min(excess, most) // 2)
 
+    if width:
+        cells = _shortened_cells(cells, widths, ellipsis)
+
     def padded(cell: str, room: int, right: bool) -> str:
-        cell = shortened(cell, room, ellipsis)
         space = " " * (room - cell_width(cell))
         return space + cell if right else cell + space
 
     return [(" " * gap).join(map(padded, row, widths, numeric)).rstrip() for row in cells]
+
+
+def _shortened_cells(cells: list[list[str]], widths: list[int], ellipsis: str) -> list[list[str]]:
+    """The names of the header stay distinct from each other, and so do those of each column."""
+    header, *rows = cells
+    header_at = {width: shortened_apart(header, width, ellipsis) for width in set(widths)}
+    columns = [shortened_apart([row[at] for row in rows], width, ellipsis) for at, width in enumerate(widths)]
+    return [[header_at[width][at] for at, width in enumerate(widths)], *map(list, zip(*columns, strict=True))]
 
 
 def as_markdown(document: Document) -> str:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from detect_eval.data import OTHER_LABELS
 from detect_eval.errors import Option, UsageError, counted, suggestion, with_flags
 from detect_eval.metrics import summary_named
+from detect_eval.metrics.counts import score_rule
 from detect_eval.protocols import Protocol
 from detect_eval.report.document import Block, Bullets, Document, Heading, Table, as_html, as_text
 from detect_eval.scorecard import Scorecard
@@ -79,9 +78,11 @@ def input_lines(*results: Scorecard, titles: Sequence[str] = ()) -> Bullets:
     titles = titles or (["Second"] if is_agreement else ["Detections"] if len(results) == 1 else ["A", "B"])
     accounts = {"First" if is_agreement else "Ground truth": results[0].inputs["ground_truth"]}
     accounts |= {title: result.inputs["detections"] for title, result in zip(titles, results, strict=True)}
-    return Bullets(
-        [f"{title}: {_shortened(account['source'])} {account['read']}" for title, account in accounts.items()]
-    )
+
+    def line(title: str, source: str, read: str) -> str:
+        return f"{title} {read}" if title == source else f"{title}: {_shortened(source)} {read}"
+
+    return Bullets([line(title, account["source"], account["read"]) for title, account in accounts.items()])
 
 
 def _shortened(path: str) -> str:
@@ -90,10 +91,7 @@ def _shortened(path: str) -> str:
 
 
 def describe_score_threshold(result: Scorecard) -> str:
-    if not result.has_scores:
-        return "every detection"
-    threshold = result.score_threshold
-    return "each class's own score threshold" if np.ndim(threshold) else f"score >= {threshold:.10g}"
+    return score_rule(result.score_threshold) if result.has_scores else "every detection"
 
 
 def describe_operating_point(result: Scorecard) -> str:

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 
 from detect_eval.errors import never_a_formula
 
@@ -60,3 +62,28 @@ def shortened(text: str, width: int, ellipsis: str = "…") -> str:
     while head and cell_width(head) + cell_width(tail) > room:
         head = head[:-1]
     return head + ellipsis + tail
+
+
+def shortened_apart(texts: Sequence[str], width: int, ellipsis: str = "…") -> list[str]:
+    """Each text ``shortened``. Those that would then look the same begin where they differ instead.
+
+    >>> shortened_apart(["vehicle.bus.parked", "vehicle.car.parked", "human.adult.seated"], 12)
+    ['…bus.parked', '…car.parked', 'human.…eated']
+    """
+    shown = {text: shortened(text, width, ellipsis) for text in texts}
+    alike = defaultdict(list)
+    for text, short in shown.items():
+        alike[short].append(text)
+    for group in alike.values():
+        if len(group) > 1 and (start := _start_of_difference(group, width)):
+            rests = shortened_apart([text[start:] for text in group], width - len(ellipsis), ellipsis)
+            shown |= {text: ellipsis + rest.removeprefix(ellipsis) for text, rest in zip(group, rests, strict=True)}
+    return [shown[text] for text in texts]
+
+
+def _start_of_difference(texts: list[str], width: int) -> int:
+    """Where the word in which they first differ begins, unless that word would take up the room."""
+    first, last = min(texts), max(texts)
+    shared = next((at for at, (one, other) in enumerate(zip(first, last, strict=False)) if one != other), len(first))
+    word = re.split(r"[\W_]", first[:shared])[-1]
+    return shared - len(word) if len(word) < width // 3 else shared

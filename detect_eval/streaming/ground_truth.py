@@ -7,6 +7,8 @@ from dataclasses import fields
 from pathlib import PureWindowsPath
 from typing import Any
 
+import numpy as np
+
 from detect_eval.data import Account, Classes, GroundTruth, Images, Label, Objects, Reading
 from detect_eval.errors import InputError, Notice, code_of, listed, quoted
 from detect_eval.in_memory.batch import Batch
@@ -73,6 +75,8 @@ def to_state(truth: GroundTruth) -> dict[str, Any]:
     state: dict[str, Any] = _fields(truth) | {name: _fields(getattr(truth, name)) for name in _PARTS}
     for name in ("images", "classes"):
         state[name]["fields"] = {key: list(column) for key, column in state[name]["fields"].items()}
+    if (masks := truth.objects.segmentation) is not None:
+        state["objects"]["segmentation"] = np.asarray(masks)
     state |= {name: state[name]._asdict() for name in ("reading", "stated")}
     return state | {"warnings": [(str(warning), code_of(warning)) for warning in truth.warnings]}
 

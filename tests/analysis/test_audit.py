@@ -131,6 +131,7 @@ def test_a_pile_of_copies_is_not_paired_in_every_way():
         *[("car", rare, True) for rare in ("Car", "car ", "cars", "car")],
         *[("traffic light", rare, True) for rare in ("traffic_light", "TrafficLight", "trafic light")],
         *[("person", "perosn", True), ("café", "cafe", True), ("box", "boxes", True)],
+        *[("person", "people", True), ("puppy", "puppies", True), ("knives", "knife", True)],
         *[("car", "cat", False), ("horse", "house", False), ("a", "A", False), ("glass", "glasses", False)],
         *[
             ("tooth_11", "tooth_12", False),

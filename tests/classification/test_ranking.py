@@ -117,7 +117,7 @@ def test_bad_arguments_are_refused():
         c.roc_auc([0, 1], [0.5, math.nan])
     with pytest.raises(InputError, match="a column for each class"):
         c.roc_auc([0, 1], [[0.1, 0.2, 0.7]] * 2)
-    with pytest.raises(UsageError, match="confidence is 95"):
+    with pytest.raises(UsageError, match="confidence=95 is out of range"):
         c.auc_interval([0, 1], [0.1, 0.2], confidence=95)
 
 

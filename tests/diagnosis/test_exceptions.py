@@ -154,3 +154,31 @@ def test_loading_weighs_a_mistake_by_the_rules_of_the_benchmark():
     loose = [record | {"bbox": corners(np.add(record["bbox"], (4, 0, 0, 0)).tolist())} for record in found]
     with pytest.raises(InputError, match=r"it is 1\.000"):
         load_detections(loose, load_ground_truth(truth), iou_type="bbox")
+
+
+@pytest.mark.parametrize(
+    ("stated", "misread"), [("radians-cw", ("dt_angle", "degrees-cw")), ("degrees-cw", ("gt_angle", "radians-cw"))]
+)
+def test_one_unit_stated_for_files_in_two_units_is_named(stated, misread):
+    truth, found = turned(np.degrees)
+    (warning,) = [own for own in evaluate(truth, found, angle=stated).warnings if own.code == "misread"]
+    assert warning.remedy == (misread,)
+    mended = evaluate(truth, found, angle=stated, **dict([misread]))
+    assert (mended.metrics["AP"], mended.warnings) == (pytest.approx(1), [])
+
+
+def test_radians_that_turn_the_other_way_are_told_from_degrees():
+    truth, found = turned(np.negative)
+    assert evaluate(truth, found, dt_angle="degrees-cw").warnings[0].remedy == (("dt_angle", "radians-ccw"),)
+
+
+@pytest.mark.parametrize(("factor", "blamed"), [(1.55, "gt_scale"), (2, "dt_scale")])
+def test_beside_objects_near_the_middle_the_detections_are_blamed_once_they_leave_the_image(factor, blamed):
+    boxes = np.random.default_rng(0).uniform([200, 150, 60, 50], [300, 220, 100, 80], (30, 4))
+    truth = truth_of(*({"bbox": box, "image_id": at + 1} for at, box in enumerate(boxes.tolist())), images=30)
+    for image in truth["images"]:
+        image |= {"width": 640, "height": 480}
+    found = [detection(box, 0.9, image_id=at + 1) for at, box in enumerate((boxes * factor).tolist())]
+    with pytest.raises(InputError) as refusal:
+        evaluate(truth, found)
+    assert refusal.value.remedy[0].name == blamed

@@ -89,4 +89,4 @@ def test_a_padded_image_with_slightly_other_numbers_is_no_second_model(tmp_path)
     padding = [record | {"score": record["score"] + 1e-6} for record in found if record["image_id"] < 4]
     parts = ([record for record in found if (record["image_id"] > 15) == late] for late in (False, True))
     result = evaluate(truth, as_files(tmp_path, next(parts), next(parts) + padding))
-    assert "3 images have different detections" in result.warnings[0]
+    assert "its own detections for 3 images" in result.warnings[0]

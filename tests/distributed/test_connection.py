@@ -18,7 +18,16 @@ import asyncio, signal, sys
 from distributed import Scheduler, Worker
 
 scheduler, missing = sys.argv[1:]
-sys.modules[missing] = None
+
+class Without:
+    def __init__(self, finder):
+        self.finder = finder
+    def find_spec(self, name, *rest):
+        return None if name == missing else self.finder.find_spec(name, *rest)
+    def __getattr__(self, name):
+        return getattr(self.finder, name)
+
+sys.meta_path[:] = map(Without, sys.meta_path)
 loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 async def serve():

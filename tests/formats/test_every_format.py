@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,32 @@ def test_every_ground_truth_gives_the_references_ap(write_truth, scene, write_re
 @given(scene=scenes(), write_truth=st.sampled_from(exports.TRUTHS), data=st.data())
 def test_all_detections_give_the_references_ap(write_results, scene, write_truth, data):
     assert ap_of_files(data, *scene, write_truth, write_results) == pytest.approx(reference_ap(*scene), abs=1e-12)
+
+
+def test_a_class_that_is_named_as_an_image_does_not_make_text_files_pass_for_voc_results(tmp_path):
+    for seed in range(10):
+        objects, found = exports.draw_scene(seed, ["a_1", "b_2", "c_3", "d_4", "e_5", "train"], ["train"])
+        truth, results = (
+            place(tmp_path / f"gt{seed}", exports.coco(objects)),
+            place(tmp_path / f"dt{seed}", exports.text(found)),
+        )
+        assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+@pytest.mark.parametrize("write_results", [exports.text, exports.voc_results], ids=["text", "voc-results"])
+def test_files_such_as_det_test_9_may_be_of_an_image_or_of_a_class(tmp_path, write_results):
+    objects, found = exports.draw_scene(0, [f"det_test_{number}" for number in range(5)], ["9"])
+    truth, results = place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", write_results(found))
+    for path in results.glob("comp4_*"):
+        path.rename(path.with_name(path.name.removeprefix("comp4_")))
+    assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+def test_the_code_page_of_a_zip_archives_folders_does_not_matter(tmp_path):
+    objects, found = exports.draw_scene(0, ["a", "b", "c", "d", "e"], ["cat"])
+    truth, results = place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", exports.text(found))
+    with zipfile.ZipFile(archive := tmp_path / "export.zip", "w") as file:
+        file.mkdir("cam_ra")
+        file.write(truth, "caméra/coco.json")
+    archive.write_bytes(archive.read_bytes().replace(b"cam_ra", "caméra".encode("cp437")))
+    assert metrics(archive, results)["AP"] == pytest.approx(reference_ap(objects, found))

@@ -208,3 +208,30 @@ def test_pictures_are_matched_by_path_where_stems_repeat(read):
     files = {"labels/x/1.txt": f"0 {BOX}", "labels/y/1.txt": f"0 {BOX}"}
     files |= {"images/x/1.jpg": picture(4, 3), "images/y/1.jpg": picture(6, 5), "images/z/1.jpg": picture(8, 7)}
     assert sizes(read("gt", "labels", files)) == {"x/1": [4, 3], "y/1": [6, 5], "z/1": [8, 7]}
+
+
+TEXT_ROW = "cat 10.5 20 30 40"
+DOTA_ROW = "10 20 30 20 30 40 10 40 cat"
+KITTI_ROW = "cat 0.00 0 -10 10.5 20 30 40 -1 -1 -1 -1000 -1000 -1000 -10"
+
+
+@pytest.mark.parametrize(
+    ("row", "faulty"),
+    [*((row, 2 * row) for row in (TEXT_ROW, DOTA_ROW, KITTI_ROW)), (DOTA_ROW, f"{DOTA_ROW} 0.5 0.25")],
+)
+def test_a_row_with_words_too_many_does_not_become_a_class(read, row, faulty):
+    with pytest.raises(InputError, match=r"b\.txt, line 2: .* does not fit"):
+        read("gt", "labels", {"labels/a.txt": f"{row}\n" * 5, "labels/b.txt": f"{row}\n{faulty}\n"})
+
+
+def test_dota_labels_may_spell_out_difficult_and_have_numbers_in_their_names(read):
+    rows = f"{DOTA_ROW}\n{DOTA_ROW} difficult\n{DOTA_ROW[:-3]}boeing 737 max 0"
+    records = read("gt", "labels", {"labels/a.txt": rows})
+    assert (records.category.values, records.difficult.tolist()) == (["cat", "boeing 737 max"], [False, True, False])
+
+
+@pytest.mark.parametrize("row", [10, 11])
+def test_one_fraction_among_many_labels_shows_that_their_ones_are_scores(read, row):
+    rows = [f"{TEXT_ROW} 1"] * 20_000
+    rows[row] = f"{TEXT_ROW} 0.87"
+    assert read("gt", "labels", {"labels/a.txt": "\n".join(rows)}).difficult is None

@@ -92,3 +92,14 @@ def test_a_traced_contour_gives_back_its_mask():
         filled = fill_with_outline(parse([[contour.ravel().tolist()]]).polygons, np.array([[80, 60]]))
         expected = cv2.fillPoly(np.zeros((60, 80), np.uint8), [contour], 1)
         np.testing.assert_array_equal(to_bitmap(filled, 0, 80, 60), expected)
+
+
+def test_the_report_names_an_input_size_that_was_assumed(overlaps, tmp_path):
+    found = [{"file_name": "a.png", "masks": np.ones((1, 64, 64), np.bool_), "labels": [0], "scores": [0.9]}]
+    found[0]["boxes"] = [[0, 0, 64, 64]]
+
+    def account(iou_type, **rules):
+        return evaluate(tmp_path / "labels", found, "ultralytics", iou_type, **rules).inputs["ground_truth"]["read"]
+
+    assert "at imgsz 64," in account("segm")
+    assert "imgsz" not in account("segm", imgsz=640) + account("bbox")

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from detect_eval import InputError, evaluate, load_detections, load_ground_truth
+from detect_eval import Evaluator, InputError, evaluate, load_detections, load_ground_truth
 from detect_eval.io.coco import splitting
 from detect_eval.mask_columns import PackedRles
 from tests.geometry.test_masks import compressed, plain, square
@@ -93,3 +93,36 @@ def test_the_outlines_of_yolo_rows_are_cells_in_pixels(tmp_path):
 
     assert list(column) == cells
     assert list(pickle.loads(pickle.dumps(column.take(np.array([2, 1]))))) == cells[:0:-1]
+
+
+def test_a_repeated_mask_is_found_however_it_is_spelt(tmp_path, scene):
+    truth, found = scene
+    found = [record | {"bbox": [2, 2, 10, 10]} for record in found]
+    turned = [record | {"segmentation": dict(reversed(record["segmentation"].items()))} for record in found[:3]]
+    unpacked = found[3] | {"score": 0, "segmentation": plain(block(2, 2, 10))}
+    shards = saved(tmp_path, a=found, b=[*turned, unpacked])
+    detections = load_detections(list(shards), load_ground_truth(truth), iou_type="segm", shards=True)
+    in_memory = load_detections([*found, *turned, unpacked], load_ground_truth(truth), iou_type="segm")
+    assert len(set(in_memory.fingerprints(np.arange(3))) & set(detections.fingerprints(np.arange(3)))) == 3
+    assert detections.repeated_rows()[-1] == len(detections) - 2
+
+
+@pytest.fixture
+def outlines(tmp_path):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/a.txt").write_text("0 0.1 0.1 0.5 0.1 0.5 0.5 0.3 0.6 0.1 0.5\n")
+    (tmp_path / "sizes.csv").write_text("file_name,width,height\na.png,20,20")
+    return tmp_path / "labels", {"iou_type": "segm", "image_sizes": tmp_path / "sizes.csv"}
+
+
+def test_a_pickled_evaluator_holds_plain_cells(outlines):
+    labels, options = outlines
+    assert b"mask_columns" not in pickle.dumps(Evaluator(ground_truth=labels, **options))
+
+
+def test_a_box_among_outlines_is_named_with_its_remedies(outlines):
+    labels, options = outlines
+    with (labels / "a.txt").open("a") as file:
+        file.write("0 0.5 0.5 0.2 0.2\n0 0.7 0.7 0.2 0.2\n")
+    with pytest.raises(InputError, match=r"(?s)record 2 .*only a box; 2 records.*bbox, or polygon"):
+        evaluate(labels, [], **options)

@@ -12,6 +12,7 @@ from detect_eval.analysis.audit.findings import Cases, Places
 from detect_eval.arrays import Ints
 from detect_eval.data import GroundTruth
 from detect_eval.errors import quoted
+from detect_eval.io.class_maps import singulars
 
 _SHORTEST_WORD = 3  # "a" and "A" are two classes of letters
 _SHORTEST_WITH_A_TYPO = 6  # "car" and "cat", and "horse" and "house", differ by a letter too
@@ -62,13 +63,13 @@ def _alike(keys: Mapping[int, str], counts: Ints) -> set[tuple[int, int]]:
     neighbours = defaultdict(set)  # names that are one edit apart share a form with at most one letter left out
     for cls, key in keys.items():
         shorter = [key[:at] + key[at + 1 :] for at in range(len(key)) if key[at].isascii() and key[at].isalpha()]
-        for form in {key, key.removesuffix("es"), *shorter}:
+        for form in {key, *singulars(key), *shorter}:
             neighbours[form].add(cls)
     candidates = {pair for classes in neighbours.values() for pair in combinations(sorted(classes), 2)}
 
     def are_alike(one: int, other: int) -> bool:
         short, long = sorted((keys[one], keys[other]), key=len)
-        if short == long or (len(short) >= _SHORTEST_WORD and long == _plural(short)):
+        if short == long or _is_plural_of(long, short) or _is_plural_of(short, long):
             return True
         fewer, more = sorted((counts[one], counts[other]))
         return len(long) >= _SHORTEST_WITH_A_TYPO and _RARER_IF_A_TYPO * fewer <= more and _is_a_typo(short, long)
@@ -76,11 +77,8 @@ def _alike(keys: Mapping[int, str], counts: Ints) -> set[tuple[int, int]]:
     return {pair for pair in candidates if are_alike(*pair)}
 
 
-def _plural(word: str) -> str:
-    """Not of "glass", since glasses are another thing."""
-    if word.endswith("ss"):
-        return word
-    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+def _is_plural_of(word: str, singular: str) -> bool:
+    return singular in singulars(word) and not singular.endswith("ss")  # glasses are another thing than glass
 
 
 def _is_a_typo(short: str, long: str) -> bool:

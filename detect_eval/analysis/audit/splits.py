@@ -88,7 +88,8 @@ def _splits_of(
             if error.code not in _NOT_A_SPLIT:
                 raise
             if first:
-                warnings.append(Notice(f"The split {quoted(name)} was left out. ", error.notice, code="left-out"))
+                cause = "No labels were found for it." if error.code == "unknown-split" else error.notice
+                warnings.append(Notice(f"The split {quoted(name)} was left out. ", cause, code="left-out"))
     if not found:
         yield read(None)
 

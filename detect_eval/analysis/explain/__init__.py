@@ -297,7 +297,9 @@ def slice_blocks(explanation: Explanation, field: str, parts: Sequence[Slice]) -
     header = [field, "images", "objects", metric, f"{percent(resampling.confidence)} interval"]
     header += [f"{metric} of {row['name']}" for row in focus] or others
     notes = [f"Intervals are from {explanation.draws}."] * bool(resampling.resamples)
-    notes += explanation.draws.within(min(parts, key=lambda part: part.units).images).caveats()
+    smallest = min(parts, key=lambda part: part.units)
+    if caveats := explanation.draws.within(smallest.images).caveats():
+        notes += [f"The smallest slice is {quoted(smallest.value)}.", *caveats]
     if metric == "AP" and len(held := {len(part.classes) for part in parts}) > 1:
         notes.append(
             f"Each AP is over the classes that its slice holds, from {min(held)} to {counted(max(held), 'class')}."

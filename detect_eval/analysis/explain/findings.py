@@ -61,12 +61,18 @@ def _critical_z(evidence: Evidence) -> float:
     return -NormalDist().inv_cdf((1 - evidence.draws.resampling.confidence) / 2)
 
 
+def _costs_metric(evidence: Evidence) -> str:
+    """What the errors' costs are taken from, such as "AP at IoU 0.5"."""
+    errors = evidence.errors
+    return f"{errors.metric} at {evidence.result.protocol.threshold_text(errors.iou_threshold)}"
+
+
 def _class_loss(evidence: Evidence, index: int) -> str:
     costs = {name: evidence.errors.class_cost[name][index] for name in TYPES}
     worst = max(costs, key=costs.__getitem__)
-    return (
-        f" It loses most to {_CAUSES[worst].lower()} ({shown(costs[worst])})." if costs[worst] >= _NOTABLE_COST else ""
-    )
+    if not costs[worst] >= _NOTABLE_COST:
+        return ""
+    return f" Its {_costs_metric(evidence)} loses most to {_CAUSES[worst].lower()} ({shown(costs[worst])})."
 
 
 def _focus(evidence: Evidence) -> Iterator[str]:
@@ -81,8 +87,7 @@ def _focus(evidence: Evidence) -> Iterator[str]:
 
 
 def _costs(evidence: Evidence) -> Iterator[str]:
-    errors = evidence.errors
-    at = f"{errors.metric} at {evidence.result.protocol.threshold_text(errors.iou_threshold)}"
+    errors, at = evidence.errors, _costs_metric(evidence)
     first, second, *_ = sorted(TYPES, key=lambda name: -errors.cost[name])
     if errors.cost[first] < _NOTABLE_COST:
         yield f"{at} is {shown(errors.base)}, and no single type of error costs as much as {_NOTABLE_COST}."

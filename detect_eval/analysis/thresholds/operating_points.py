@@ -9,7 +9,7 @@ from detect_eval.analysis.image_fields import Units
 from detect_eval.analysis.thresholds.search import Goal
 from detect_eval.arrays import Floats
 from detect_eval.data import Label
-from detect_eval.errors import counted, listed, quoted
+from detect_eval.errors import Notice, counted, listed, quoted
 from detect_eval.io.output import json_text, refuse_to_overwrite, write_text
 from detect_eval.io.score_thresholds import FORMAT, FORMAT_VERSION
 from detect_eval.options import PathLike
@@ -224,6 +224,16 @@ def notices(found: Thresholds) -> list[str]:
             f"Where there is no threshold, every detection is {fate}, here and when the thresholds are exported."
         )
     return notes
+
+
+def export_warnings(found: Thresholds, path: str) -> list[str]:
+    """Whoever deploys the file may never read the report."""
+    chosen = found.classes if found.per_class else [found.overall]
+    if not (lacking := [point.name for point in chosen if math.isnan(point.threshold)]):
+        return []
+    fate = "drops" if found.goal.safe_side > 0 else "keeps"
+    whose = f" for {listed(lacking, 8)}, and {fate} all their" if found.per_class else f", and {fate} all"
+    return [Notice(f"{path} has no threshold{whose} detections.", code="no-score-threshold")]
 
 
 def _goal_text(goal: Goal) -> str:

@@ -13,10 +13,10 @@ import numpy as np
 from detect_eval.analysis.image_fields import Units
 from detect_eval.analysis.thresholds.bounds import Rate, Share
 from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets, place_in_run, run_starts, runs, stable_order
-from detect_eval.classification.auc import checked_confidence
 from detect_eval.classification.curves import ScoreCurve, count_by_score
-from detect_eval.errors import UsageError
+from detect_eval.errors import Option, UsageError
 from detect_eval.metrics.counts import checked_beta
+from detect_eval.options import checked_confidence
 
 _PRECISION_TESTS = 100
 
@@ -34,17 +34,21 @@ class Goal:
 
     def __post_init__(self) -> None:
         checked_beta(self.beta)
-        if checked_confidence(self.confidence) < 0.5:
-            raise UsageError(f"confidence is {self.confidence}. Use 0.5 or more, such as 0.95.")
+        checked_confidence(self.confidence)
         for name, target in {"min_precision": self.min_precision, "min_recall": self.min_recall}.items():
             if target is not None and not 0 < target <= 1:
-                raise UsageError(f"{name} is {target}. Use a fraction above 0 and up to 1, such as 0.9.")
+                raise UsageError(
+                    Option(name, target), " is out of range. Use a fraction above 0 and up to 1, such as 0.9."
+                )
         if self.max_fp_per_image is not None and not 0 <= self.max_fp_per_image < math.inf:
-            raise UsageError(f"max_fp_per_image is {self.max_fp_per_image}. Use a number from 0, such as 0.1.")
+            raise UsageError(
+                Option("max_fp_per_image", self.max_fp_per_image), " is out of range. Use a number from 0, such as 0.1."
+            )
         if self.bound and (1 in (self.min_precision, self.min_recall) or self.max_fp_per_image == 0):
             raise UsageError(
-                "No amount of data can show that a detector never errs. Ease the target, "
-                "or use --no-bound (bound=False) for the threshold that meets it on these images."
+                "No amount of data can show that a detector never errs. Ease the target, or use ",
+                Option("bound", False),
+                " for the threshold that meets it on these images.",
             )
 
     @property

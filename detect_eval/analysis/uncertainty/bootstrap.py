@@ -16,6 +16,7 @@ from detect_eval.analysis.image_fields import FEW_UNITS, Units
 from detect_eval.arrays import Anything, Bools, Floats, Ints, defined_means, distinct, ratio
 from detect_eval.errors import UsageError, counted, quoted
 from detect_eval.metrics.entry import Reweighted, Scope, Values
+from detect_eval.options import checked_confidence
 from detect_eval.parallel import thread_count, thread_map
 from detect_eval.results import Result
 
@@ -46,8 +47,7 @@ class Resampling:
                 raise UsageError(f"{name} is {quoted(value)}. Use a whole number from 0.")
         if self.resamples == 1 or self.resamples > MAX_RESAMPLES:
             raise UsageError(f"resamples is {self.resamples}. Use 2 to {MAX_RESAMPLES:,}, or 0 for no intervals.")
-        if not 0 < self.confidence < 1:
-            raise UsageError(f"confidence is {self.confidence}. Use a fraction between 0 and 1, such as 0.95.")
+        checked_confidence(self.confidence)
 
 
 @dataclass(frozen=True, eq=False)

@@ -276,33 +276,38 @@ def _read_weights(account: Account, stated: TableOptions, column: str | None, mo
 
 def _recognise_models(account: Account, finder: ScoreFinder) -> RecognisedModels:
     """The models of a table in which the user named none."""
-    table = account.table
     predicted = choose_predicted(account, finder.truth)
     account.use("predicted labels", *predicted)
-    models = finder.recognised([name for name in account.free() if not headers.says_row_weight(name)])
-
-    def is_rating(scores: Scores) -> bool:
-        return table.kind(scores.columns[0]) is Kind.WHOLE_NUMBERS and scores.scale is None and not scores.is_by_class
-
-    if not predicted and all(map(is_rating, models)):
-        unnamed = [name for name in account.free_of_kind(Kind.FRACTIONS, Kind.LISTS) if not could_be_weights(name)]
-        if not models:
-            models = finder.unnamed(unnamed)
-        elif unnamed:
-            raise _no_model(account)  # "CreditScore" is more often a feature than the model
-    elif any(scores.scale for scores in models):
-        ratings = [scores.name for scores in models if is_rating(scores)]
-        account.ignore("whole numbers, beside a model's scores", *ratings)
-        models = [scores for scores in models if scores.name not in ratings]
-
-    if not predicted:
-        either_side = [name for name in account.free() if headers.may_be_either_side(name)]
-        alike = columns_like(account, finder.truth, either_side)
-        predicted = [name for name in alike if evidence.may_be_predicted(table.labels(name), models)]
-    if predicted:
-        models = [scores for scores in models if not scores.may_be_a_feature]
+    candidates = _score_candidates(account, finder, has_predictions=bool(predicted))
+    predicted = predicted or _vaguely_named_predictions(account, finder, candidates)
+    models = [scores for scores in candidates if not (predicted and scores.may_be_a_feature)]
     account.use("scores", *(name for scores in models for name in scores.columns))
     return RecognisedModels(predicted, _without_repeats(account, models))
+
+
+def _score_candidates(account: Account, finder: ScoreFinder, has_predictions: bool) -> list[Scores]:
+    """The columns that are named as scores or, in a table with no other sign of a model, those that look like them."""
+    named = finder.recognised([name for name in account.free() if not headers.says_row_weight(name)])
+    ratings = [scores.name for scores in named if _is_rating(account.table, scores)]
+    if any(scores.scale for scores in named):
+        account.ignore("whole numbers, beside a model's scores", *ratings)
+        return [scores for scores in named if scores.name not in ratings]
+    if has_predictions or len(ratings) < len(named):
+        return named
+    unnamed = [name for name in account.free_of_kind(Kind.FRACTIONS, Kind.LISTS) if not could_be_weights(name)]
+    if ratings and unnamed:
+        raise _no_model(account)  # "CreditScore" is more often a feature than the model
+    return named or finder.unnamed(unnamed)
+
+
+def _is_rating(table: ClassifierTable, scores: Scores) -> bool:
+    return table.kind(scores.columns[0]) is Kind.WHOLE_NUMBERS and scores.scale is None and not scores.is_by_class
+
+
+def _vaguely_named_predictions(account: Account, finder: ScoreFinder, models: list[Scores]) -> list[str]:
+    either_side = [name for name in account.free() if headers.may_be_either_side(name)]
+    alike = columns_like(account, finder.truth, either_side)
+    return [name for name in alike if evidence.may_be_predicted(account.table.labels(name), models)]
 
 
 def _without_repeats(account: Account, models: Sequence[Scores]) -> list[Scores]:

@@ -194,7 +194,7 @@ def choose_group(account: Account) -> str | None:
     if not shared and (lone := natural_group(name for name in named if not table.groups(name).any())):
         cause = f"all rows have the same {quoted(lone)}, so nothing here shows how another one would do."
         account.warn(cause, code="single-group")
-    return natural_group(shared)
+    return min(shared, key=lambda name: table.groups(name).max(), default=None)  # the fewest groups
 
 
 def groups_rows(table: ClassifierTable, name: str) -> bool:

@@ -14,7 +14,9 @@ import msgspec
 
 Id = int | str | float
 Numbers = tuple[float, ...] | None
-_Side = Annotated[int, msgspec.Meta(ge=1, le=1 << 17)]  # any other is named as a fault when its mask is used
+# The limit of geometry/rle.py, which workers do not import, as they run without NumPy. Any other side is named as a
+# fault when its mask is used.
+_Side = Annotated[int, msgspec.Meta(ge=1, le=1 << 17)]
 Record = Any  # an instance of a ``record_type``, whose fields depend on the file
 
 _FLAGS = ("iscrowd", "difficult", "group_of", "ignore")

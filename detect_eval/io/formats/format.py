@@ -145,7 +145,7 @@ class Input:
 
     @cached_property
     def images(self) -> Images:
-        """Where each file is about one."""
+        """The images, in a format that has a file for each."""
         return annotated_images(self.paths)
 
     @cached_property

@@ -78,12 +78,17 @@ class _Benchmark(NamedTuple):
         box = rows.numbers(self.box + extra_words, 4)
         is_short = (rows.width - extra_words < max(self.least_width, width - 1)) | (extra_words < 0)
         rows.refuse(is_short | np.isnan(box).any(1), self.row)
+        category = (
+            rows.class_names(self.cls, 1 + extra_words, self.row)
+            if self.names_its_class
+            else _class_ids(rows, self.cls)
+        )
         image, images = _frames(given, self, options) if self.holds_video else _files(given)
         records = Records(
             source=given.name,
             image=image,
             images=images,
-            category=rows.names(self.cls, 1 + extra_words) if self.names_its_class else _class_ids(rows, self.cls),
+            category=category,
             box=box,
             box_format=self.box_format,
             locate=rows.where,

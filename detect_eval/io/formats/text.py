@@ -27,7 +27,8 @@ _CLASS_FILE = re.compile(
     r"(?:(?:comp\d+(?:[_-][-\w]*?)?_)?det_(?:\d{4}_)?[^_]+_|comp\d+_|task[12]_)?(?P<name>.+)\.txt(?:\.gz)?",
     re.IGNORECASE,
 )
-_DEVKIT_PREFIX = re.compile(r"comp\d+[_-]|det_(?:\d{4}_)?(?:test|val|train)[^_]*_|task[12]_", re.IGNORECASE)
+# Not "det_test_9.txt", which may as well be of one image.
+_DEVKIT_PREFIX = re.compile(r"comp\d+[_-]|det_(?:\d{4}_)?(?:test|val|train)[^_]*_(?!\d+\.)|task[12]_", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -103,35 +104,42 @@ def _recognises_text(given: Input, options: ReadOptions) -> Fit:
 
 def _read_text(given: Input, options: ReadOptions) -> list[Records]:
     given.require_paths()
-    return [_in_layout(given, layout) for layout in _layouts(given.rows.sample, options)]
+    return [_in_layout(given, layout) for layout in _layouts(given.rows, options)]
 
 
 def _layouts(rows: "Rows", options: ReadOptions) -> list[_Layout]:
     """The layouts that the rows allow. Without any, the usual one, which then names the first row that does not fit."""
+    usual = _SCORED[0] if options.scored else _UNSCORED[-1]
     if not len(rows):
-        return [_SCORED[0] if options.scored else _UNSCORED[-1]]
+        return [usual]
     width = rows.width - rows.ends_in("difficult")
-    fitting = [layout for layout in (*_SCORED, *_UNSCORED) if _fits(rows, width, layout)]
-    likeness = {
-        each: _likeness(rows.numbers(width - each.size + each.score, 1)) for each in fitting if each.score is not None
-    }
+    unscored = [layout for layout in _UNSCORED if _fits(rows.sample, layout)]
+    likeness = {layout: _likeness(rows, width, layout) for layout in _SCORED if _fits(rows.sample, layout)}
     if not options.scored:  # labels may keep the scores of the model that proposed them
-        scored = [layout for layout, like in likeness.items() if like == _FRACTIONS]
-        return [*scored, *(layout for layout in fitting if layout.score is None), _UNSCORED[-1]][:1]
-    if not likeness and fitting:
-        return fitting[:1]
-    best = [layout for layout, like in likeness.items() if like == max(likeness.values())]
-    if len(best) > 1 and looks_like_fractions(numbers := rows.numbers(width - 5, 5)):
-        places = {"first"} if is_indexed(rows) else score_places(numbers)
-        best = [layout for layout in best if ("last" if layout.score else "first") in places]
-    return best or [_SCORED[0]]
+        with_scores = [layout for layout, like in likeness.items() if like == _FRACTIONS]
+        return [*with_scores, *unscored, usual][:1]
+    if not likeness:
+        return [*unscored, usual][:1]
+    return _likeliest(rows, width, likeness) or [usual]
+
+
+def _likeliest(rows: "Rows", width: Ints, likeness: dict[_Layout, int]) -> list[_Layout]:
+    """Those whose scores look most like scores. Among five fractions, the other four must also make a box."""
+    most = max(likeness.values())
+    best = [layout for layout, like in likeness.items() if like == most]
+    if len(best) == 1 or not looks_like_fractions(numbers := rows.numbers(width - 5, 5)):
+        return best
+    places = {"first"} if is_indexed(rows) else score_places(numbers)
+    return [layout for layout in best if ("last" if layout.score else "first") in places]
 
 
 _ANYTHING, _PERCENTAGES, _ZEROS_AND_ONES, _FRACTIONS = range(4)
 
 
-def _likeness(scores: Floats) -> int:
-    """How much a column looks like scores."""
+def _likeness(rows: "Rows", width: Ints, layout: _Layout) -> int:
+    """How much the column that a layout takes for scores looks like them."""
+    assert layout.score is not None
+    scores = rows.numbers(width - layout.size + layout.score, 1)
     if np.nanmin(scores) < 0 or np.nanmax(scores) > 100:
         return _ANYTHING
     if (scores > 1).mean() > 0.05:
@@ -139,8 +147,8 @@ def _likeness(scores: Floats) -> int:
     return _ZEROS_AND_ONES if is_whole(scores[~np.isnan(scores)]).all() else _FRACTIONS
 
 
-def _fits(rows: "Rows", width: Ints, layout: _Layout) -> bool:
-    first = width - layout.size
+def _fits(rows: "Rows", layout: _Layout) -> bool:
+    first = rows.width - rows.ends_in("difficult") - layout.size
     numbers = rows.numbers(first, layout.size)
     fits = ~np.isnan(numbers).any(1) & ((first > 0) if layout.cls is None else (first == 0))
     if layout.cls is None:
@@ -167,8 +175,7 @@ def _in_layout(given: Input, layout: _Layout) -> Records:
     numbers = rows.numbers(first, layout.size)
     if layout.cls is None:
         rows.refuse(any_in_row(np.isnan(numbers)) | (first < 1) | _is_surplus(rows, first), expected)
-        category = rows.names(0, first)
-        rows.refuse(_is_a_stray_name(category), expected)
+        category = rows.class_names(0, first, expected)
     else:
         rows.refuse(any_in_row(np.isnan(numbers)) | (first != 0), expected)
         category = rows.names(layout.cls)
@@ -186,15 +193,6 @@ def _in_layout(given: Input, layout: _Layout) -> Records:
         images=images,
         locate=rows.where,
     )
-
-
-def _is_a_stray_name(category: Labels) -> Bools:
-    """A row with a whole number too many reads as the only one of a class such as "cat 12", beside the class "cat"."""
-    names = set(category.values)
-    split = (str(name).rpartition(" ") for name in category.values)
-    extends = np.array([stem in names and last.isdecimal() for stem, _, last in split], np.bool_)
-    is_stray: Bools = extends & (np.bincount(category.codes, minlength=len(names)) == 1)
-    return is_stray.take(category.codes)
 
 
 def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
@@ -273,17 +271,18 @@ def _read_dota(given: Input, options: ReadOptions) -> list[Records]:
     corners = rows.numbers(0, 8)
     rows.refuse((rows.width < 9) | any_in_row(np.isnan(corners)), _DOTA_ROW)
     has_last = (rows.width > 9) & (rows.trailing_numbers > 0)
+    says_difficult = (rows.width > 9) & rows.ends_in("difficult")
     last = np.where(has_last, rows.numbers(rows.width - 1, 1)[:, 0], np.nan)
     is_scored = bool(((last > 0) & (last < 1)).any())
     records = Records(
         source=given.name,
         image=Labels(list(images.ids), rows.file),
-        category=rows.names(8, rows.width - 8 - has_last),
+        category=rows.class_names(8, rows.width - 8 - has_last - says_difficult, _DOTA_ROW),
         box=no_boxes(len(rows)),
         box_format="xyxy",
         normalised=None,
         score=last if is_scored else None,
-        difficult=None if is_scored else last > 0,  # the tiler writes 2 for an object that it cut
+        difficult=None if is_scored else says_difficult | (last > 0),  # the tiler writes 2 for an object that it cut
         corners=corners.reshape(-1, 4, 2),
         images=images,
         benchmark="dota",

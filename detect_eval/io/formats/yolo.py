@@ -39,6 +39,7 @@ class _Numbers(NamedTuple):
     where: Callable[[int], str]
 
     def columns(self, first: Ints | int, count: int) -> Floats:
+        """(N, count) from a place in each row on. Meaningless in a row that is too short, so check ``size`` too."""
         return windows(self.values, self.start + first, count)
 
     def column(self, place: Ints | int) -> Floats:

@@ -62,7 +62,7 @@ class Rows:
 
     @cached_property
     def sample(self) -> "Rows":
-        """Evenly spread rows, which are enough to tell what most rows are like."""
+        """Evenly spread rows, which tell what most rows are like. Ask them nothing that one row could decide."""
         sample, step = copy(self), len(self) // _SAMPLED_ROWS + 1
         for column in ("start", "width", "file", "_line", "trailing_numbers"):
             setattr(sample, column, getattr(self, column)[::step])
@@ -96,6 +96,15 @@ class Rows:
         names = _encoded(words)
         return relabelled((clean_label(" ".join(str(name).split()).strip('"')) for name in names.values), names.codes)
 
+    def class_names(self, first: Ints | int, count: Ints | int, layout: str) -> Labels:
+        """As ``names``. A row with words too many, which would pass for the only one of its class, is refused."""
+        names = self.names(first, count)
+        is_alone = np.bincount(names.codes, minlength=len(names.values)) == 1
+        known = set(map(str, names.values))
+        is_stray = [alone and _is_stray(str(name), known) for name, alone in zip(names.values, is_alone, strict=True)]
+        self.refuse(np.array(is_stray, np.bool_).take(names.codes), layout)
+        return names
+
     def ends_in(self, word: str) -> Bools:
         """(N,) whether a row's last word is this one, in any letter case."""
         rows = np.flatnonzero(self.trailing_numbers == 0)
@@ -121,6 +130,18 @@ class Rows:
                 f"{self.where(row)}: {text} does not fit the rows of this format, which are {layout}.{spread}",
                 code="bad-record",
             )
+
+
+def _is_stray(name: str, known: set[str]) -> bool:
+    """Whether it is a known name and then numbers, as "cat 12" beside "cat", or holds those of a second row.
+
+    >>> [_is_stray(name, {"cat"}) for name in ("cat 12", "cat 0.5 3", "dog 4 8 20 31dog", "speed limit 30")]
+    [True, True, True, False]
+    """
+    words = name.split()
+    numbers = [at for at, word in enumerate(words) if not math.isnan(_number_or_nan(word))]
+    ends_in_numbers = bool(numbers) and numbers == list(range(numbers[0], len(words)))
+    return len(numbers) >= 3 or any(ends_in_numbers and " ".join(words[:at]) in known for at in numbers)
 
 
 def _plain_lines(source: Source) -> bytes:

@@ -1,8 +1,8 @@
 """Users' names as files, XML and readers can hold them: distinct, and never a way out of a folder."""
 
-import posixpath
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from detect_eval.errors import counted, quoted
 from detect_eval.io.class_lists import is_name_list
@@ -42,7 +42,8 @@ def picture_paths(export: Export) -> list[str]:
     paths = list(map(base_name, given))
     if len({without_picture_suffix(name).casefold() for name in paths}) < len(paths):
         parts = [[part for part in name.split("/") if part not in ("", ".", "..")] or [""] for name in given]
-        shared = len(posixpath.commonprefix([own[:-1] for own in parts]))
+        levels = zip(*(own[:-1] for own in parts), strict=False)
+        shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
         paths = ["/".join(own[shared:]) for own in parts]
     stems = list(map(without_picture_suffix, paths))
     folders = {folder for stem in stems for folder in stem.split("/")[:-1]}

@@ -145,7 +145,8 @@ def _without_overlaps(parts: list[Floats], size: tuple[int, int] | None) -> list
     shapes = shapely.make_valid([shapely.Polygon(part) for part in parts])
     if size is None:
         return _rings(shapely.union_all(shapes))
-    if shapely.intersects(shapes[:, None], shapes).sum() <= len(shapes):
+    # Shapely 2.1.0 fails on two views of one array.
+    if shapely.intersects(shapes.copy()[:, None], shapes).sum() <= len(shapes):
         return parts
     whole, joined = (
         masks.bitmap([own.ravel().tolist() for own in rings], size) for rings in (parts, [_bridged(parts)])

@@ -37,57 +37,86 @@ _SIZES = ("images", "objects", "detections")
 def template_values(
     explanation: Explanation, tested: Intervals | Comparison, ranking: Ranking | None, gate: Gate | None
 ) -> dict[str, Any]:
-    result, protocol = explanation.result, explanation.result.protocol
+    """The variables of the templates, by name."""
+    result = explanation.result
     results = [tested.a, tested.b] if isinstance(tested, Comparison) else [result]
-    sources = [each.detections.source for each in results]
-    paths = [result.truth.source, *sources, *(run.result.header.source for run in (ranking.runs if ranking else ()))]
-    accounts = [result.inputs["ground_truth"], *(each.inputs["detections"] for each in results)]
-    suspects = [
-        case.file_name for case in explanation.suspects.first(1) if image_title(case.file_name) != case.file_name
-    ]
-    table = full_table(result)
-    totals = dict(zip(table.header, table.footer or (), strict=True))
-    metrics = _shown_metrics(result, tested)
-    headline = [name for name in metrics if name in _main_metrics(result)]
-    columns = result.layout.table_columns(protocol)
-    at_threshold = (
-        ["P", "R", "F1"] if result.has_scores else [name for name in ("P50", "R50", "F1_50") if name in columns]
-    )
-    is_one_run = not ranking and len(results) == 1
-    own_warnings = [*result.warnings, *explanation.warnings] if is_one_run else []
-    warnings = dict.fromkeys([*own_warnings, *(ranking or tested).warnings])
+    is_comparing = len(results) > 1
     return {
         "explanation": explanation,
         "tested": tested,
-        "comparing": isinstance(tested, Comparison),
-        "models": [ranking.best.name] if ranking else short_names(sources),
+        "comparing": is_comparing,
         "ranking": ranking and _ranking_values(ranking),
-        "metric": result.headline,
-        "lower_is_better": [name for name in metrics if result.direction(name) < 0],
-        "inputs": [f"{file_title(own['source'])} {own['read']}" for own in accounts],
+        "gate": gate and _gate_values(gate),
+        "beside": result.beside,
+        "agreement": Agreement(result) if result.header.account.is_second_labelling and not is_comparing else None,
+        "thresholds_taken": threshold_sentences(dict(zip("AB", results, strict=True))) if is_comparing else [],
+        "rows": {at: explanation.class_rows[at] for at in _shown_classes(explanation, results)},
+        "of_class": dict(zip(explanation.class_rows, tested.classes, strict=True)),
+        "reach_of": reach_of,
+        **_input_values(result, results, ranking),
+        **_rule_values(result),
+        **_metric_values(result, _shown_metrics(result, tested)),
+        **_message_values(explanation, results, tested, ranking),
+    }
+
+
+def _input_values(result: Result, results: list[Result], ranking: Ranking | None) -> dict[str, Any]:
+    accounts = [result.inputs["ground_truth"], *(each.inputs["detections"] for each in results)]
+    return {
         "truth": file_title(result.truth.source),
+        "models": [ranking.best.name] if ranking else short_names([each.detections.source for each in results]),
+        "inputs": [f"{file_title(own['source'])} {own['read']}" for own in accounts],
+    }
+
+
+def _rule_values(result: Result) -> dict[str, Any]:
+    protocol = result.protocol
+    return {
         "protocol": describe_protocol(protocol.changed(name=file_title(protocol.name))),
         "rules": {rule: value for rule, value in protocol.to_dict().items() if rule != "name"},
         "measure": protocol.measure,
         "threshold_text": protocol.threshold_text,
         "operating_point": describe_operating_point(result),
         "score_rule": describe_score_threshold(result),
+        "has_scores": result.has_scores,
+    }
+
+
+def _metric_values(result: Result, metrics: list[str]) -> dict[str, Any]:
+    """Which metrics stand where, and the last row of the table of classes."""
+    protocol, table = result.protocol, full_table(result)
+    headline = [name for name in metrics if name in _main_metrics(result)]
+    columns = result.layout.table_columns(protocol)
+    at_threshold = ["P", "R", "F1"]
+    if not result.has_scores:
+        at_threshold = [name for name in ("P50", "R50", "F1_50") if name in columns]
+    return {
+        "metric": result.headline,
         "headline": headline,
         "minor": [name for name in metrics if name not in headline],
+        "lower_is_better": [name for name in metrics if result.direction(name) < 0],
         "averages": [name for name in columns if name not in (*_SIZES, result.headline, *at_threshold)],
         "at_threshold": at_threshold,
-        "has_scores": result.has_scores,
         "counts": result.operating_point,
+        "totals": dict(zip(table.header, table.footer or (), strict=True)),
         "glossary": glossary([*metrics, "P", "R", "F1", "TP", "FP", "FN", protocol.measure], protocol),
-        "gate": gate and _gate_values(gate),
-        "reach_of": reach_of,
-        "beside": result.beside,
-        "agreement": Agreement(result) if result.header.account.is_second_labelling and len(results) == 1 else None,
-        "thresholds_taken": threshold_sentences(dict(zip("AB", results, strict=False))) if len(results) > 1 else [],
-        "totals": totals,
-        "rows": {at: explanation.class_rows[at] for at in _shown_classes(explanation, results)},
-        "of_class": dict(zip(explanation.class_rows, tested.classes, strict=True)),
-        "findings": without_folders(explanation.findings, [*paths, *suspects]),
+    }
+
+
+def _message_values(
+    explanation: Explanation, results: list[Result], tested: Intervals | Comparison, ranking: Ranking | None
+) -> dict[str, Any]:
+    """Findings and warnings. The page is passed around, so they name files without their folders."""
+    result = explanation.result
+    paths = [result.truth.source, *(each.detections.source for each in results)]
+    paths += [run.result.header.source for run in ranking.runs] if ranking else []
+    suspects = [case.file_name for case in explanation.suspects.first(1)]
+    picture_paths = [name for name in suspects if image_title(name) != name]
+    is_one_run = not ranking and len(results) == 1
+    own_warnings = [*result.warnings, *explanation.warnings] if is_one_run else []
+    warnings = dict.fromkeys([*own_warnings, *(ranking or tested).warnings])
+    return {
+        "findings": without_folders(explanation.findings, [*paths, *picture_paths]),
         "warnings": without_folders(map(without_advice, warnings), paths),
     }
 
