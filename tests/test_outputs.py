@@ -158,11 +158,11 @@ def test_a_non_blocking_pipe_gets_everything(tmp_path):
 
 @pytest.mark.parametrize("number", ["SIGTERM", "SIGHUP"])
 def test_no_draft_outlives_a_signal(tmp_path, number):
-    program = (
-        "import sys; from detect_eval.io.output import atomic_file\n"
-        "with atomic_file(sys.argv[1]): print(flush=True); sys.stdin.read()"
+    program = (  # in short waits, since Python leaves a signal that comes just before a wait until that is over
+        "import sys, time; from detect_eval.io.output import atomic_file\n"
+        "with atomic_file(sys.argv[1]): print(flush=True); [time.sleep(0.01) for _ in range(9000)]"
     )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = {"stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, tmp_path / "a"], preexec_fn=default_signals, **pipes) as job:
         job.stdout.readline()
         assert [path.suffix for path in tmp_path.iterdir()] == [".part"]

@@ -93,3 +93,9 @@ def test_the_code_page_of_a_zip_archives_folders_does_not_matter(tmp_path):
         file.write(truth, "caméra/coco.json")
     archive.write_bytes(archive.read_bytes().replace(b"cam_ra", "caméra".encode("cp437")))
     assert metrics(archive, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+def test_image_names_of_many_words_do_not_make_voc_results_pass_for_rotated_ones(tmp_path):
+    objects, found = exports.draw_scene(0, [f"day 2/IMG 004{number} (copy)" for number in range(5)], ["cat"])
+    truth, results = place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", exports.voc_results(found))
+    assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))

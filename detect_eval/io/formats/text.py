@@ -210,7 +210,8 @@ def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
 
 
 def _holds_corners(rows: "Rows") -> bool:
-    return rows.usual_width >= 9
+    """By the numbers that end the rows, since an image's name may have several words."""
+    return len(rows) > 0 and _mostly(rows.sample.trailing_numbers >= 8)
 
 
 def _read_class_files(given: Input) -> list[Records]:
