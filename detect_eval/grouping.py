@@ -9,9 +9,7 @@ _PATTERNS = [re.compile(f"({unit})(id|uid|uuid|name|no|num|number|idx|index)?") 
 
 
 def natural_group(names: Iterable[str]) -> str | None:
-    """The field to group by: the one that names the coarsest unit, or the first of several. None if none names one.
-
-    Offer only the fields for which ``is_grouping`` holds, so that a finer unit counts where all rows share a coarser.
+    """Of the fields that name such a unit, the one with the coarsest, or the first of several. None if none does.
 
     >>> natural_group(["frame", "clip_id", "PatientID", "patient_age"])
     'PatientID'

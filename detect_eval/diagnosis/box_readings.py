@@ -22,6 +22,8 @@ _OF_LANGUAGE_MODELS = (
 )
 _CLEARLY_BETTER = 1.05  # times the fit
 _NEAR_IOU = 0.25
+_TOUCHING_IOU = 0.02  # a long box across its object has more
+_PAST_THE_EDGE = 0.05  # as a logarithm; honest boxes stick out a little
 
 
 class Side(NamedTuple):
@@ -173,7 +175,7 @@ def _reach(box: Floats, size: Floats) -> Floats:
 
 def _truth_fits_worse(truth_reach: Floats, found_reach: Floats) -> bool:
     """Either file may explain a difference between them. Objects may keep to the middle, but must be in the image."""
-    only_detections_leave = found_reach.max() > 0.05 and truth_reach.max() <= 0
+    only_detections_leave = found_reach.max() > _PAST_THE_EDGE and truth_reach.max() <= 0
     return bool(np.abs(truth_reach).max() > np.abs(found_reach).max() and not only_detections_leave)
 
 
@@ -247,7 +249,7 @@ class AngleReading(NamedTuple):
 def better_angle(truth: GroundTruth, found: Detections, sample: Sample) -> AngleReading | None:
     """The kind of one side's angles under which the rotated boxes fit best, if it beats the present one."""
     # In the wrong unit, a long box may lie across its object, so one that nothing hits takes the nearest there is.
-    g, d = sample.covering(sample.iou, np.clip(sample.best(sample.iou), 0.02, HIT_IOU))
+    g, d = sample.covering(sample.iou, np.clip(sample.best(sample.iou), _TOUCHING_IOU, HIT_IOU))
     labelled = rotated.stated_corners(truth.objects.take(sample.objects[g]), lambda row: truth.source)
     predicted = rotated.stated_corners(found.take(sample.detections[d]), lambda row: found.source)
     are_rotated = np.isfinite(labelled + predicted).all((1, 2))

@@ -308,8 +308,10 @@ def _other_images(joined: Joined, truth: GroundTruth, sample: Sample) -> Doubt |
 
 def _other_angle(truth: GroundTruth, found: Detections, sample: Sample) -> Doubt | None:
     """Of a side that gives its rotated boxes by an angle."""
-    has_angles = found.reading.angle or truth.reading.angle
-    if not (other := box_readings.better_angle(truth, found, sample) if has_angles else None):
+    if not (found.reading.angle or truth.reading.angle):
+        return None
+    other = box_readings.better_angle(truth, found, sample)
+    if other is None:
         return None
     table, shapes = (found, found) if other.of_detections else (truth, truth.objects)
     assert shapes.corners is not None

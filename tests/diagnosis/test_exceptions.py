@@ -182,3 +182,28 @@ def test_beside_objects_near_the_middle_the_detections_are_blamed_once_they_leav
     with pytest.raises(InputError) as refusal:
         evaluate(truth, found)
     assert refusal.value.remedy[0].name == blamed
+
+
+@pytest.mark.parametrize(
+    ("truth_reach", "found_reach", "blamed"),
+    [(0.55, 1.03, "gt_scale"), (0.55, 1.08, "dt_scale"), (2.4, 1.2, "gt_scale")],
+)
+def test_detections_are_blamed_only_if_they_alone_are_well_past_the_edge(truth_reach, found_reach, blamed):
+    boxes = np.random.default_rng(0).uniform([200, 100, 60, 50], [300, 200, 100, 80], (30, 4))
+    boxes *= 640 / np.quantile(boxes[:, 0] + boxes[:, 2], 0.95)
+    objects = ({"bbox": box, "image_id": at + 1} for at, box in enumerate((boxes * truth_reach).tolist()))
+    truth = truth_of(*objects, images=30)
+    for image in truth["images"]:
+        image |= {"width": 640, "height": 480}
+    found = [detection(box, 0.9, image_id=at + 1) for at, box in enumerate((boxes * found_reach).tolist())]
+    with pytest.raises(InputError) as refusal:
+        evaluate(truth, found)
+    assert refusal.value.remedy[0].name == blamed
+
+
+def test_objects_that_nothing_touches_do_not_dilute_the_evidence_on_angles():
+    truth, found = turned(np.negative)
+    truth["annotations"], found = truth["annotations"][:8], found[:8]
+    for record in found[3:]:
+        record["rbox"][0] += 200
+    assert evaluate(truth, found).warnings[0].remedy == (("dt_angle", "radians-ccw"),)

@@ -235,3 +235,10 @@ def test_one_fraction_among_many_labels_shows_that_their_ones_are_scores(read, r
     rows = [f"{TEXT_ROW} 1"] * 20_000
     rows[row] = f"{TEXT_ROW} 0.87"
     assert read("gt", "labels", {"labels/a.txt": "\n".join(rows)}).difficult is None
+
+
+def test_a_name_may_hold_two_numbers_but_not_gain_one(read):
+    rows = ["route 66 sign 10 20 30 40"] * 3 + ["plate 10 by 20 cm 10 20 30 40"]
+    assert len(read("gt", "labels", {"labels/a.txt": "\n".join(rows)}).category.values) == 2
+    with pytest.raises(InputError, match="line 5"):
+        read("gt", "other", {"other/a.txt": "\n".join([*rows, "route 66 sign 12 10 20 30 40"])})

@@ -190,10 +190,15 @@ def thresholds_table(found: Thresholds, sections: Mapping[str, Any]) -> Table:
     return record_table([flat(record) for record in (*records.values(), overall)])
 
 
+def _chosen(found: Thresholds) -> list[OperatingPoint]:
+    """The points that have thresholds of their own."""
+    return list(found.classes) if found.per_class else [found.overall]
+
+
 def notices(found: Thresholds) -> list[str]:
     """What is wrong with the thresholds that are marked, and what follows from it."""
     goal = found.goal
-    chosen = found.classes if found.per_class else [found.overall]
+    chosen = _chosen(found)
 
     def names(status: str, has_threshold: bool = False) -> str:
         return listed((p.name for p in chosen if p.status == status and math.isnan(p.threshold) != has_threshold), 8)
@@ -228,7 +233,7 @@ def notices(found: Thresholds) -> list[str]:
 
 def export_warnings(found: Thresholds, path: str) -> list[str]:
     """Whoever deploys the file may never read the report."""
-    chosen = found.classes if found.per_class else [found.overall]
+    chosen = _chosen(found)
     if not (lacking := [point.name for point in chosen if math.isnan(point.threshold)]):
         return []
     fate = "drops" if found.goal.safe_side > 0 else "keeps"

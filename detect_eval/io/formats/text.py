@@ -113,8 +113,10 @@ def _layouts(rows: "Rows", options: ReadOptions) -> list[_Layout]:
     if not len(rows):
         return [usual]
     width = rows.width - rows.ends_in("difficult")
-    unscored = [layout for layout in _UNSCORED if _fits(rows.sample, layout)]
-    likeness = {layout: _likeness(rows, width, layout) for layout in _SCORED if _fits(rows.sample, layout)}
+    sampled_width = rows.sample.width - rows.sample.ends_in("difficult")
+    fitting = [layout for layout in (*_SCORED, *_UNSCORED) if _fits(rows.sample, sampled_width, layout)]
+    unscored = [layout for layout in fitting if layout in _UNSCORED]
+    likeness = {layout: _likeness(rows, width, layout) for layout in fitting if layout in _SCORED}
     if not options.scored:  # labels may keep the scores of the model that proposed them
         with_scores = [layout for layout, like in likeness.items() if like == _FRACTIONS]
         return [*with_scores, *unscored, usual][:1]
@@ -147,8 +149,8 @@ def _likeness(rows: "Rows", width: Ints, layout: _Layout) -> int:
     return _ZEROS_AND_ONES if is_whole(scores[~np.isnan(scores)]).all() else _FRACTIONS
 
 
-def _fits(rows: "Rows", layout: _Layout) -> bool:
-    first = rows.width - rows.ends_in("difficult") - layout.size
+def _fits(rows: "Rows", width: Ints, layout: _Layout) -> bool:
+    first = width - layout.size
     numbers = rows.numbers(first, layout.size)
     fits = ~np.isnan(numbers).any(1) & ((first > 0) if layout.cls is None else (first == 0))
     if layout.cls is None:

@@ -28,6 +28,7 @@ Bytes = NDArray[np.uint8]
 _NOT_DATA_LINE = re.compile(rb"(?m)^[ \t]*(?:#|```|imagesource:|gsd:|acquisition dates:).*")
 _MARKS_OF_NO_DATA = b"#`:"
 _FEWEST_SEPARATORS = 4
+_NUMBERS_OF_A_SECOND_ROW = 3  # of a box's four, one sticks to the word beside it
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _OPENS_A_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.\xe2\xef"))  # also minus signs and full-width digits
 _BYTES_PER_TASK = 1 << 20
@@ -139,9 +140,9 @@ def _is_stray(name: str, known: set[str]) -> bool:
     [True, True, True, False]
     """
     words = name.split()
-    numbers = [at for at, word in enumerate(words) if not math.isnan(_number_or_nan(word))]
-    ends_in_numbers = bool(numbers) and numbers == list(range(numbers[0], len(words)))
-    return len(numbers) >= 3 or any(ends_in_numbers and " ".join(words[:at]) in known for at in numbers)
+    is_number = [not math.isnan(_number_or_nan(word)) for word in words]
+    stems = (" ".join(words[:at]) for at in range(1, len(words)) if all(is_number[at:]))
+    return sum(is_number) >= _NUMBERS_OF_A_SECOND_ROW or not known.isdisjoint(stems)
 
 
 def _plain_lines(source: Source) -> bytes:
