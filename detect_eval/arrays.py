@@ -15,6 +15,8 @@ Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 Anything = NDArray[Any]
 
+_ITEMS_PER_CHUNK = 32
+
 
 def as_floats(name: str, values: ArrayLike) -> Floats:
     """A caller's number, or numbers in any shape, with our own error for anything else."""
@@ -77,24 +79,39 @@ def place_in_run(keys: Anything) -> Ints:
     return spans(np.zeros_like(starts), sizes)
 
 
-def spans(starts: Ints, sizes: Ints, step: int = 1) -> Ints:
-    """The concatenation of ``range(start, start + size)`` for each start and size, or with ``step`` 0, of repeats.
+def spans(starts: Ints, sizes: Ints) -> Ints:
+    """The concatenation of ``range(start, start + size)`` for each start and size."""
+    first = offsets(sizes)
+    joined = np.repeat(starts - first[:-1], sizes)
+    joined += np.arange(first[-1])
+    return joined
 
-    It is a running sum of jumps, since ``np.repeat`` is slow on short runs and keeps other threads waiting.
+
+def gathered(items: Anything, starts: Ints, sizes: Ints) -> Anything:
+    """``items[spans(starts, sizes)]``, for long spans of small items, whose indices would cost more than they do.
+
+    So items move a chunk at a time. A span's last chunk steps back to end with it, and covers some items again.
+
+    >>> gathered(np.arange(100, 200), starts=np.array([50, 0]), sizes=np.array([2, 40]))[[0, 1, 2, -1]].tolist()
+    [150, 151, 100, 139]
     """
-    if not sizes.all():
-        filled = np.flatnonzero(sizes != 0)
-        starts, sizes = starts.take(filled), sizes.take(filled)
-    ends = np.cumsum(sizes)
-    jumps = np.full(ends[-1] if len(ends) else 0, step, np.intp)
-    jumps[:1] = starts[:1]
-    jumps[ends[:-1]] = starts[1:] - (starts[:-1] + (sizes[:-1] - 1) if step else starts[:-1])
-    return np.cumsum(jumps)
+    first = offsets(sizes)
+    joined = np.empty((first[-1], *items.shape[1:]), items.dtype)
+    is_short = sizes < _ITEMS_PER_CHUNK
+    short_sizes = sizes * is_short
+    joined[spans(first[:-1], short_sizes)] = items.take(spans(starts, short_sizes), 0)
+    if not is_short.all():
+        chunks = np.where(is_short, 0, -(-sizes // _ITEMS_PER_CHUNK))
+        along = spans(np.zeros_like(chunks), chunks) * _ITEMS_PER_CHUNK
+        along = np.minimum(along, np.repeat(sizes - _ITEMS_PER_CHUNK, chunks))
+        _chunks(joined)[np.repeat(first[:-1], chunks) + along] = _chunks(items)[np.repeat(starts, chunks) + along]
+    return joined
 
 
-def repeated(values: Ints, sizes: Ints) -> Ints:
-    """``np.repeat`` of integers; see ``spans``."""
-    return spans(values, sizes, 0)
+def _chunks(items: Anything) -> Anything:
+    """A view of a contiguous array, whose element ``i`` is the bytes of the chunk that begins at item ``i``."""
+    item_bytes = items[0].nbytes
+    return np.ndarray(len(items) - _ITEMS_PER_CHUNK + 1, f"V{_ITEMS_PER_CHUNK * item_bytes}", items, strides=item_bytes)
 
 
 def windows(values: Floats, starts: Ints, size: int) -> Floats:

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Anything, Ints, object_array, offsets, spans
+from detect_eval.arrays import Anything, Ints, gathered, object_array, offsets
 
 _NOT_OF_RLE = "~"  # stands in for a text that is not ASCII, and is refused as that would be
 
@@ -61,7 +61,7 @@ class PackedMasks(ABC):
     def own_items(self) -> tuple[Anything, Ints]:
         """Those of these masks alone, and their (N + 1,) offsets."""
         lengths = self.stop - self.start
-        return self.items.take(spans(self.start, lengths), 0), offsets(lengths)
+        return gathered(self.items, self.start, lengths), offsets(lengths)
 
     @property
     def shape(self) -> tuple[int]:

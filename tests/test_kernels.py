@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 from pycocotools import mask as codec
 
 from detect_eval import evaluate
-from detect_eval.geometry import rle
+from detect_eval.geometry import rle, rle_codec
 from detect_eval.mask_columns import Texts
 from detect_eval.matching import FP, IGNORED, TP, greedy
 from detect_eval.metrics import reweighted_ap
@@ -101,7 +101,7 @@ def test_in_each_lane_an_edge_wins_if_both_of_its_ends_are_still_free(edges, reu
 
 def runs_of(bitmaps):
     texts = [codec.encode(np.asfortranarray(bitmap, np.uint8))["counts"].decode() for bitmap in bitmaps]
-    return rle.from_text(Texts.of(texts), np.full(len(texts), HEIGHT * WIDTH))
+    return rle_codec.from_text(Texts.of(texts), np.full(len(texts), HEIGHT * WIDTH))
 
 
 def plain_runs(counts):
@@ -115,8 +115,8 @@ def test_compressed_and_plain_rle_give_the_runs_that_their_counts_spell(lists):
     encoded = [codec.frPyObjects({"size": [sum(counts), 1], "counts": counts}, sum(counts), 1) for counts in lists]
 
     for masks in (
-        rle.from_text(Texts.of([mask["counts"].decode() for mask in encoded]), pixels),
-        rle.from_counts(lists, pixels),
+        rle_codec.from_text(Texts.of([mask["counts"].decode() for mask in encoded]), pixels),
+        rle_codec.from_counts(lists, pixels),
     ):
         first, start, length = masks.without_empty_runs()
         found = [list(zip(start[a:b], length[a:b], strict=True)) for a, b in itertools.pairwise(first)]

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Ints, offsets
-from detect_eval.geometry.rle import MAX_SIDE, to_text
+from detect_eval.geometry.rle import MAX_SIDE
+from detect_eval.geometry.rle_codec import to_text
 from detect_eval.tensors import as_array, is_tensor
 
 Rle = dict[str, Any]  # COCO's: "size", and "counts" as text

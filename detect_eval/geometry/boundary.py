@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, repeated, spans
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, spans
 from detect_eval.data import Detections, GroundTruth
 from detect_eval.errors import UsageError
 from detect_eval.geometry import masks
@@ -107,7 +107,7 @@ def _eroded_down(pixels: Stretches, frames: _Frames) -> Stretches:
     top: Ints = start - (start & (MASK_STRIDE - 1)) % height  # the first pixel of its first column
     if (stop > top + height).any():
         columns: Ints = (stop - 1 - top) // height + 1
-        start, stop, top, height, reach = (repeated(own, columns) for own in (start, stop, top, height, reach))
+        start, stop, top, height, reach = (np.repeat(own, columns) for own in (start, stop, top, height, reach))
         top += spans(np.zeros_like(columns), columns) * height
         start, stop = np.maximum(start, top), np.minimum(stop, top + height)
     return Stretches(start + reach, stop - reach).without_empty()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, repeated, spans
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, spans
 from detect_eval.geometry.rle import SLOT_BITS, TOO_MANY_RUNS, Runs, Stretches, refuse, united
 
 # pycocotools checks none of these. It walks every outline in fifths of a pixel, and numbers pixels with an int.
@@ -18,7 +18,7 @@ MAX_PIXELS = (1 << 31) - 1
 
 _FINE = 5  # steps of the walk to a pixel
 _BEFORE_MIDDLE = 2  # the middle of a pixel lies between its steps 2 and 3
-_CROSSINGS_AT_ONCE = 1 << 16  # so that their columns stay in the cache
+_CROSSINGS_AT_ONCE = 1 << 15  # so that their columns stay in the cache
 
 
 class Polygons(NamedTuple):
@@ -42,12 +42,13 @@ class _Sides(NamedTuple):
     y: Floats
     is_steep: Bools  # its longer axis is y
     slope: Floats  # the change along the shorter axis with each step
-    first_column: Ints  # of those whose middle it crosses
+    first_column: Ints  # of those whose middle it crosses, in the order of the outline
     columns: Ints  # how many
+    direction: Ints  # from one of them to the next: 1 or -1
     height: Ints  # of its image
     slot: Ints  # where its part begins on one long line
 
-    def take(self, rows: Ints | slice) -> "_Sides":
+    def take(self, rows: slice) -> "_Sides":
         return _Sides._make(column[rows] for column in self)
 
 
@@ -97,8 +98,9 @@ def _on_fine_grid(polygons: Polygons, part_size: Ints) -> _Sides:
         y=y + dy * is_reversed,
         is_steep=is_steep,
         slope=across / np.where(along == 0, 1, along),
-        first_column=np.minimum(column, next_column),
+        first_column=column - (dx < 0),
         columns=np.abs(next_column - column),
+        direction=np.where(dx < 0, -1, 1),
         height=height,
         slot=part << SLOT_BITS,
     )
@@ -106,25 +108,31 @@ def _on_fine_grid(polygons: Polygons, part_size: Ints) -> _Sides:
 
 def _pixels_before(fine: Floats) -> Ints:
     """How many pixels have their middle before each place on the fine grid."""
-    return (fine.astype(np.int64) + _BEFORE_MIDDLE) // _FINE
+    return (fine.astype(np.int32) + _BEFORE_MIDDLE) // _FINE  # MAX_COORDINATE keeps it within 32 bits
 
 
 def _edges(sides: _Sides) -> Ints:
     """(X,) rising, the pixels at which the inside begins or ends."""
-    edges = []
-    for rows, crossing_y in ((~sides.is_steep, _flat_crossings), (sides.is_steep, _steep_crossings)):
-        own = sides.take(np.flatnonzero(rows & (sides.columns > 0)))
-        side = repeated(np.arange(len(own.columns)), own.columns)
-        column = spans(own.first_column, own.columns)
-        to_middle = column * _FINE + (_BEFORE_MIDDLE - own.x).take(side)
-        y = crossing_y(to_middle, own.x.take(side), own.y.take(side), own.slope.take(side))
-        height = own.height.take(side)
-        row = np.minimum(np.maximum(_pixels_before(y), 0), height)
-        edges.append(own.slot.take(side) + column * height + row)
-    return np.sort(np.concatenate(edges))
+    side = np.repeat(np.arange(len(sides.columns)), sides.columns)
+    earlier_crossings = offsets(sides.columns)[:-1]
+    column = np.arange(len(side)) * sides.direction.take(side)
+    column += (sides.first_column - earlier_crossings * sides.direction).take(side)
+
+    to_middle = column * _FINE + (_BEFORE_MIDDLE - sides.x).take(side)
+    y, slope = sides.y.take(side), sides.slope.take(side)
+    crossing_y = _flat_crossings(to_middle, y, slope)
+    steep = np.flatnonzero(sides.is_steep.take(side))
+    x = sides.x.take(side.take(steep))
+    crossing_y[steep] = _steep_crossings(to_middle.take(steep), x, y.take(steep), slope.take(steep))
+
+    height = sides.height.take(side)
+    row = np.minimum(np.maximum(_pixels_before(crossing_y), 0), height)
+    edges = sides.slot.take(side) + column * height + row
+    edges.sort(kind="stable")  # an outline goes a long way in one direction, and this sort only merges those stretches
+    return edges
 
 
-def _flat_crossings(to_middle: Floats, x: Floats, y: Floats, slope: Floats) -> Floats:
+def _flat_crossings(to_middle: Floats, y: Floats, slope: Floats) -> Floats:
     """The lesser y of the steps before and after a column's middle. ``to_middle`` is from x to the one before."""
     return y + slope * (to_middle + (slope < 0)) + 0.5
 

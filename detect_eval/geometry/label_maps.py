@@ -6,7 +6,7 @@ import numpy as np
 
 from detect_eval.arrays import Ints, offsets, run_starts
 from detect_eval.geometry.bitmaps import Rle
-from detect_eval.geometry.rle import to_text
+from detect_eval.geometry.rle_codec import to_text
 
 
 class LabelRuns(NamedTuple):

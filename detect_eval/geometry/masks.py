@@ -33,7 +33,8 @@ from detect_eval.geometry.entry import (
 from detect_eval.geometry.fill import fill_with_outline
 from detect_eval.geometry.mask_pairs import MaskPairs, Masks, Measure, Undecoded, decode, mask_iou
 from detect_eval.geometry.pairing import Pairing, all_pairs, everywhere, flags_for, row_pairs
-from detect_eval.geometry.rle import BadMask, refuse, to_bitmap, to_text
+from detect_eval.geometry.rle import BadMask, refuse, to_bitmap
+from detect_eval.geometry.rle_codec import to_text
 from detect_eval.geometry.segmentation import (
     ABSENT,
     among,

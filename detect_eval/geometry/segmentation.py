@@ -22,7 +22,8 @@ from detect_eval.errors import InputError
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.fill import MAX_COORDINATE, Polygons, fill
 from detect_eval.geometry.frames import Transform
-from detect_eval.geometry.rle import MAX_PIXELS, MAX_SIDE, BadMask, Runs, from_counts, from_text, refuse, tight_sides
+from detect_eval.geometry.rle import MAX_PIXELS, MAX_SIDE, BadMask, Runs, refuse, tight_sides
+from detect_eval.geometry.rle_codec import from_counts, from_text
 from detect_eval.mask_columns import MaskCells, PackedMasks, PackedOutlines, PackedRles, Texts
 from detect_eval.parallel import thread_map
 from detect_eval.tensors import plain
@@ -48,6 +49,7 @@ class _Rle(msgspec.Struct, gc=False):
 
 _Masks = list[_Rle | list[list[float] | float] | None]
 _DECODER = msgspec.json.Decoder(_Masks, strict=False)
+_NO_POLYGONS = Polygons(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros((0, 2)))
 ABSENT = 'there is no mask: "segmentation" is missing or empty'
 
 
@@ -102,7 +104,7 @@ def _unpacked(cells: PackedRles | PackedOutlines) -> Parsed:
     (items, first), at = cells.own_items(), np.flatnonzero(~are_absent(cells))
     if isinstance(cells, PackedRles):
         size = cells.size[:, ::-1].astype(np.float64)
-        return Parsed(size, at, Texts(items, first), at[:0], [], at[:0], _polygons([]))
+        return Parsed(size, at, Texts(items, first), at[:0], [], at[:0], _NO_POLYGONS)
     with among(at):
         polygons = _checked_polygons(np.arange(len(at) + 1), 2 * np.diff(first).take(at), items.ravel())
     return Parsed(np.full((len(cells), 2), np.nan), at[:0], Texts.of([]), at[:0], [], at, polygons)

@@ -36,7 +36,6 @@ from detect_eval.arrays import (
     is_among,
     offsets,
     place_in_run,
-    repeated,
     runs,
     spans,
     stable_order,
@@ -438,8 +437,8 @@ def edges_within_groups(overlaps: Overlaps, found: Groups, objects: Groups, role
     place = spans(found.start.take(partnered), size)
     lowest = protocol.lowest_overlap
     edges = find_edges(
-        detection_group=repeated(partner.take(partnered), size),
-        object_group=repeated(np.arange(len(objects.key)), objects.size),
+        detection_group=np.repeat(partner.take(partnered), size),
+        object_group=np.repeat(np.arange(len(objects.key)), objects.size),
         region=roles.region,
         pairing=overlaps.pairing(found.rows.take(place), objects.rows, roles.region, lowest),
         lowest=lowest,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, repeated, run_starts, spans, stable_order
+from detect_eval.arrays import Bools, Floats, Ints, balanced_slices, offsets, run_starts, spans, stable_order
 from detect_eval.geometry.pairing import Pairing
 
 PAIRS_PER_BATCH = 1 << 16  # so that a batch's columns stay in the cache
@@ -43,7 +43,7 @@ def find_edges(detection_group: Ints, object_group: Ints, region: Bools, pairing
     first, count, owner = first.take(owner), count.take(owner), owner >> (stretches - 1)
     found = []
     for batch in balanced_slices(count, PAIRS_PER_BATCH):
-        d, g = repeated(owner[batch], count[batch]), order.take(spans(first[batch], count[batch]))
+        d, g = np.repeat(owner[batch], count[batch]), order.take(spans(first[batch], count[batch]))
         overlap = pairing.measure(d, g)
         found.append(Edges(d, g, overlap).take(np.flatnonzero(overlap >= lowest)))
     return Edges(*map(np.concatenate, zip(*found, strict=True)))

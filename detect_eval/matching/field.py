@@ -6,7 +6,7 @@ on an object just outside. Shapes: N boxes, R racks.
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, repeated, spans
+from detect_eval.arrays import Bools, Floats, Ints, offsets, spans
 from detect_eval.data import RACKS_FIELD, GroundTruth, Shapes
 from detect_eval.protocols import Protocol
 
@@ -32,7 +32,7 @@ def _are_in_racks(truth: GroundTruth, image: Ints, centre: Floats) -> Bools:
     if not any(of_image):
         return np.zeros(len(image), np.bool_)
     counts = np.array(list(map(len, of_image)))
-    point = repeated(np.arange(len(image)), counts.take(image))
+    point = np.repeat(np.arange(len(image)), counts.take(image))
     racks = np.array([rack for own in of_image for rack in own])
     racks = racks.take(spans(offsets(counts).take(image), counts.take(image)), 0)
     within_rack = _turned_back(centre.take(point, 0) - racks[:, :3], racks[:, 6:])

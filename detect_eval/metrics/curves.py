@@ -35,7 +35,6 @@ from detect_eval.arrays import (
     falling_order,
     offsets,
     ratio,
-    repeated,
     running_count,
 )
 from detect_eval.errors import UsageError
@@ -299,7 +298,7 @@ def _marks(positives: Ints, needed: Ints, every_hit: bool) -> _Marks:
 
     mark_of_slot = running_count(is_mark).astype(np.intp)
     class_start = mark_of_slot.take(first_slot)
-    cls = repeated(np.arange(len(positives)), np.diff(class_start))
+    cls = np.repeat(np.arange(len(positives)), np.diff(class_start))
     hit = np.flatnonzero(is_mark) - first_slot.take(cls)
     return _Marks(cls, hit, class_start, of_level=mark_of_slot.take(slot_of_level.T))
 
