@@ -2,9 +2,8 @@
 
 import os
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -15,17 +14,17 @@ from detect_eval.defaults import geometry_of, own_benchmark
 from detect_eval.diagnosis.input_warnings import truth_warnings
 from detect_eval.diagnosis.runs import Readings, joined_run
 from detect_eval.errors import InputError, Option, UsageError, counted, require_type
-from detect_eval.geometry import IouType
+from detect_eval.geometry import IouType, geometry_named
 from detect_eval.in_memory.records import held_readings, is_held
 from detect_eval.input_options import InputOptions, one_side, side_of
 from detect_eval.io.builder import to_ground_truth
+from detect_eval.io.coco.workers import Parsing, reading_ahead
 from detect_eval.io.names import by_id
 from detect_eval.io.reading import read_records, readings_of
 from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import Source, open_source
 from detect_eval.io.tabular.table import is_frame
 from detect_eval.options import DetectionOptions, PathLike, TruthOptions
-from detect_eval.parallel import thread_count
 from detect_eval.presets import preset
 from detect_eval.protocols import Protocol
 
@@ -40,8 +39,6 @@ class _Frame(typing.Protocol):
 # A path; a data frame; a table that is loaded; or a collection: paths of shards, COCO data or other records, an item
 # for each image, or a library's data set.
 Data = PathLike | Iterable[Any] | _Frame | GroundTruth | Detections
-
-_BYTES_WORTH_A_THREAD = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,7 @@ def load_detections(
     'xywh'
     """
     require_type("truth", truth, GroundTruth, "the result of load_ground_truth")
-    return _read_run(_shards(source), [], truth, one_side("dt", options), Purpose(iou_type))
+    return _read_run(source, truth, one_side("dt", options), Purpose(iou_type))
 
 
 def load_inputs(
@@ -129,24 +126,37 @@ def load_sides(
     _require_no_late_options("gt", [ground_truth], options)
     _require_no_late_options("dt", models, options)
 
-    read_ahead: list[Readings] = []
     if isinstance(ground_truth, GroundTruth):
-        truth = ground_truth
-    elif thread_count() > 1 and sources[1:] and _is_large_file(sources[1]) and not settings.agreement:
-        truth, read_ahead = _read_together(ground_truth, sources[1], settings, purpose)
-    else:
+        return ground_truth, _loaded_models(models, ground_truth, settings, purpose, takes_labelling)
+    with _first_file_begun(models, purpose.detection_options(settings, None)) as models:
         truth = read_ground_truth(ground_truth, settings, purpose)
+        if purpose.iou_type and not purpose.cleans_labels and models and isinstance(_shards(models[0])[0], Parsing):
+            geometry_named(purpose.iou_type).prepare(truth)
+        return truth, _loaded_models(models, truth, settings, purpose, takes_labelling)
 
-    def loaded_model(model: Any) -> Detections:
-        if isinstance(model, Detections):
-            return _of_this_truth(model, truth)
-        return _read_run(_shards(model), read_ahead, truth, settings, purpose)
 
+@contextmanager
+def _first_file_begun(models: list[Any], options: ReadOptions) -> Iterator[list[Any]]:
+    """The same models. Worker processes parse the first one's file while this one is busy with the ground truth."""
+    first, *later_shards = _shards(models[0]) if models else [None]
+    if isinstance(first, Parsing) or not isinstance(first, str | os.PathLike):
+        yield models
+        return
+    with reading_ahead(os.fspath(first), options.needed_column, threads=None) as begun:
+        yield [[begun, *later_shards], *models[1:]]
+
+
+def _loaded_models(
+    models: list[Any], truth: GroundTruth, settings: InputOptions, purpose: Purpose, takes_labelling: bool
+) -> list[Detections | GroundTruth]:
     if takes_labelling and not isinstance(models[0], Detections):
-        return truth, [_labelling_or_run(sources[1], read_ahead, truth, settings, purpose)]
+        return [_labelling_or_run(_shards(models[0])[0], truth, settings, purpose)]
     if settings.agreement:
         raise UsageError(f"{models[0].source}: was loaded as detections. Load a labelling with load_ground_truth.")
-    return truth, [loaded_model(model) for model in models]
+    return [
+        _of_this_truth(model, truth) if isinstance(model, Detections) else _read_run(model, truth, settings, purpose)
+        for model in models
+    ]
 
 
 def _require_no_late_options(side: str, sources: list[Any], options: Mapping[str, Any]) -> None:
@@ -155,26 +165,8 @@ def _require_no_late_options(side: str, sources: list[Any], options: Mapping[str
         raise UsageError(Option(late[0]), " cannot apply to a table that is already loaded. Give it when loading.")
 
 
-def _read_together(
-    ground_truth: Any, detections: Any, settings: InputOptions, purpose: Purpose
-) -> tuple[GroundTruth, list[Readings]]:
-    """Worker processes parse the detections while this one is busy with the ground truth.
-
-    The readings are dropped if the ground truth turns out to call for another geometry.
-    """
-    early = purpose.detection_options(settings, None)
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(copy_context().run, read_ground_truth, ground_truth, settings, purpose)
-        try:
-            readings = readings_of(detections, early)
-        finally:
-            truth = pending.result()
-    is_usable = purpose.detection_options(settings, truth).needed_column == early.needed_column
-    return truth, [readings] if is_usable else []
-
-
 def _labelling_or_run(
-    source: Any, read_ahead: list[Readings], truth: GroundTruth, settings: InputOptions, purpose: Purpose
+    source: Any, truth: GroundTruth, settings: InputOptions, purpose: Purpose
 ) -> Detections | GroundTruth:
     if isinstance(source, GroundTruth):
         return source
@@ -182,7 +174,7 @@ def _labelling_or_run(
     if settings.agreement:
         return _read_second_labelling(source, settings, purpose)
     source = kept_open(source, settings.encoding)
-    readings = read_ahead.pop() if read_ahead else _readings(source, truth, settings, purpose)
+    readings = _readings(source, truth, settings, purpose)
     records = readings[0]
     # A Label Studio export without predictions, given twice, is of a model that found nothing.
     is_own_export = not len(records) and records.source == truth.source
@@ -193,7 +185,7 @@ def _labelling_or_run(
         except InputError as error:
             if error.code != "no-objects":
                 raise
-    return _read_run([source], [readings], truth, settings, purpose)
+    return _joined([readings], truth, settings, purpose)
 
 
 def kept_open(source: Any, encoding: str | None) -> Any:
@@ -244,11 +236,6 @@ def _shards(source: Any) -> list[Any]:
     return list(source) if is_list else [source]
 
 
-def _is_large_file(source: Any) -> bool:
-    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
-    return is_file and os.path.getsize(source) > _BYTES_WORTH_A_THREAD and not os.fspath(source).endswith(".zip")
-
-
 def read_ground_truth(source: Any, settings: InputOptions, purpose: Purpose) -> GroundTruth:
     require_readable("The ground truth", source)
     stated = settings.stated("gt")
@@ -261,12 +248,13 @@ def read_ground_truth(source: Any, settings: InputOptions, purpose: Purpose) -> 
     return replace(truth, warnings=(*truth.warnings, *truth_warnings(truth)))
 
 
-def _read_run(
-    sources: list[Any], read_ahead: list[Readings], truth: GroundTruth, settings: InputOptions, purpose: Purpose
-) -> Detections:
-    """``read_ahead`` may hold the readings of the first source, and is emptied."""
+def _read_run(model: Any, truth: GroundTruth, settings: InputOptions, purpose: Purpose) -> Detections:
+    sources = _shards(model)
     require_readable("The detections", sources[0])
-    shards = [read_ahead.pop() if read_ahead else _readings(source, truth, settings, purpose) for source in sources]
+    return _joined([_readings(source, truth, settings, purpose) for source in sources], truth, settings, purpose)
+
+
+def _joined(shards: list[Readings], truth: GroundTruth, settings: InputOptions, purpose: Purpose) -> Detections:
     _require_right_order(truth, shards[0][0], settings)
     shards = [list(map(_without_regions, readings)) for readings in shards]
     return joined_run(shards, truth, settings.stated("dt"), purpose.protocol, bool(settings.shards))

@@ -133,6 +133,19 @@ def test_tight_sides_are_the_bounds_of_the_pixels(bitmaps):
         assert [side[at] for side in (sides.left, sides.top, sides.right, sides.bottom, sides.area)] == expected
 
 
+@pytest.mark.parametrize("height", [3, 480, 4095, 4096, 4097, 100_003, rle.MAX_SIDE])
+@pytest.mark.parametrize("pixels", [2**23, 2**24 - 1, 2**24, 2**25, 2**31, 2**34])
+def test_the_rows_of_a_pixel_are_exact_however_far_into_the_image_it_lies(height, pixels):
+    width = min(pixels // height, rle.MAX_SIDE)
+    rows = np.array([0, 1, height - 2, height - 1])
+    single_pixels = rle.Runs(np.arange(5), (width - 1) * height + rows, np.ones(4, np.int64))
+
+    sides = rle.tight_sides(single_pixels, np.full(4, height))
+
+    assert (sides.top.tolist(), sides.bottom.tolist()) == (rows.tolist(), (rows + 1).tolist())
+    assert sides.right.tolist() == [width] * 4
+
+
 @given(BITMAPS, BITMAPS, st.data())
 def test_shared_pixels_are_those_set_in_both_masks(a, b, data):
     partner = [data.draw(st.integers(0, len(b) - 1)) for _ in a]

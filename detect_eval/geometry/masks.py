@@ -5,9 +5,11 @@ A mask is any COCO ``segmentation``: a list of polygons, or a dict of ``size`` a
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -163,6 +165,15 @@ class _Compared(NamedTuple):
             return self.found.each_pair(row, measure)
 
 
+class _DecodedObjects(NamedTuple):
+    masks: Masks
+    image_size: Floats  # (I, 2) with the size of its masks for an image that states none
+
+
+# Each entry serves once, so that a table that a caller holds, and may change, is never scored by old masks.
+_decoded_ahead: WeakKeyDictionary[GroundTruth, _DecodedObjects] = WeakKeyDictionary()
+
+
 def overlaps_by(
     truth: GroundTruth,
     detections: Detections,
@@ -175,14 +186,7 @@ def overlaps_by(
     for side in sides:
         if side.shapes.segmentation is None and len(side.shapes):
             raise side.lacks('masks (the key "segmentation")', iou_type)
-    require_pixels(truth, "masks are made of pixels")
-    sides[0].refuse(
-        are_absent(_segmentation(truth.objects)),
-        "there is no mask, only a box",
-        "Outline each object, or score the IoU type bbox, or polygon, which takes a box for its rectangle.",
-    )
-    size = truth.images.size.copy()
-    objects = _checked(sides[0], np.arange(len(truth.objects)), size)
+    objects, size = _decoded_ahead.pop(truth) if truth in _decoded_ahead else _decoded_objects(truth)
     found = _undecoded(sides[1], size)
     with faults_placed(sides[1].where):
         # Otherwise, as in pycocotools, a mask that comes with a box has the area of that.
@@ -209,6 +213,24 @@ def overlaps_by(
         warnings = (warning,)
     compared = _Compared(sides[1], found, objects, refined(void.measure_off_void(labelled)))
     return Overlaps(compared.pairing, area, None, object_area, warnings, excused)
+
+
+def _decoded_objects(truth: GroundTruth) -> _DecodedObjects:
+    side = Side(truth.objects, truth.source, truth.images)
+    require_pixels(truth, "masks are made of pixels")
+    side.refuse(
+        are_absent(_segmentation(truth.objects)),
+        "there is no mask, only a box",
+        "Outline each object, or score the IoU type bbox, or polygon, which takes a box for its rectangle.",
+    )
+    size = truth.images.size.copy()
+    return _DecodedObjects(_checked(side, np.arange(len(truth.objects)), size), size)
+
+
+def _decode_ahead(truth: GroundTruth) -> None:
+    with suppress(InputError):  # it is raised again in its turn, after any fault in reading the detections
+        if truth.objects.segmentation is not None:
+            _decoded_ahead[truth] = _decoded_objects(truth)
 
 
 def _known_sides(found: Detections) -> Sides | None:
@@ -304,6 +326,7 @@ GEOMETRY = Geometry(
     noun="masks or polygons",
     column="segmentation",
     overlaps=overlaps_by,
+    prepare=_decode_ahead,
     rules=("mask_area", "imgsz", "mask_ratio", "overlap_mask", "void", "stated_union_area", "last_crowd_only"),
     outline=_outline,
     extents=Extents(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from detect_eval import InputError, UsageError, evaluate, load_detections, load_ground_truth, loading
+from detect_eval import InputError, UsageError, evaluate, load_detections, load_ground_truth
 from tests.formats.exports import picture
 from tests.formats.layouts import coco, results
 
@@ -229,8 +229,7 @@ def test_a_pipe_is_read_but_its_path_names_no_image():
         load_ground_truth(path)
 
 
-def test_a_large_archive_of_poses_waits_for_the_ground_truths_skeleton(here, monkeypatch):
-    monkeypatch.setattr(loading, "_BYTES_WORTH_A_THREAD", 0)
+def test_an_archive_of_poses_is_read_by_the_ground_truths_skeleton(here):
     pose = f"{ROW} .45 .4 .55 .6"
     here({"d/labels/val/a.txt": pose} | yaml("val: images/val\nkpt_shape: [2, 2]"))
     with zipfile.ZipFile("dt.zip", "w") as archive:

@@ -12,6 +12,8 @@ from detect_eval import evaluate
 from detect_eval.arrays import object_array
 from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import mask_pairs, masks, segmentation
+from detect_eval.io import source
+from detect_eval.io.coco import workers
 from tests.scenes import AS_GIVEN, assert_same_as_pycocotools, pycocotools_run, realistic, saved, truth_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in codec.decode
@@ -159,6 +161,44 @@ def test_mask_ap_equals_pycocotools_whatever_the_batches(tmp_path, monkeypatch, 
     monkeypatch.setattr(segmentation, "_MASKS_PER_BATCH", 7)
     monkeypatch.setattr(mask_pairs, "RUNS_PER_BATCH", 300)
     assert_same_as_pycocotools(evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm"), run)
+
+
+@pytest.fixture
+def as_large_files(monkeypatch):
+    """Workers read the detections, and meanwhile the objects are decoded."""
+    monkeypatch.setenv("DETECT_EVAL_THREADS", "2")
+    monkeypatch.setattr(source, "_CHUNK", 64)
+    monkeypatch.setattr(workers, "_BYTES_PER_PROCESS", 100)
+
+
+def test_objects_are_decoded_once_and_before_the_detections_are_joined(tmp_path, monkeypatch, as_large_files):
+    truth, found = mask_scene()
+    steps = []
+    for owner, step in ((masks, "_decoded_objects"), (workers.Parsing, "pieces")):
+        real = getattr(owner, step)
+        monkeypatch.setattr(owner, step, lambda given, real=real, step=step: steps.append(step) or real(given))
+
+    result = evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm")
+
+    assert steps == ["_decoded_objects", "pieces"]
+    assert_same_as_pycocotools(result, pycocotools_run(truth, found, "segm"))
+
+
+def test_objects_that_were_decoded_ahead_do_not_outlive_a_change(tmp_path, as_large_files):
+    truth, found = mask_scene()
+    first = evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm", gt_scale="pixels", dt_scale="pixels")
+
+    first.truth.objects.segmentation[:] = json.dumps(square(0, 0, 2)).encode()
+
+    assert evaluate(first.truth, first.detections, iou_type="segm").metrics["AP"] == 0 < first.metrics["AP"]
+
+
+def test_a_faulty_object_is_named_also_when_it_is_decoded_ahead(tmp_path, as_large_files):
+    truth, found = mask_scene()
+    truth["annotations"][2]["segmentation"] = [[0, 0, 5, 0, 5]]
+
+    with pytest.raises(InputError, match=r"gt\.json, record 3.*odd count"):
+        evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm")
 
 
 def test_masks_without_boxes_give_pycocotools_box_ap():

@@ -87,7 +87,7 @@ def test_crowdpose_scores_poses_that_come_with_boxes_and_leaves_boxes_alone_to_c
     truth, found = plain.poses(0)
     xy = [np.reshape(row["keypoints"], (14, 3))[:, :2] for row in found]
     boxed = [row | {"bbox": [*own.min(0), *np.ptp(own, axis=0)]} for row, own in zip(found, xy, strict=True)]
-    monkeypatch.setattr("detect_eval.loading._BYTES_WORTH_A_THREAD", 0)  # it is then read before the ground truth is
+    monkeypatch.setattr("detect_eval.io.source._CHUNK", 64)  # its reading then begins before the ground truth's
     assert evaluate(*saved(tmp_path, gt=truth, dt=boxed), threads=2).metrics == evaluate(truth, found).metrics
     assert evaluate(truth, boxed, iou_type="bbox").protocol.name == "coco"
 
