@@ -106,7 +106,7 @@ def _require_every_image(truth: GroundTruth, found: Detections, chosen: Bools) -
 
 def _mentioned(truth: GroundTruth, found: Detections) -> Bools:
     """(I,) the images that have a detection, or an empty file or entry."""
-    mentioned = np.bincount(found.image, minlength=len(truth.images)) > 0
+    mentioned = found.on_images(len(truth.images))
     index = find_images(found.account.listed_images or [], truth.images)
     mentioned[index[index >= 0]] = True
     return mentioned

@@ -201,6 +201,12 @@ class Shapes:
         views: dict[str, Any] = {name: column[rows] for name, column in self._columns().items()}
         return replace(self, **views)
 
+    def on_images(self, image_count: int) -> Bools:
+        """(I,) the images that have any of these shapes."""
+        flags = np.zeros(image_count, np.bool_)
+        flags[self.image] = True
+        return flags
+
     def repeated_rows(self) -> Ints:
         """The rows that equal an earlier one in image, class, shape and score, in rising order."""
         score = getattr(self, "score", None)

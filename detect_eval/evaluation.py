@@ -7,8 +7,6 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, Unpack, overload
 
-import numpy as np
-
 from detect_eval.admission import touched_scenes
 from detect_eval.data import Detections, GroundTruth, Label
 from detect_eval.errors import InputError, Notice, Option, UsageError, require_type
@@ -161,7 +159,7 @@ def evaluate_each(
         chosen_classes, chosen_images = choose(truth, classes, images)
         chosen = chosen_classes, touched_scenes(truth, found) if images is None else chosen_images
         for detections in found if images is None and truth.account.split_of_image else ():
-            require_every_split(truth, np.bincount(detections.image, minlength=len(truth.images)) > 0)
+            require_every_split(truth, detections.on_images(len(truth.images)))
         results = [
             score_tables(truth, detections, protocol, *chosen, score_threshold=score_threshold)
             for detections in found

@@ -9,7 +9,8 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data import Answers, Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import shard_overlap as overlap
-from detect_eval.diagnosis.decision import Joined, check, settle
+from detect_eval.diagnosis.checks import check
+from detect_eval.diagnosis.decision import Joined, settle
 from detect_eval.diagnosis.input_warnings import Survey, detection_warnings
 from detect_eval.diagnosis.nets import is_chance
 from detect_eval.diagnosis.panoptic import require_known_classes

@@ -121,9 +121,7 @@ def fit(best: Floats) -> float:
 def fit_of(truth: GroundTruth, found: Detections) -> float:
     """Over all objects. A reading that piles every detection on one image must not win by doing well there."""
     sample = draw_sample(truth, found)
-    has_detections = np.zeros(len(truth.images), np.bool_)
-    has_detections[found.image] = True
-    covered = np.count_nonzero(has_detections.take(truth.objects.image))
+    covered = np.count_nonzero(found.on_images(len(truth.images)).take(truth.objects.image))
     return fit(sample.best(sample.iou)) * covered / max(len(truth.objects), 1)
 
 

@@ -84,8 +84,7 @@ def judged(as_read: Tables, doubt: Doubt, protocol: Protocol) -> Notice | None:
     rules = protocol.changed(iou_type=iou_type, inclusive_pixels=pixels)
     measure = "box " * (iou_type != protocol.iou_type) + ("AP" if found.has_scores else "F1")
 
-    covered = np.zeros(len(truth.images), np.bool_)
-    covered[found.image] = covered[mended.found.image] = True
+    covered = found.on_images(len(truth.images)) | mended.found.on_images(len(truth.images))
     images = covered if covered.take(truth.objects.image).mean() < _SHARD_SHARE else None
     if images is not None:
         measure = f"on the {counted(int(covered.sum()), 'image')} with detections, {measure}"

@@ -104,7 +104,7 @@ def _add_images(records: Records, found: Found, home: str | None, options: ReadO
     else:
         pictures = of_layout or []
     if not pictures and home:
-        pictures = pictures_near(files, home, found.given.full_paths())
+        pictures = pictures_near(files, home, found.given.full_paths(), records.images)
     if pictures:
         records.images = with_picture_sizes(files, records, pictures)
 

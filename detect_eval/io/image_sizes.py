@@ -88,10 +88,15 @@ def pictures_in(files: Files, folder: str) -> list[str]:
     return [os.path.join(folder, path) for path in files.under(folder, PICTURE_SUFFIXES)]
 
 
-def pictures_near(files: Files, path: str, annotations: Sequence[str]) -> list[str]:
-    """Those beside the files of annotations at ``path``, or in a folder with a usual name."""
+def pictures_near(files: Files, path: str, annotations: Sequence[str], images: Images) -> list[str]:
+    """Those beside the annotations at ``path`` or where their images' names lead, or else in a usual folder."""
+    folders = set(map(os.path.abspath, set(map(os.path.dirname, annotations))))
+    if len(folders) == 1:
+        (home,) = folders
+        named = {os.path.normpath(os.path.join(home, own)) for own in set(map(os.path.dirname, images.names))}
+        folders |= {folder for folder in named if folder.startswith(os.path.join(home, "")) and files.is_folder(folder)}
     beside = []
-    for folder in sorted(map(os.path.abspath, set(map(os.path.dirname, annotations)))):
+    for folder in sorted(folders):
         with suppress(InputError):  # a file may be readable in a folder that is not
             beside += [os.path.join(folder, name) for name in files.listing(folder).files]
     if own := [name for name in beside if has_suffix(name, PICTURE_SUFFIXES)]:

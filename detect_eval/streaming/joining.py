@@ -8,7 +8,8 @@ import numpy as np
 
 from detect_eval.arrays import Anything, Ints
 from detect_eval.data import Classes, Detections, GroundTruth, Images, Label, Reading, label_order
-from detect_eval.diagnosis.decision import Joined, check, settle
+from detect_eval.diagnosis.checks import check
+from detect_eval.diagnosis.decision import Joined, settle
 from detect_eval.diagnosis.input_warnings import Survey, detection_warnings, truth_warnings
 from detect_eval.diagnosis.nets import CHANCE
 from detect_eval.errors import Notice, code_of, quoted

@@ -85,6 +85,35 @@ def test_files_such_as_det_test_9_may_be_of_an_image_or_of_a_class(tmp_path, wri
     assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
 
 
+@pytest.mark.parametrize("name", ["task1_{:04}", "Task2_cam{}", "comp1_{}", "det_val_x{}"])
+@pytest.mark.parametrize("write", [exports.text, exports.dota, exports.kitti, exports.yolo_run, exports.yolo_data_set])
+def test_images_may_be_named_as_the_devkits_name_the_files_of_classes(tmp_path, name, write):
+    objects, found = exports.draw_scene(1, [name.format(number) for number in range(6)], ["cat", "dog"])
+    write_truth = write if write in exports.TRUTHS else exports.coco
+    write_results = write if write in exports.RESULTS else exports.coco
+    truth, results = place(tmp_path / "gt", write_truth(objects)), place(tmp_path / "dt", write_results(found))
+    assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+@pytest.mark.parametrize("images", ["img{}", "P000{}", "00000{}"])
+@pytest.mark.parametrize("classes", [["cat", "dog"], ["A220", "A321"]])
+def test_the_files_of_classes_may_have_a_short_prefix(tmp_path, images, classes):
+    objects, found = exports.draw_scene(1, [images.format(number) for number in range(6)], classes)
+    truth, results = place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", exports.voc_results(found))
+    for path in list(results.glob("comp4_*")):
+        path.rename(path.with_name(f"Task2_{path.name.rpartition('_')[2]}"))
+    assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+def test_pictures_may_lie_both_beside_the_labels_and_in_the_folders_that_those_name(tmp_path):
+    objects, found = exports.draw_scene(0, ["a", "day 2/b", "c", "day 2/d", "night/e"], ["cat"])
+    truth, results = (
+        place(tmp_path / "gt", exports.huggingface_folder(objects)),
+        place(tmp_path / "dt", exports.yolo_run(found)),
+    )
+    assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
 def test_the_code_page_of_a_zip_archives_folders_does_not_matter(tmp_path):
     objects, found = exports.draw_scene(0, ["a", "b", "c", "d", "e"], ["cat"])
     truth, results = place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", exports.text(found))

@@ -27,8 +27,9 @@ _CLASS_FILE = re.compile(
     r"(?:(?:comp\d+(?:[_-][-\w]*?)?_)?det_(?:\d{4}_)?[^_]+_|comp\d+_|task[12]_)?(?P<name>.+)\.txt(?:\.gz)?",
     re.IGNORECASE,
 )
-# Not "det_test_9.txt", which may as well be of one image.
-_DEVKIT_PREFIX = re.compile(r"comp\d+[_-]|det_(?:\d{4}_)?(?:test|val|train)[^_]*_(?!\d+\.)|task[12]_", re.IGNORECASE)
+_VOC_DEVKIT_NAME = re.compile(r"comp\d+[-\w]*_det_", re.IGNORECASE)
+# Other tools' prefixes, which the name of an image may have too, as in "task1_0007.txt".
+_CLASS_PREFIX = re.compile(r"comp\d+[_-]|det_(?:\d{4}_)?(?:test|val|train)[^_]*_|task[12]_", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -200,15 +201,38 @@ def _in_layout(given: Input, layout: _Layout) -> Records:
 def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     """By the devkits' file names, or else by files that are named in words and rows that begin with an image."""
     rows, count = given.rows, 9 if rotated else 5
-    is_named = all(_DEVKIT_PREFIX.match(base_name(path)) for path in given.paths)
-    if is_named and _holds_corners(rows) == rotated:
+    if _holds_corners(rows) == rotated and _are_named_for_classes(given, options):
         return Fit.SURE
     if not options.scored or rows.usual_width not in (count, count + 1):
         return Fit.NO
-    if any(letter.isdigit() for path in given.paths for letter in base_name(path)):
+    if any(_digits_in(base_name(path)) for path in given.paths):
         return Fit.NO if is_indexed(rows) and rows.numbers(0, 1).max() < len(given.paths) else Fit.POSSIBLE
-    is_numbered = all(sum(map(str.isdigit, str(image))) > 3 for image in rows.names(0).values)
-    return Fit.SURE if is_numbered else Fit.POSSIBLE
+    return Fit.SURE if _begin_with_numbered_images(rows) else Fit.POSSIBLE
+
+
+def _are_named_for_classes(given: Input, options: ReadOptions) -> bool:
+    """Only the VOC devkit's full name says so by itself. After a shorter prefix, the rows must agree."""
+    names, rows = list(map(base_name, given.paths)), given.rows
+    if not all(map(_CLASS_PREFIX.match, names)):
+        return False
+    if all(map(_VOC_DEVKIT_NAME.match, names)) or not len(rows):
+        return True
+    shape_size, numbers = 8 if _holds_corners(rows) else 4, rows.sample.trailing_numbers
+    ends_in_a_shape = _mostly((numbers >= shape_size) & (numbers <= shape_size + 2))  # after a score, and an image id
+    if not ends_in_a_shape or (is_indexed(rows) and has_fractions(rows)):
+        return False
+    if _holds_corners(rows) or _begin_with_numbered_images(rows):
+        return True
+    may_be_results = options.scored or _mostly(numbers > shape_size)
+    return may_be_results and not all(_digits_in(_CLASS_PREFIX.sub("", name, count=1)) for name in names)
+
+
+def _begin_with_numbered_images(rows: "Rows") -> bool:
+    return all(_digits_in(str(image)) > 3 for image in rows.names(0).values)
+
+
+def _digits_in(name: str) -> int:
+    return sum(map(str.isdigit, name))
 
 
 def _holds_corners(rows: "Rows") -> bool:
