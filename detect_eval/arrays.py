@@ -88,9 +88,10 @@ def spans(starts: Ints, sizes: Ints) -> Ints:
 
 
 def gathered(items: Anything, starts: Ints, sizes: Ints) -> Anything:
-    """``items[spans(starts, sizes)]``, for long spans of small items, whose indices would cost more than they do.
+    """``items[spans(starts, sizes)]``, for long spans of small items.
 
-    So items move a chunk at a time. A span's last chunk steps back to end with it, and covers some items again.
+    An index for every item would cost more than the item does, so long spans move a chunk at a time. A span's last
+    chunk steps back to end with it, and so copies some items twice.
 
     >>> gathered(np.arange(100, 200), starts=np.array([50, 0]), sizes=np.array([2, 40]))[[0, 1, 2, -1]].tolist()
     [150, 151, 100, 139]
@@ -104,12 +105,13 @@ def gathered(items: Anything, starts: Ints, sizes: Ints) -> Anything:
         chunks = np.where(is_short, 0, -(-sizes // _ITEMS_PER_CHUNK))
         along = spans(np.zeros_like(chunks), chunks) * _ITEMS_PER_CHUNK
         along = np.minimum(along, np.repeat(sizes - _ITEMS_PER_CHUNK, chunks))
-        _chunks(joined)[np.repeat(first[:-1], chunks) + along] = _chunks(items)[np.repeat(starts, chunks) + along]
+        moved = _chunks(np.ascontiguousarray(items))[np.repeat(starts, chunks) + along]
+        _chunks(joined)[np.repeat(first[:-1], chunks) + along] = moved
     return joined
 
 
 def _chunks(items: Anything) -> Anything:
-    """A view of a contiguous array, whose element ``i`` is the bytes of the chunk that begins at item ``i``."""
+    """A view of an array in C order, whose element ``i`` is the bytes of the chunk that begins at item ``i``."""
     item_bytes = items[0].nbytes
     return np.ndarray(len(items) - _ITEMS_PER_CHUNK + 1, f"V{_ITEMS_PER_CHUNK * item_bytes}", items, strides=item_bytes)
 

@@ -25,6 +25,7 @@ from detect_eval.io.records import ReadOptions, Records
 from detect_eval.io.source import Source, open_source
 from detect_eval.io.tabular.table import is_frame
 from detect_eval.options import DetectionOptions, PathLike, TruthOptions
+from detect_eval.parallel import thread_count
 from detect_eval.presets import preset
 from detect_eval.protocols import Protocol
 
@@ -128,22 +129,26 @@ def load_sides(
 
     if isinstance(ground_truth, GroundTruth):
         return ground_truth, _loaded_models(models, ground_truth, settings, purpose, takes_labelling)
-    with _first_file_begun(models, purpose.detection_options(settings, None)) as models:
+    with _first_file_begun(models, settings, purpose) as begun:
         truth = read_ground_truth(ground_truth, settings, purpose)
-        if purpose.iou_type and not purpose.cleans_labels and models and isinstance(_shards(models[0])[0], Parsing):
+        if begun is None:
+            return truth, _loaded_models(models, truth, settings, purpose, takes_labelling)
+        if begun.has_workers and purpose.iou_type:
             geometry_named(purpose.iou_type).prepare(truth)
-        return truth, _loaded_models(models, truth, settings, purpose, takes_labelling)
+        first_model = [begun, *_shards(models[0])[1:]]
+        return truth, _loaded_models([first_model, *models[1:]], truth, settings, purpose, takes_labelling)
 
 
 @contextmanager
-def _first_file_begun(models: list[Any], options: ReadOptions) -> Iterator[list[Any]]:
-    """The same models. Worker processes parse the first one's file while this one is busy with the ground truth."""
-    first, *later_shards = _shards(models[0]) if models else [None]
-    if isinstance(first, Parsing) or not isinstance(first, str | os.PathLike):
-        yield models
-        return
-    with reading_ahead(os.fspath(first), options.needed_column, threads=None) as begun:
-        yield [[begun, *later_shards], *models[1:]]
+def _first_file_begun(models: list[Any], settings: InputOptions, purpose: Purpose) -> Iterator[Parsing | None]:
+    """Workers parse the first file of detections, if it is large, while this process is busy with the ground truth."""
+    first = _shards(models[0])[0] if models else None
+    if isinstance(first, str | os.PathLike) and not isinstance(first, Parsing):  # a command may have begun already
+        column = purpose.detection_options(settings, None).needed_column
+        with reading_ahead(os.fspath(first), column, thread_count()) as begun:
+            yield begun if isinstance(begun, Parsing) else None
+    else:
+        yield first if isinstance(first, Parsing) else None
 
 
 def _loaded_models(

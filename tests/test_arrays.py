@@ -19,11 +19,11 @@ def test_stable_order_is_a_stable_sort(keys):
 SPANS = st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100) | st.sampled_from([31, 32, 33, 64])))
 
 
-@given(SPANS, st.sampled_from([(np.uint8, ()), (np.float64, (2,))]))
-def test_spans_are_ranges_end_to_end_and_gather_their_items(pairs, kind):
+@given(SPANS, st.sampled_from([(np.uint8, ()), (np.float64, (2,))]), st.sampled_from("CF"))
+def test_spans_are_ranges_end_to_end_and_gather_their_items(pairs, kind, order):
     starts, sizes = np.array(pairs, np.int64).reshape(-1, 2).T
     expected = [at for start, size in pairs for at in range(start, start + size)]
-    items = np.random.default_rng(0).uniform(0, 255, (max(expected, default=-1) + 1, *kind[1])).astype(kind[0])
+    items = np.random.default_rng(0).uniform(0, 255, (max(expected, default=-1) + 1, *kind[1])).astype(kind[0], order)
 
     assert spans(starts, sizes).tolist() == expected
     assert np.array_equal(gathered(items, starts, sizes), items[expected])

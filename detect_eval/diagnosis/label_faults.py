@@ -3,7 +3,7 @@
 Shapes: G objects, N pairs.
 """
 
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from detect_eval.errors import Notice, counted
 from detect_eval.geometry import boxes, rotated
 from detect_eval.geometry.entry import LARGEST_COORDINATE
 from detect_eval.geometry.pairing import longer_axis
+from detect_eval.mask_columns import MaskCells
 from detect_eval.presets import preset
 
 LABEL_FAULTS = "label-faults"
@@ -230,30 +231,43 @@ def _have_the_same_shape(truth: GroundTruth, pairs: Pairs) -> Bools:
 
 
 def _mask_overlaps(truth: GroundTruth, pairs: Pairs) -> Floats:
-    """(N,) NaN where a mask is absent, broken or covers no pixel. Only the boxes can then tell."""
-    from detect_eval.geometry.mask_pairs import MaskPairs, decode, mask_iou
-    from detect_eval.geometry.rle import BadMask
+    """(N,) NaN where a mask is absent, broken or covers no pixel. Only the boxes can then tell.
+
+    On an image of unknown size, two RLEs have their own, two polygons are compared exactly, and one of each cannot be.
+    """
     from detect_eval.geometry.segmentation import parsed, sound_bounds
 
-    objects = truth.objects
-    assert objects.segmentation is not None
-    size = truth.images.size.take(objects.image, 0)
-    rows = np.concatenate((pairs.first, pairs.second))
-    has_mask = sound_bounds(objects.segmentation, rows, size).bounds[:, 2] > 0
-    at = np.flatnonzero(has_mask.reshape(2, -1).all(0))
-    first, second, overlap = pairs.first[at], pairs.second[at], np.full(len(pairs.first), np.nan)
-    with suppress(BadMask):
-        if not is_in_pixels(truth) or np.isnan(size[first]).any():
-            from detect_eval.geometry import polygons
+    cells, size = truth.objects.segmentation, truth.images.size.take(truth.objects.image, 0)
+    assert cells is not None
+    rows = np.stack((pairs.first, pairs.second))
+    has_masks = (sound_bounds(cells, rows.ravel(), size).bounds[:, 2] > 0).reshape(2, -1).all(0)
+    has_size = is_in_pixels(truth) & ~np.isnan(size[pairs.first]).any(1)
+    is_rle = np.zeros(rows.shape, np.bool_)
+    is_rle[:, ~has_size] = [[isinstance(parsed(cell), Mapping) for cell in cells[own]] for own in rows[:, ~has_size]]
 
-            cells = [list(map(parsed, objects.segmentation[own])) for own in (first, second)]
-            overlap[at] = polygons.matched_iou(*cells)
-        elif len(at):
-            one, other = (decode(objects.segmentation, own, size) for own in (first, second))
-            each = np.arange(len(at))
-            measured = mask_iou(MaskPairs.of(one, other, each, each, np.zeros(len(at), np.bool_)), 0)
-            overlap[at] = np.where(one.sides.area * other.sides.area > 0, measured, np.nan)
+    overlap = np.full(len(pairs.first), np.nan)
+    if len(at := np.flatnonzero(has_masks & (has_size | is_rle.all(0)))):
+        overlap[at] = _pixel_overlaps(cells, rows[:, at], size)
+    if len(at := np.flatnonzero(has_masks & ~has_size & ~is_rle.any(0))):
+        from detect_eval.geometry import polygons
+
+        overlap[at] = polygons.matched_iou(*(list(map(parsed, cells[own])) for own in rows[:, at]))
     return overlap
+
+
+def _pixel_overlaps(cells: MaskCells, rows: Ints, image_size: Floats) -> Floats:
+    """(N,) of the pairs of masks in (2, N) rows."""
+    from detect_eval.geometry.mask_pairs import MaskPairs, decode, mask_iou
+    from detect_eval.geometry.rle import BadMask
+
+    each = np.arange(rows.shape[1])
+    try:
+        one, other = (decode(cells, own, image_size) for own in rows)
+    except BadMask:
+        return np.full(len(each), np.nan)
+    measured = mask_iou(MaskPairs.of(one, other, each, each, np.zeros(len(each), np.bool_)), 0)
+    are_comparable = (one.sides.area * other.sides.area > 0) & (one.size == other.size).all(1)
+    return np.where(are_comparable, measured, np.nan)
 
 
 def _any_beyond(truth: GroundTruth, rows: Ints) -> bool:

@@ -83,9 +83,11 @@ def check_shapes_in_boxes(truth: GroundTruth, found: Detections, geometry: Geome
         if geometry.extents is None or not {"box", geometry.column} <= table.account.shapes:
             continue
         rows = _sampled_rows(shapes)
-        extent = geometry.extents.bounds(shapes, rows, truth.images.size.take(shapes.image, 0))
+        image_size = truth.images.size.take(shapes.image, 0)
+        extent = geometry.extents.bounds(shapes, rows, image_size)
         has_shape = np.asarray(extent[:, 2:].max(1) > 0)
         extent, box = extent[has_shape], shapes.box[rows[has_shape]]
+        extent = _cut_as_its_box(extent, box, image_size[rows[has_shape]])
         grown = np.hstack((box[:, :2] - box[:, 2:] / 4, 1.5 * box[:, 2:]))
         padded = extent + np.tile(box[:, 2:], 2) * (0, 0, 1e-3, 1e-3)  # a shape may be a line
         astray = matched_iou(padded, grown, kind="ioa") < 0.6
@@ -104,6 +106,15 @@ def check_shapes_in_boxes(truth: GroundTruth, found: Detections, geometry: Geome
         fix = f"{finding} {cause}\nExport both in pixels of the original image, or state ", as_read
         raise InputError(*fix, " to score the file as it is.", code="shapes-outside-boxes")
     return warnings
+
+
+def _cut_as_its_box(extent: Floats, box: Floats, image_size: Floats) -> Floats:
+    """(N, 4) xywh. A box that ends at the edge of its image may have been cut there, while its shape goes on."""
+    near, far = extent[:, :2], extent[:, :2] + extent[:, 2:]
+    near = np.where((np.abs(box[:, :2]) <= 1) & (far > 0), np.maximum(near, 0), near)
+    ends_at_edge = np.abs(box[:, :2] + box[:, 2:] - image_size) <= 1
+    far = np.where(ends_at_edge & (near < image_size), np.minimum(far, image_size), far)
+    return np.hstack((near, far - near))
 
 
 def _sampled_rows(shapes: Shapes) -> Ints:

@@ -147,7 +147,7 @@ class Geometry:
     column: ShapeColumn  # of ``Shapes``: readers must fill it, and may skip the others
     # Checks both tables, and raises ``InputError`` unless they have sound shapes of this kind.
     overlaps: Callable[[GroundTruth, Detections, OverlapRules], Overlaps]
-    # Does the objects' share of ``overlaps`` ahead, while other processes read the detections. It raises nothing.
+    # Does the objects' share of the next ``overlaps`` ahead, and leaves any fault of theirs for that to raise.
     prepare: Callable[[GroundTruth], None] = lambda truth: None
     rules: tuple[str, ...] = ()  # those of ``OverlapRules`` that do not concern every geometry
     view: str = ""  # its name in the metrics of a summary that reports several geometries, as in AP_bev

@@ -98,7 +98,7 @@ def _on_fine_grid(polygons: Polygons, part_size: Ints) -> _Sides:
         y=y + dy * is_reversed,
         is_steep=is_steep,
         slope=across / np.where(along == 0, 1, along),
-        first_column=column - (dx < 0),
+        first_column=column - (dx < 0),  # the next middle to the right of the start, or the one before that
         columns=np.abs(next_column - column),
         direction=np.where(dx < 0, -1, 1),
         height=height,
@@ -112,7 +112,16 @@ def _pixels_before(fine: Floats) -> Ints:
 
 
 def _edges(sides: _Sides) -> Ints:
-    """(X,) rising, the pixels at which the inside begins or ends."""
+    """(X,) rising, the pixels at which the inside begins or ends.
+
+    It computes what this loop would:
+
+        for each side:
+            for column in first_column, first_column + direction, and so on for its columns:
+                y = where the side crosses the middle of the column, as a steep side or as a flat one
+                add the column's first pixel below y
+        sort them
+    """
     side = np.repeat(np.arange(len(sides.columns)), sides.columns)
     earlier_crossings = offsets(sides.columns)[:-1]
     column = np.arange(len(side)) * sides.direction.take(side)
@@ -120,7 +129,7 @@ def _edges(sides: _Sides) -> Ints:
 
     to_middle = column * _FINE + (_BEFORE_MIDDLE - sides.x).take(side)
     y, slope = sides.y.take(side), sides.slope.take(side)
-    crossing_y = _flat_crossings(to_middle, y, slope)
+    crossing_y = _flat_crossings(to_middle, y, slope)  # most are, and the others are replaced
     steep = np.flatnonzero(sides.is_steep.take(side))
     x = sides.x.take(side.take(steep))
     crossing_y[steep] = _steep_crossings(to_middle.take(steep), x, y.take(steep), slope.take(steep))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints, object_array, offsets
-from detect_eval.data import Classes, Detections, GroundTruth, Shapes
+from detect_eval.data import Classes, Detections, GroundTruth, Images, Shapes
 from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import bitmaps, boxes, letterbox, void
 from detect_eval.geometry.bitmaps import Rle
@@ -165,13 +165,17 @@ class _Compared(NamedTuple):
             return self.found.each_pair(row, measure)
 
 
-class _DecodedObjects(NamedTuple):
+class _Objects(NamedTuple):
+    """The objects' masks, checked and decoded."""
+
+    cells: MaskCells | None  # the column that they were decoded from
     masks: Masks
     image_size: Floats  # (I, 2) with the size of its masks for an image that states none
 
 
-# Each entry serves once, so that a table that a caller holds, and may change, is never scored by old masks.
-_decoded_ahead: WeakKeyDictionary[GroundTruth, _DecodedObjects] = WeakKeyDictionary()
+# What ``_prepare`` leaves for the next call of ``overlaps_by``. It serves once, so that a table that a caller holds,
+# and may change, is never scored by old masks.
+_prepared: WeakKeyDictionary[Images, _Objects] = WeakKeyDictionary()
 
 
 def overlaps_by(
@@ -186,7 +190,7 @@ def overlaps_by(
     for side in sides:
         if side.shapes.segmentation is None and len(side.shapes):
             raise side.lacks('masks (the key "segmentation")', iou_type)
-    objects, size = _decoded_ahead.pop(truth) if truth in _decoded_ahead else _decoded_objects(truth)
+    _, objects, size = _prepared_objects(truth) or _decoded_objects(truth)
     found = _undecoded(sides[1], size)
     with faults_placed(sides[1].where):
         # Otherwise, as in pycocotools, a mask that comes with a box has the area of that.
@@ -215,7 +219,7 @@ def overlaps_by(
     return Overlaps(compared.pairing, area, None, object_area, warnings, excused)
 
 
-def _decoded_objects(truth: GroundTruth) -> _DecodedObjects:
+def _decoded_objects(truth: GroundTruth) -> _Objects:
     side = Side(truth.objects, truth.source, truth.images)
     require_pixels(truth, "masks are made of pixels")
     side.refuse(
@@ -224,13 +228,19 @@ def _decoded_objects(truth: GroundTruth) -> _DecodedObjects:
         "Outline each object, or score the IoU type bbox, or polygon, which takes a box for its rectangle.",
     )
     size = truth.images.size.copy()
-    return _DecodedObjects(_checked(side, np.arange(len(truth.objects)), size), size)
+    return _Objects(truth.objects.segmentation, _checked(side, np.arange(len(truth.objects)), size), size)
 
 
-def _decode_ahead(truth: GroundTruth) -> None:
+def _prepare(truth: GroundTruth) -> None:
     with suppress(InputError):  # it is raised again in its turn, after any fault in reading the detections
         if truth.objects.segmentation is not None:
-            _decoded_ahead[truth] = _decoded_objects(truth)
+            _prepared[truth.images] = _decoded_objects(truth)
+
+
+def _prepared_objects(truth: GroundTruth) -> _Objects | None:
+    """None also if a protocol has since taken rows away."""
+    objects = _prepared.pop(truth.images) if truth.images in _prepared else None
+    return objects if objects and objects.cells is truth.objects.segmentation else None
 
 
 def _known_sides(found: Detections) -> Sides | None:
@@ -326,7 +336,7 @@ GEOMETRY = Geometry(
     noun="masks or polygons",
     column="segmentation",
     overlaps=overlaps_by,
-    prepare=_decode_ahead,
+    prepare=_prepare,
     rules=("mask_area", "imgsz", "mask_ratio", "overlap_mask", "void", "stated_union_area", "last_crowd_only"),
     outline=_outline,
     extents=Extents(

@@ -138,7 +138,7 @@ def tight_sides(masks: Runs, height: Ints) -> Sides:
     """
     area = masks.each(np.add, masks.length)
     left, right = _columns_reached(masks, height, np.flatnonzero(area))
-    top, bottom = _rows_reached(masks, height, right)
+    top, bottom = _rows_reached(masks, height, int((right * height).max(initial=0)))
     return Sides(*np.array((left, top, right, bottom, area), np.float64))
 
 
@@ -163,9 +163,12 @@ def _nearest_filled(masks: Runs, run: Ints, step: int) -> Ints:
     return filled.take(place)
 
 
-def _rows_reached(masks: Runs, height: Ints, right: Ints) -> tuple[Floats, Floats]:
-    """(N,) top and bottom. Floats divide several times as fast as integers, and are exact on numbers this small."""
-    kind = np.float32 if (right * height).max(initial=0) < _EXACT_IN_FLOAT32 else np.float64
+def _rows_reached(masks: Runs, height: Ints, most_pixels: int) -> tuple[Floats, Floats]:
+    """(N,) top and bottom, where no run ends beyond ``most_pixels``.
+
+    Floats divide several times as fast as integers, so it takes the smallest kind that is exact up to there.
+    """
+    kind = np.float32 if most_pixels < _EXACT_IN_FLOAT32 else np.float64
     start, length = masks.start.astype(kind), masks.length.astype(kind)
     run_height = np.repeat(height.astype(kind), np.diff(masks.first))
     start_row = start - np.floor(start / run_height) * run_height

@@ -162,13 +162,16 @@ def _values_at_last_digits(digits: _Digits) -> NDArray[np.int32]:
     """
     value = ((digits.value ^ np.uint8(_SIGN)).view(np.int8) - np.int8(_SIGN)).astype(np.int32)
     unfinished = digits.inner.compress(digits.is_last.take(digits.inner + 1)) + 1
+    too_long = "the RLE string is corrupt: it holds a run longer than any image"
     for back in range(1, _MOST_DIGITS):
-        low_bits = digits.value.take(unfinished - back) & (_MORE_FOLLOWS - 1)
-        value[unfinished] = (value.take(unfinished) << _DIGIT_BITS) + low_bits
+        high_bits = value.take(unfinished)
+        if back == _MOST_DIGITS - 1:  # seven digits could spell 35 bits, and a count has 32
+            refuse(np.bincount(unfinished[np.abs(high_bits) >= 1 << (32 - _DIGIT_BITS)]) > 0, too_long, digits.first)
+        value[unfinished] = (high_bits << _DIGIT_BITS) + (digits.value.take(unfinished - back) & (_MORE_FOLLOWS - 1))
         unfinished = unfinished.compress(digits.value.take(unfinished - (back + 1)) >= _MORE_FOLLOWS)
         if not len(unfinished):
             break
-    refuse(np.bincount(unfinished) > 0, "the RLE string is corrupt: it holds a run longer than any image", digits.first)
+    refuse(np.bincount(unfinished) > 0, too_long, digits.first)
     return value
 
 
@@ -189,9 +192,7 @@ def _undo_differences(numbers: _Numbers) -> _Counts:
     background[first_pair] = 0
 
     # Counts have 32 bits, so one sum of 64 bits serves both. A negative count reads as absurdly long, and is refused.
-    packed = numbers.value.astype("<i4", copy=False).view("<i8")
-    packed ^= _LOW_SIGN  # with the next line, a negative lower half borrows from the upper
-    packed -= _LOW_SIGN
+    packed = _as_one_number(numbers.value)
     packed = _running_sums(packed, first_pair, np.add.reduceat(packed, first_pair))
     length = (packed.view(np.uint64) >> np.uint64(32)).view(np.int64)
     gap = np.bitwise_and(packed, 0xFFFFFFFF, out=packed)
@@ -199,6 +200,20 @@ def _undo_differences(numbers: _Numbers) -> _Counts:
     gap[first_pair] = first_gap
     length[last_pair] *= ~numbers.is_padded
     return _Counts(numbers.first, gap, length)
+
+
+def _as_one_number(pairs: NDArray[np.int32]) -> Ints:
+    """(R,) ``(pairs[1::2] << 32) + pairs[::2]``, in the memory of the (2R,) pairs.
+
+    They already lie there as the lower and the upper half of 64 bits. Only the sign of the lower must be extended.
+
+    >>> _as_one_number(np.array([-1, 3], np.int32)).tolist() == [(3 << 32) - 1]
+    True
+    """
+    packed: Ints = pairs.astype("<i4", copy=False).view("<i8")
+    packed ^= _LOW_SIGN
+    packed -= _LOW_SIGN
+    return packed
 
 
 def _running_sums(values: Ints, starts: Ints, totals: Ints) -> Ints:

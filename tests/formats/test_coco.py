@@ -125,7 +125,24 @@ def test_a_head_start_for_other_shapes_is_not_used(reading, tmp_path):
     truth, (path,) = {**TRUTH, "annotations": truth}, saved(tmp_path, dt=found)
     with workers.reading_ahead(str(path), "box", threads=2) as begun:
         result = evaluate(truth, begun, iou_type="keypoints")
+        assert not getattr(begun, "has_workers", False)
     assert result.metrics["AP"] == evaluate(truth, found, iou_type="keypoints").metrics["AP"] > 0
+
+
+@pytest.mark.parametrize("reading", ["workers"], indirect=True)
+@pytest.mark.parametrize("fault", [InputError("bad"), KeyboardInterrupt()])
+def test_workers_end_when_reading_the_ground_truth_fails(reading, fault, tmp_path, monkeypatch):
+    def fail(*given):
+        raise fault
+
+    start, processes = subprocess.Popen, []
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *given, **named: processes.append(start(*given, **named)) or processes[-1]
+    )
+    monkeypatch.setattr("detect_eval.loading.read_ground_truth", fail)
+    with pytest.raises(type(fault)):
+        evaluate(*saved(tmp_path, gt=TRUTH, dt=FOUND))
+    assert [process.returncode is not None for process in processes] == [True]
 
 
 def test_a_boundary_inside_a_string_makes_the_piece_longer(monkeypatch):

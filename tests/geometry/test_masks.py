@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pycocotools import mask as codec
 
-from detect_eval import evaluate
+from detect_eval import evaluate, load_ground_truth
 from detect_eval.arrays import object_array
 from detect_eval.errors import InputError, UsageError
 from detect_eval.geometry import mask_pairs, masks, segmentation
@@ -171,17 +171,64 @@ def as_large_files(monkeypatch):
     monkeypatch.setattr(workers, "_BYTES_PER_PROCESS", 100)
 
 
-def test_objects_are_decoded_once_and_before_the_detections_are_joined(tmp_path, monkeypatch, as_large_files):
+@pytest.mark.parametrize("rules", [{}, {"neighbour_classes": {"a": "b"}}, {"clean_labels": True}])
+def test_objects_are_decoded_once_and_while_workers_read(tmp_path, monkeypatch, as_large_files, rules):
     truth, found = mask_scene()
     steps = []
     for owner, step in ((masks, "_decoded_objects"), (workers.Parsing, "pieces")):
         real = getattr(owner, step)
         monkeypatch.setattr(owner, step, lambda given, real=real, step=step: steps.append(step) or real(given))
 
-    result = evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm")
+    result = evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm", **rules)
 
     assert steps == ["_decoded_objects", "pieces"]
-    assert_same_as_pycocotools(result, pycocotools_run(truth, found, "segm"))
+    assert result.flat() == evaluate(truth, found, iou_type="segm", **rules).flat()
+
+
+def test_objects_are_decoded_anew_when_a_protocol_takes_some_away(tmp_path, as_large_files):
+    truth, found = mask_scene()
+    truth["annotations"].insert(0, truth["annotations"][0] | {"id": 9999})
+
+    result = evaluate(*saved(tmp_path, gt=truth, dt=found), iou_type="segm", clean_labels=True)
+
+    assert result.flat() == evaluate(truth, found, iou_type="segm", clean_labels=True).flat()
+
+
+@pytest.mark.parametrize("counts", ["PPPPPP44", "PPPPPP84", "PPPPPPL4"])
+def test_a_count_that_overflows_32_bits_is_refused(counts):
+    with pytest.raises(InputError, match="longer than any image"):
+        masks.area([{"size": [2, 2], "counts": counts}])
+
+
+def test_polygons_may_go_on_where_their_boxes_end_with_the_image():
+    outlines = [[50, 50, 2500, 50, 2500, 90, 50, 90]], [[10, -900, 40, -900, 40, 30, 10, 30]]
+    truth = truth_of(
+        *({"bbox": codec.toBbox(reference_rle(own, (480, 640))).tolist(), "segmentation": own} for own in outlines)
+    )
+    truth["images"][0] |= {"width": 640, "height": 480}
+    found = [{"image_id": 1, "category_id": 1, "segmentation": square(300, 300, 10), "score": 0.5}]
+
+    result = evaluate(truth, found, iou_type="segm")
+
+    assert result.metrics["AP"] == 0
+    assert not any("outside their own box" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(("second", "are_duplicates"), [("same RLE", True), ("other RLE", False), ("polygon", True)])
+def test_masks_with_one_box_are_compared_also_on_images_of_unknown_size(second, are_duplicates):
+    upper, lower = [[0, 0, 40, 0, 40, 40]], [[0, 0, 0, 40, 40, 40]]
+    as_rle = {
+        name: plain(codec.decode(reference_rle(own, (50, 50))))
+        for name, own in (("same RLE", upper), ("other RLE", lower))
+    }
+    truth = truth_of(
+        *({"bbox": [0, 0, 40, 40], "segmentation": own} for own in (as_rle["same RLE"], as_rle.get(second, upper)))
+    )
+    truth["images"] = [{"id": 1}]
+
+    warnings = load_ground_truth(truth).warnings
+
+    assert any("duplicate" in warning for warning in warnings) == are_duplicates
 
 
 def test_objects_that_were_decoded_ahead_do_not_outlive_a_change(tmp_path, as_large_files):

@@ -135,7 +135,8 @@ def split_of(source: Any, read: FaultyTruth, folder: str | None, looks_around: b
             raise InputError(f"{folder}: is not a folder. Give the folder that holds the pictures.", code="not-found")
         seen = seen_pictures(files, truth.images, pictures_in(files, folder))
     elif seen is None and looks_around and os.path.isfile(path):
-        seen = seen_pictures(files, truth.images, _of_this_split(pictures_near(files, path, [path]), path))
+        nearby = pictures_near(files, path, [path], truth.images)
+        seen = seen_pictures(files, truth.images, _of_this_split(nearby, path))
     # A few pictures that happen to lie nearby are a sample, and the others are not missing.
     if seen is not None and not folder and 2 * sum(map(bool, seen.paths)) < len(seen.paths):
         seen = None

@@ -125,12 +125,15 @@ def _layout(options: ReadOptions) -> Layout:
 def _read_results(source: Source, job: Job, options: ReadOptions, begun: Parsing | None) -> Records:
     """A list of records, or JSON Lines."""
     _require_detections(source.name, options)
+    if begun and (source.data is not None or begun.job != job):
+        begun.abandon()
+        begun = None
     if source.data is not None:
         pieces = pieces_of_text(copier_of_bytes(source.data), job.records, job.layout)
         parsed = _collected(pieces, source.name, options)
     else:
         with ExitStack() as cleanup:
-            parsing = begun if begun and begun.job == job else Parsing(job, thread_count(), cleanup)
+            parsing = begun or Parsing(job, thread_count(), cleanup)
             parsed = _collected(parsing.pieces(), source.name, options)
     records = records_of_pieces(parsed, source.name, options)
     records.mark("results")

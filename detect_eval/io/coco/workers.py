@@ -89,6 +89,17 @@ class Parsing:
     def __fspath__(self) -> str:
         return self.job.path
 
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._workers)
+
+    def abandon(self) -> None:
+        """End the workers, as when the file turns out to need another reading."""
+        while self._workers:
+            process = self._workers.pop().process
+            process.kill()
+            process.wait()
+
     def pieces(self) -> Iterator[Piece]:
         """Join in the work, and give all the records in order."""
         if not self._workers:
@@ -125,7 +136,7 @@ def job_of(source: "Source", content: Span, layout: Layout) -> Job | None:
 
 @contextmanager
 def reading_ahead(path: str, column: str | None, threads: int | None) -> Iterator[Parsing | str]:
-    """Have workers start on what may be a large results file while the caller is still importing the engine.
+    """Have workers start on what may be a large results file, while the caller imports the engine or reads labels.
 
     It gives what to evaluate within the block: the parsing that has begun, or else the path. Any fault is left for the
     reader to find.
@@ -160,7 +171,12 @@ def _queue_of(count: int, cleanup: ExitStack) -> int:
     cleanup.callback(os.close, queue)
     os.write(writing_end, b"".join(number.to_bytes(_NUMBER_BYTES) for number in range(count)))
     os.close(writing_end)
+    cleanup.callback(_empty, queue)  # which ends a worker that was started just as the caller was interrupted
     return queue
+
+
+def _empty(queue: int) -> None:
+    os.read(queue, _NUMBER_BYTES * _MOST_SEGMENTS)
 
 
 def _start_workers(count: int, orders: _Orders, queue: int, cleanup: ExitStack) -> list[_Worker]:
@@ -210,4 +226,4 @@ def _work_through(queue: int, copy: Copy, orders: _Orders) -> Iterator[_Segment]
             number = int.from_bytes(taken)
             yield _Segment(number, list(pieces_of_text(copy, orders.segments[number], orders.layout)))
     except (BadJson, BadRecord, BadValue, UnicodeError, RecursionError):
-        os.read(queue, _NUMBER_BYTES * _MOST_SEGMENTS)  # empty the queue, since later segments are of no use now
+        _empty(queue)  # later segments are of no use now
