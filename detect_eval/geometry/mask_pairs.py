@@ -61,9 +61,11 @@ class Undecoded(NamedTuple):
     image_size: Floats  # (N, 2) width and height, or NaN
     fill: Fill = fill
     resize: Callable[[Masks], Masks] | None = None  # to the size at which they are compared
+    sides: Sides | None = None  # their bounds and pixel counts, where reading has measured them all
 
     def decoded(self, parsed: Parsed, rows: Ints) -> Masks:
-        masks = Masks.of(*to_runs(parsed, self.image_size.take(rows, 0), self.fill))
+        decoded, size = to_runs(parsed, self.image_size.take(rows, 0), self.fill)
+        masks = Masks.of(decoded, size) if self.sides is None else Masks(decoded, size, self.sides.take(rows))
         return self.resize(masks) if self.resize else masks
 
     def each(self, measure: Callable[[Masks, Ints], Floats]) -> Floats:

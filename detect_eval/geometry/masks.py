@@ -141,14 +141,14 @@ class _Compared(NamedTuple):
     found: Undecoded
     objects: Masks
     measure: Measure
-    known: Sides | None = None  # the detections' bounds and pixel counts, where reading them has measured all
 
     def pairing(self, rows: Ints, object_rows: Ints, region: Bools, lowest: float) -> Pairing:
         def measure(d: Ints, g: Ints) -> Floats:
             row, object_row, is_region = rows.take(d), object_rows.take(g), region.take(g)
-            if self.known is None:
+            if self.found.sides is None:
                 return self._overlaps(row, object_row, is_region, lowest)
-            at = np.flatnonzero(may_reach(self.known.take(row), self.objects.sides.take(object_row), is_region, lowest))
+            own, other = self.found.sides.take(row), self.objects.sides.take(object_row)
+            at = np.flatnonzero(may_reach(own, other, is_region, lowest))
             overlap = np.zeros(len(d))
             overlap[at] = self._overlaps(row.take(at), object_row.take(at), is_region.take(at), lowest)
             return overlap
@@ -196,16 +196,15 @@ def overlaps_by(
         # Otherwise, as in pycocotools, a mask that comes with a box has the area of that.
         area = found.each(lambda masks, rows: masks.sides.area) if rules.mask_area == "pixels" else detections.area
     object_area = stated_area_or(truth.objects, objects.sides.area)
-    known = _known_sides(detections)
     if letterbox.applies(truth, rules):
         resize = partial(letterbox.at_input_size, imgsz=letterbox.imgsz_of(truth, rules))
         with faults_placed(sides[0].where):
             coarse = letterbox.coarse_masks(truth, rules, np.asarray(_segmentation(truth.objects)))
             objects = resize(decode(coarse, np.arange(len(coarse)), size.take(truth.objects.image, 0)))
         found = found._replace(fill=fill_with_outline, resize=resize)  # its text holds the contours that OpenCV traced
-        known = None  # those are at the size of the picture
     if rules.void == "background":
-        compared = _Compared(sides[1], found, objects, refined(mask_iou), known)
+        found = found if found.resize else found._replace(sides=_known_sides(detections))
+        compared = _Compared(sides[1], found, objects, refined(mask_iou))
         return Overlaps(compared.pairing, area, None, object_area)
 
     labelled = void.labelled_pixels(truth, objects)

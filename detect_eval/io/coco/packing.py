@@ -230,7 +230,7 @@ def _packed_boxes(records: list[Record], layout: Layout) -> PackedRows:
         return PackedRows(4, msgspec.msgpack.encode(boxes))
     if layout.column == "box" and not all(boxes):
         raise MissingBox
-    return _packed_rows(boxes, "bbox")
+    return _packed_rows(boxes if box_type else [], "bbox")
 
 
 def _packed_rows(lists: Sequence[Numbers], field: str) -> PackedRows:
