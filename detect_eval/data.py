@@ -291,6 +291,7 @@ class Detections(Shapes):
 
     score: Floats
     area: Floats | None = None  # None means the box's width times its height
+    area_from_outline: Bools | None = None  # a polygon whose pixels could not be counted, for want of its image's size
     other_label: Anything | None = None  # what the file calls a class that the ground truth lacks; else None
     account: Account = Account()
     reading: Reading = field(default_factory=Reading)  # how the file's numbers and ids were taken

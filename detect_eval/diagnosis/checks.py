@@ -6,8 +6,8 @@ import numpy as np
 
 from detect_eval.data import Detections, GroundTruth
 from detect_eval.diagnosis import box_readings, class_readings
+from detect_eval.diagnosis.better_reading import best_doubt, has_only_cuboids, has_words_of_its_own
 from detect_eval.diagnosis.decision import Joined
-from detect_eval.diagnosis.doubts import best_doubt, has_only_cuboids, has_words_of_its_own
 from detect_eval.diagnosis.nets import CHANCE, chance_warning, is_chance
 from detect_eval.diagnosis.sample import Sample, draw_sample
 from detect_eval.diagnosis.verdict import Tables, judged

@@ -83,8 +83,8 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
     fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
     if not fitting and len(readings[0]) and readings[0].conventions.needs_evidence:
         raise ambiguous_readings(readings[0], readings[1], "dt_format")
-    if not near_the_best:  # none finds anything, so the likeliest stands, or else what is wrong with it
-        if likeliest_fails:
+    if not near_the_best:  # none finds anything, so the likeliest stands, unless only another knows every name
+        if likeliest_fails and (faults[0].code != "unknown-image" or joined[0].unknown_classes()):
             raise faults[0]
         return joined[0]
     fitting = fitting or near_the_best[:1]

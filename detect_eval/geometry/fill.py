@@ -34,6 +34,14 @@ class Polygons(NamedTuple):
         near = np.minimum.reduceat(self.points, heads)
         return np.hstack((near, np.maximum.reduceat(self.points, heads) - near))
 
+    def areas(self) -> Floats:
+        """(N,) what the outlines enclose, by the shoelace formula. Where parts overlap, each counts."""
+        heads = self.first_point[:-1]
+        # Measured from its first point, a part's closing side adds nothing, nor does the step on to the next part.
+        x, y = (self.points - np.repeat(self.points.take(heads, 0), np.diff(self.first_point), 0)).T
+        of_parts = np.abs(np.add.reduceat(x * np.roll(y, -1) - np.roll(x, -1) * y, heads)) / 2
+        return np.asarray(np.add.reduceat(of_parts, self.first_part[:-1]))
+
 
 class _Sides(NamedTuple):
     """(S,) sides on the fine grid. Each is walked along its longer axis, from the lower end."""

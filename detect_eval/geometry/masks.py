@@ -193,8 +193,7 @@ def overlaps_by(
     _, objects, size = _prepared_objects(truth) or _decoded_objects(truth)
     found = _undecoded(sides[1], size)
     with faults_placed(sides[1].where):
-        # Otherwise, as in pycocotools, a mask that comes with a box has the area of that.
-        area = found.each(lambda masks, rows: masks.sides.area) if rules.mask_area == "pixels" else detections.area
+        area = _areas(detections, found, rules)
     object_area = stated_area_or(truth.objects, objects.sides.area)
     if letterbox.applies(truth, rules):
         resize = partial(letterbox.at_input_size, imgsz=letterbox.imgsz_of(truth, rules))
@@ -216,6 +215,16 @@ def overlaps_by(
         warnings = (warning,)
     compared = _Compared(sides[1], found, objects, refined(void.measure_off_void(labelled)))
     return Overlaps(compared.pairing, area, None, object_area, warnings, excused)
+
+
+def _areas(detections: Detections, found: Undecoded, rules: OverlapRules) -> Floats | None:
+    """As in pycocotools, a mask that comes with a box has the area of that, and any other that of its pixels."""
+    if rules.mask_area == "pixels":
+        return found.each(lambda masks, rows: masks.sides.area)
+    if detections.area is None or detections.area_from_outline is None:
+        return detections.area
+    # The objects' RLE has since shown the sizes of the images.
+    return np.where(detections.area_from_outline, found.each(lambda masks, rows: masks.sides.area), detections.area)
 
 
 def _decoded_objects(truth: GroundTruth) -> _Objects:

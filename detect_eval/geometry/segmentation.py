@@ -264,6 +264,7 @@ class MaskBounds(NamedTuple):
     box: Floats  # (N, 4) xywh; NaN where a row has no mask
     pixels: Floats  # (N,) NaN where they were not counted
     is_rle: Bools  # (N,) so that the box is exactly that of its pixels
+    enclosed: Floats  # (N,) the area within a polygon that could not be filled; else NaN
 
 
 def mask_bounds(
@@ -272,15 +273,15 @@ def mask_bounds(
     """For some rows, each mask's bounds and pixel count.
 
     ``image_size`` has a width and a height for every row of the column. Polygons have the bounds of their points,
-    and a pixel count only with ``fill_polygons`` and where the size is known.
+    and an area only with ``fill_polygons``: their pixels where the size is known, or else what they enclose.
     """
 
     def measured(masks: Parsed, own: Ints) -> Floats:
-        table, size = np.full((len(own), 6), np.nan), image_size.take(own, 0)
+        table, size = np.full((len(own), 7), np.nan), image_size.take(own, 0)
         with among(at := masks.rle_at()):
             runs, frame = to_runs(masks.only_rle(), size.take(at, 0))
         left, top, right, bottom, pixels = tight_sides(runs, frame[:, 1])
-        table[at] = np.column_stack((left, top, right - left, bottom - top, pixels, np.ones(len(at))))
+        table[at, :6] = np.column_stack((left, top, right - left, bottom - top, pixels, np.ones(len(at))))
         if len(at := masks.polygon_at):
             table[at, :4] = masks.polygons.bounds()
             # Coordinates on a map are not pixels, whatever the size of the picture.
@@ -289,11 +290,13 @@ def mask_bounds(
                 with among(at):
                     runs = fill(masks.polygons, np.where(known[:, None], size[at], 1).astype(np.int64))
                 table[at, 4] = np.where(known, runs.each(np.add, runs.length), np.nan)
+            if fill_polygons and not known.all():
+                table[at, 6] = np.where(known, np.nan, masks.polygons.areas())
         return table
 
     with faults_placed(where):
         table = np.concatenate(in_batches(measured, segmentation, rows))
-    return MaskBounds(table[:, :4], table[:, 4], table[:, 5] == 1)
+    return MaskBounds(table[:, :4], table[:, 4], table[:, 5] == 1, table[:, 6])
 
 
 class SoundBounds(NamedTuple):

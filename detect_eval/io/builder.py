@@ -93,7 +93,7 @@ def build_ground_truth(records: Records, places: Places, reading: Reading) -> Gr
 def build_detections(records: Records, places: Places, reading: Reading, truth: GroundTruth) -> Detections:
     columns = shape_columns(_with_skeleton_of(truth, records), reading, places.image, places.images, truth.normalised)
     if records.area is not None:
-        columns["area"] = records.area
+        columns |= {"area": records.area, "area_from_outline": None}
     has_scores = records.score is not None or not (len(records) or records.account.answers)
     return Detections(
         image=places.image,

@@ -89,18 +89,34 @@ def pictures_in(files: Files, folder: str) -> list[str]:
 
 
 def pictures_near(files: Files, path: str, annotations: Sequence[str], images: Images) -> list[str]:
-    """Those beside the annotations at ``path`` or where their images' names lead, or else in a usual folder."""
+    """Those beside the annotations at ``path``, unless a folder with a usual name has more of the images."""
+
+    def missing(pictures: list[str]) -> int:
+        return matching_paths(images, pictures).count(None)
+
+    beside = _pictures_beside(files, annotations, images)
+    if beside and not missing(beside):
+        return beside
+    usual = _pictures_in_a_usual_folder(files, path)
+    return min(beside, usual, key=missing) if beside and usual else beside or usual
+
+
+def _pictures_beside(files: Files, annotations: Sequence[str], images: Images) -> list[str]:
+    """Also those in the subfolders that the images' names give."""
     folders = set(map(os.path.abspath, set(map(os.path.dirname, annotations))))
     if len(folders) == 1:
         (home,) = folders
-        named = {os.path.normpath(os.path.join(home, own)) for own in set(map(os.path.dirname, images.names))}
+        subfolders = {name.replace("\\", "/").rpartition("/")[0] for name in images.names}
+        named = {os.path.normpath(os.path.join(home, subfolder)) for subfolder in subfolders}
         folders |= {folder for folder in named if folder.startswith(os.path.join(home, "")) and files.is_folder(folder)}
-    beside = []
+    paths = []
     for folder in sorted(folders):
         with suppress(InputError):  # a file may be readable in a folder that is not
-            beside += [os.path.join(folder, name) for name in files.listing(folder).files]
-    if own := [name for name in beside if has_suffix(name, PICTURE_SUFFIXES)]:
-        return own
+            paths += [os.path.join(folder, name) for name in files.listing(folder).files]
+    return [path for path in paths if has_suffix(path, PICTURE_SUFFIXES)]
+
+
+def _pictures_in_a_usual_folder(files: Files, path: str) -> list[str]:
     for folder, listing in files.surroundings(path):
         for name in (name for name in _PICTURE_FOLDERS if name in listing.folders):
             with suppress(InputError):  # nobody asked for this folder

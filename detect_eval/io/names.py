@@ -132,11 +132,15 @@ def _by_ending(ours: Sequence[Path], theirs: Sequence[Path]) -> Ints:
     index = _unique((ending, at) for at, path in enumerate(theirs) for ending in _endings(path))
     index |= _unique((path, at) for at, path in enumerate(theirs))  # "a/1" is itself, though "old/a/1" ends in it
     found = np.full(len(ours), UNKNOWN, np.int32)
-    claims = defaultdict(list)
+    depth = [0] * len(ours)
     for row, path in enumerate(ours):
         if shared := next((ending for ending in _endings(path) if ending in index), None):
-            found[row] = index[shared]
-            claims[index[shared]].append((len(shared), path, row))
+            found[row], depth[row] = index[shared], len(shared)
+    found[_namesakes(ours, theirs, found, depth)] = UNKNOWN
+
+    claims = defaultdict(list)
+    for row in np.flatnonzero(found != UNKNOWN).tolist():
+        claims[found[row]].append((depth[row], ours[row], row))
     for rivals in claims.values():
         longest, fullest, _ = max(rivals, key=lambda claim: (claim[0], len(claim[1])))
         others = [(length, row) for length, path, row in rivals if path != fullest[-len(path) :]]
@@ -145,6 +149,24 @@ def _by_ending(ours: Sequence[Path], theirs: Sequence[Path]) -> Ints:
         elif others:
             found[[row for _, row in others]] = UNKNOWN
     return found
+
+
+def _namesakes(ours: Sequence[Path], theirs: Sequence[Path], found: Ints, depth: Sequence[int]) -> list[int]:
+    """The rows that found a file of their name in the wrong folder. ``depth`` counts the parts that each pair shares.
+
+    Folders may be renamed. But where "val/2" found "val/2", it shows that "train/1" is not "val/1".
+    """
+    pairs = [(row, ours[row], theirs[at]) for row, at in enumerate(found.tolist()) if at >= 0]
+    deepest_ours: defaultdict[Path, int] = defaultdict(int)
+    deepest_theirs: defaultdict[Path, int] = defaultdict(int)
+    for row, own, other in pairs:
+        deepest_ours[own[:-1]] = max(deepest_ours[own[:-1]], depth[row])
+        deepest_theirs[other[:-1]] = max(deepest_theirs[other[:-1]], depth[row])
+    return [
+        row
+        for row, own, other in pairs
+        if depth[row] < min(len(own), len(other), max(deepest_ours[own[:-1]], deepest_theirs[other[:-1]]))
+    ]
 
 
 def frame_name(video: str, number: int) -> str:
@@ -256,7 +278,8 @@ def matching_paths(images: Images, paths: Sequence[str]) -> list[str | None]:
     """For each image, the one path that has its name or, where its file was renamed, its stem."""
     index = by_name(titles_of(images), paths)
     if (index < 0).any() and any(images.names):
-        stems = [id if isinstance(id, str) else "" for id in images.ids]
+        named = zip(images.ids, images.names, strict=True)
+        stems = [id if isinstance(id, str) and _path(id)[-1] != _path(name)[-1] else "" for id, name in named]
         other = by_name(stems, paths)
         index = np.where((index < 0) & ~np.isin(other, index), other, index)
     return [paths[at] if at >= 0 else None for at in index.tolist()]

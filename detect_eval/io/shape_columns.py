@@ -220,14 +220,7 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
         records.refuse(broken, "the rotated box holds NaN or an infinite number", "Correct or remove it.")
         np.copyto(box, boxes.bounds(columns["corners"]), where=boxless[:, None])
     if columns["segmentation"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
-        from detect_eval.geometry.segmentation import mask_bounds
-
-        scored = records.are_detections  # an object's area is settled later, by the geometry that is scored
-        box[rows], pixels, is_rle = mask_bounds(columns["segmentation"], rows, size, records.where, scored)
-        columns["area"] = box[:, 2] * box[:, 3]
-        columns["area"][rows] = pixels
-        columns["rle_pixels"] = np.full(len(box), np.nan)
-        columns["rle_pixels"][rows[is_rle]] = pixels[is_rle]
+        _measure_masks(columns, records, rows, size)
     if columns["keypoints"] is not None and len(rows := np.flatnonzero(np.isnan(box[:, 0]))):
         points = columns["keypoints"][rows]
         if not records.are_detections:  # a point that is not labelled has no position: a labelled one stands in for it
@@ -243,3 +236,18 @@ def _fill_boxes(columns: dict[str, Any], records: Records, boxless: Bools, size:
         columns["area"] = np.where(np.isnan(columns["area"]), box[:, 2] * box[:, 3], columns["area"])
     if columns["far_corner"] is not None:
         columns["far_corner"][boxless] = (box[:, :2] + box[:, 2:])[boxless]
+
+
+def _measure_masks(columns: dict[str, Any], records: Records, rows: Ints, size: Floats) -> None:
+    """Give some rows the bounds and the area of their masks. An object's area waits for the geometry that is scored."""
+    from detect_eval.geometry.segmentation import mask_bounds
+
+    box, count = columns["box"], len(records)
+    masks = mask_bounds(columns["segmentation"], rows, size, records.where, fill_polygons=records.are_detections)
+    box[rows] = masks.box
+    columns["area"] = box[:, 2] * box[:, 3]
+    columns["area"][rows] = np.fmax(masks.pixels, masks.enclosed)  # no mask has both
+    columns["rle_pixels"] = np.full(count, np.nan)
+    columns["rle_pixels"][rows[masks.is_rle]] = masks.pixels[masks.is_rle]
+    if len(unfilled := rows[~np.isnan(masks.enclosed)]):
+        columns["area_from_outline"] = np.bincount(unfilled, minlength=count) > 0

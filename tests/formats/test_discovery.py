@@ -251,6 +251,28 @@ def test_pictures_that_seem_not_to_be_labelled_yet_are_counted_in_a_warning(tmp_
     assert ["3 pictures" in warning for warning in result.warnings] == [True] * warns
 
 
+@pytest.mark.parametrize("slash", ["/", "\\"])
+@pytest.mark.parametrize("id", [int, str])
+@pytest.mark.parametrize(
+    ("pictures", "options", "widths"),
+    [
+        ({"val/1.png": 10, "val/2.png": 20}, {}, [10, 20]),
+        ({"val/plot.png": 99, "images/val/1.png": 10, "images/val/2.png": 20}, {}, [10, 20]),
+        ({"pics/train/1.png": 99, "pics/val/2.png": 20}, {"images": "pics"}, [None, 20]),
+    ],
+    ids=["in a subfolder", "beside a stray one", "beside a namesake"],
+)
+def test_an_image_takes_the_size_of_its_own_picture_only(read, pictures, options, widths, id, slash):
+    document = {
+        "images": [{"id": id(number), "file_name": f"val{slash}{number}.png"} for number in (1, 2)],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"id": 1, "image_id": id(2), "category_id": 1, "bbox": [1, 1, 4, 4]}],
+    }
+    files = {"gt.json": document} | {path: picture((width, 8)) for path, width in pictures.items()}
+    found = read("gt", "gt.json", files, **options).images.size[:, 0].tolist()
+    assert [width if width > 0 else None for width in found] == widths
+
+
 def test_a_label_file_without_a_picture_is_named(read):
     files = {"set/images/a1.png": picture((8, 8)), "set/labels/a1.txt": ROW, "set/labels/a1 - Copy.txt": ROW}
     assert "1 label file without a picture ('a1 - Copy')" in read("gt", "set", files).warnings[0]

@@ -95,7 +95,7 @@ def test_images_may_be_named_as_the_devkits_name_the_files_of_classes(tmp_path, 
     assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
 
 
-@pytest.mark.parametrize("images", ["img{}", "P000{}", "00000{}"])
+@pytest.mark.parametrize("images", ["img{}", "P000{}", "00000{}", "{}", "my picture {}"])
 @pytest.mark.parametrize("classes", [["cat", "dog"], ["A220", "A321"]])
 def test_the_files_of_classes_may_have_a_short_prefix(tmp_path, images, classes):
     objects, found = exports.draw_scene(1, [images.format(number) for number in range(6)], classes)
@@ -103,6 +103,29 @@ def test_the_files_of_classes_may_have_a_short_prefix(tmp_path, images, classes)
     for path in list(results.glob("comp4_*")):
         path.rename(path.with_name(f"Task2_{path.name.rpartition('_')[2]}"))
     assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+NAMES_OF_IMAGES = [
+    ["task1_a", "task1_b", "task1_c", "task1_d", "task1_e"],
+    [f"det_test_{number}" for number in range(5)],
+    [f"task1_{number:04}" for number in range(5)],
+    ["north", "south", "east", "west", "centre"],
+]
+
+
+@pytest.mark.parametrize("images", NAMES_OF_IMAGES, ids=lambda images: images[0])
+@pytest.mark.parametrize("classes", [["cat", "dog"], ["0", "1"], ["1001", "1002"], ["n01440764", "n01443537"]])
+@pytest.mark.parametrize("write_truth", [exports.text, exports.coco])
+def test_files_of_images_are_not_taken_for_files_of_classes(tmp_path, images, classes, write_truth):
+    objects, found = exports.draw_scene(1, images, classes)
+    truth, results = place(tmp_path / "gt", write_truth(objects)), place(tmp_path / "dt", exports.text(found))
+    assert metrics(truth, results)["AP"] == pytest.approx(reference_ap(objects, found))
+
+
+def test_a_file_of_a_class_scores_also_if_it_finds_nothing(tmp_path):
+    objects, _ = exports.draw_scene(1, ["north", "south"], ["cat"])
+    results = place(tmp_path / "dt", ("out", {"out/Task2_cat.txt": "north 0.9 0 0 3 3"}))
+    assert metrics(place(tmp_path / "gt", exports.coco(objects)), results)["AP"] == 0
 
 
 def test_pictures_may_lie_both_beside_the_labels_and_in_the_folders_that_those_name(tmp_path):

@@ -193,6 +193,16 @@ def test_voc_results_take_the_class_from_the_file_name(read, prefix):
     assert labels_of(records.image) == ["000012"] * 2
 
 
+def test_without_a_ground_truth_files_that_may_be_of_images_or_of_classes_are_refused(read):
+    with pytest.raises(InputError, match="can be read as text with the score first or as voc-results"):
+        read("dt", "dt", {"dt/task1_a.txt": "cat 0.5 1 2 3 4", "dt/task1_b.txt": "dog 0.5 1 2 3 4"})
+
+
+def test_dota_results_on_numbered_images_are_not_yolo_polygons(read):
+    records = read("dt", "dt", {"dt/Task1_ship.txt": "7 0.5 10 20 50 20 50 90 10 90"})
+    assert (labels_of(records.category), labels_of(records.image)) == (["ship"], ["7"])
+
+
 def test_dota_skips_headers_and_reads_any_flag_as_difficult(read):
     quad = "1 2 5 2 5 9 1 9"
     records = read(

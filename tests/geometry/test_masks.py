@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -296,6 +297,29 @@ def test_rle_needs_no_image_sizes_but_must_agree():
     assert evaluate(truth, [found | {"segmentation": mask}], iou_type="segm").metrics["AP"] == pytest.approx(1)
     with pytest.raises(InputError, match=r"size is \[6, 6\], but its image's is \[5, 5\]"):
         evaluate(truth, [found | {"segmentation": compressed(np.eye(6))}], iou_type="segm")
+
+
+@pytest.mark.parametrize(
+    ("iou_type", "outline"),
+    [
+        ("bbox", [50, 50, 150, 145, 150, 150]),
+        ("segm", [50, 50, 150, 145, 150, 150]),
+        ("segm", [190, 190, 290, 190, 290, 290, 190, 290]),  # small only within the image
+    ],
+)
+def test_a_polygon_is_as_small_on_an_image_that_states_no_size(iou_type, outline):
+    pixels = np.zeros((200, 200))
+    pixels[:20, :20] = 1
+    truth = truth_of({"bbox": [0, 0, 20, 20], "segmentation": compressed(pixels)}) | {"images": [{"id": 1}]}
+    hit = {"image_id": 1, "category_id": 1, "score": 0.8, "segmentation": [[0, 0, 20, 0, 20, 20, 0, 20]]}
+    false_positive = hit | {"score": 0.9, "segmentation": [outline]}
+    assert evaluate(truth, [hit, false_positive], iou_type=iou_type).metrics["APs"] == 0.5
+
+
+@given(st.lists(POLYGONS, min_size=1, max_size=4))
+def test_polygons_enclose_what_shapely_measures(polygons):
+    expected = [sum(shapely.Polygon(np.reshape(part, (-1, 2))).area for part in parts) for parts in polygons]
+    assert segmentation.parse(polygons).polygons.areas() == pytest.approx(expected, abs=1e-6)
 
 
 ZIGZAG = [value for y in range(4000) for value in (0, y / 10, 640, y / 10)]

@@ -30,6 +30,8 @@ _CLASS_FILE = re.compile(
 _VOC_DEVKIT_NAME = re.compile(r"comp\d+[-\w]*_det_", re.IGNORECASE)
 # Other tools' prefixes, which the name of an image may have too, as in "task1_0007.txt".
 _CLASS_PREFIX = re.compile(r"comp\d+[_-]|det_(?:\d{4}_)?(?:test|val|train)[^_]*_|task[12]_", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
+_IMAGE_NUMBER = re.compile(r"\d{4}")  # a class seldom has so long a number
 
 
 class _Layout(NamedTuple):
@@ -92,6 +94,8 @@ def score_places(numbers: Floats) -> set[str]:
 
 def _recognises_text(given: Input, options: ReadOptions) -> Fit:
     rows = given.rows
+    if _are_likelier_of_classes(given, options):
+        return Fit.POSSIBLE
     if not len(rows) or not is_indexed(rows):
         return Fit.LIKELY
     if rows.usual_width > (7 if options.scored else 6):
@@ -199,40 +203,61 @@ def _in_layout(given: Input, layout: _Layout) -> Records:
 
 
 def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
-    """By the devkits' file names, or else by files that are named in words and rows that begin with an image."""
-    rows, count = given.rows, 9 if rotated else 5
-    if _holds_corners(rows) == rotated and _are_named_for_classes(given, options):
-        return Fit.SURE
-    if not options.scored or rows.usual_width not in (count, count + 1):
+    """Whether there is a file for each class, and not for each image.
+
+    The rows "image score box" and "class score box" look alike, and an image may be called "task1_a". So unless the
+    names are the VOC devkit's in full, both are tried against the ground truth.
+    """
+    rows, names = given.rows, list(map(base_name, given.paths))
+    has_prefix = all(map(_CLASS_PREFIX.match, names))
+    if _holds_corners(rows) != rotated:
         return Fit.NO
-    if any(_digits_in(base_name(path)) for path in given.paths):
-        return Fit.NO if is_indexed(rows) and rows.numbers(0, 1).max() < len(given.paths) else Fit.POSSIBLE
-    return Fit.SURE if _begin_with_numbered_images(rows) else Fit.POSSIBLE
+    if all(map(_VOC_DEVKIT_NAME.match, names)) or (has_prefix and not len(rows)):
+        return Fit.SURE
+    if not _end_in_pixel_shapes(rows):
+        return Fit.NO
+    if has_prefix and _have_scores_before_shapes(rows):
+        return Fit.SURE if rotated else Fit.LIKELY  # no other format has a score before corners
+    if not options.scored:  # where labels are expected, only scores can show that these are results
+        return Fit.NO
+    if has_prefix:
+        return Fit.LIKELY
+    if any(map(_DIGIT.search, names)):
+        begin_with_classes = is_indexed(rows) and rows.numbers(0, 1).max() < len(names)
+        return Fit.NO if begin_with_classes else Fit.POSSIBLE
+    return Fit.LIKELY if _have_only_rows_numbered(given) else Fit.POSSIBLE
 
 
-def _are_named_for_classes(given: Input, options: ReadOptions) -> bool:
-    """Only the VOC devkit's full name says so by itself. After a shorter prefix, the rows must agree."""
-    names, rows = list(map(base_name, given.paths)), given.rows
-    if not all(map(_CLASS_PREFIX.match, names)):
+def _end_in_pixel_shapes(rows: "Rows") -> bool:
+    if not len(rows) or (is_indexed(rows) and has_fractions(rows)):
         return False
-    if all(map(_VOC_DEVKIT_NAME.match, names)) or not len(rows):
-        return True
-    shape_size, numbers = 8 if _holds_corners(rows) else 4, rows.sample.trailing_numbers
-    ends_in_a_shape = _mostly((numbers >= shape_size) & (numbers <= shape_size + 2))  # after a score, and an image id
-    if not ends_in_a_shape or (is_indexed(rows) and has_fractions(rows)):
+    before_shape = rows.sample.trailing_numbers - _shape_size(rows)
+    return _mostly((before_shape >= 0) & (before_shape <= 2))  # perhaps a score, and an image's number
+
+
+def _have_scores_before_shapes(rows: "Rows") -> bool:
+    scores = rows.sample.numbers(rows.sample.width - _shape_size(rows) - 1, 1)
+    return _mostly((scores > 0) & (scores < 1))
+
+
+def _have_only_rows_numbered(given: Input) -> bool:
+    """Whether the files are named in words, and the rows begin with what look like the numbers of images."""
+    names = (_CLASS_PREFIX.sub("", base_name(path), count=1) for path in given.paths)
+    return not any(map(_DIGIT.search, names)) and all(map(_IMAGE_NUMBER.search, _first_words(given.rows)))
+
+
+def _are_likelier_of_classes(given: Input, options: ReadOptions) -> bool:
+    """Than of images. This decides where there is no ground truth to try both against."""
+    rotated = _holds_corners(given.rows)
+    if _class_file_fit(given, options, rotated) < Fit.LIKELY:
         return False
-    if _holds_corners(rows) or _begin_with_numbered_images(rows):
-        return True
-    may_be_results = options.scored or _mostly(numbers > shape_size)
-    return may_be_results and not all(_digits_in(_CLASS_PREFIX.sub("", name, count=1)) for name in names)
+    words = _first_words(given.rows)
+    have_more_images_than_files = len(words) > len(given.paths) and all(map(_DIGIT.search, words))
+    return rotated or have_more_images_than_files or _have_only_rows_numbered(given)
 
 
-def _begin_with_numbered_images(rows: "Rows") -> bool:
-    return all(_digits_in(str(image)) > 3 for image in rows.names(0).values)
-
-
-def _digits_in(name: str) -> int:
-    return sum(map(str.isdigit, name))
+def _first_words(rows: "Rows") -> list[str]:
+    return list(map(str, rows.names(0).values))
 
 
 def _holds_corners(rows: "Rows") -> bool:
@@ -240,11 +265,15 @@ def _holds_corners(rows: "Rows") -> bool:
     return len(rows) > 0 and _mostly(rows.sample.trailing_numbers >= 8)
 
 
+def _shape_size(rows: "Rows") -> int:
+    return 8 if _holds_corners(rows) else 4
+
+
 def _read_class_files(given: Input) -> list[Records]:
     """A file for each class, with rows of an image, perhaps a score, and a shape."""
     given.require_paths()
     rows, rotated = given.rows, _holds_corners(given.rows)
-    shape_size = 8 if rotated else 4
+    shape_size = _shape_size(rows)
     has_scores = not len(rows) or rows.width.max() > 1 + shape_size
     count = shape_size + has_scores
     first = rows.width - count
