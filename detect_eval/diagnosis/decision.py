@@ -14,7 +14,7 @@ from detect_eval.diagnosis.sample import draw_sample, fit_of
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.builder import require_sound_scores, to_detections
 from detect_eval.io.class_maps import by_class_name, class_names, join_classes, loose_name
-from detect_eval.io.names import join_images, possible_joins
+from detect_eval.io.names import as_number, join_images, possible_joins
 from detect_eval.io.records import Records, ambiguous_readings
 from detect_eval.io.shape_columns import first_reading, looks_like_fractions
 
@@ -66,6 +66,7 @@ def _plurals(names: Sequence[Label], cls: Ints, truth: GroundTruth) -> list[str]
 
 def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> Joined:
     """The one of several readings that the evidence bears out. Raises if two fit and differ."""
+    readings = _on_known_images_first(readings, truth)
     joined, faults = [], []
     for records in readings:
         try:
@@ -83,8 +84,8 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
     fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
     if not fitting and len(readings[0]) and readings[0].conventions.needs_evidence:
         raise ambiguous_readings(readings[0], readings[1], "dt_format")
-    if not near_the_best:  # none finds anything, so the likeliest stands, unless only another knows every name
-        if likeliest_fails and (faults[0].code != "unknown-image" or joined[0].unknown_classes()):
+    if not near_the_best:  # none finds anything, so the likeliest stands, or else what is wrong with it
+        if likeliest_fails:
             raise faults[0]
         return joined[0]
     fitting = fitting or near_the_best[:1]
@@ -92,6 +93,26 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
     if differing and differing[0].records.account.format != fitting[0].records.account.format:
         raise ambiguous_readings(fitting[0].records, differing[0].records, "dt_format")
     return max(fitting, key=lambda each: fit_of(truth, each.found))
+
+
+def _on_known_images_first(readings: Sequence[Records], truth: GroundTruth) -> Sequence[Records]:
+    """Readings may differ on what names the images. One that has none of the ground truth's is not the likeliest.
+
+    It stays so beside one whose classes are bare numbers, since small numbers fit as images and as classes by chance.
+    """
+
+    def has_known_images(records: Records) -> bool:
+        return any((index >= 0).any() for index in possible_joins(records, truth.images).values())
+
+    def has_worded_classes(records: Records) -> bool:
+        return any(isinstance(as_number(name), str) for name in records.category.values)
+
+    first = readings[0]
+    rivals = [other for other in readings if other.image.values != first.image.values and has_worded_classes(other)]
+    if not rivals or has_known_images(first):
+        return readings
+    likeliest = next(filter(has_known_images, rivals), first)
+    return [likeliest, *(other for other in readings if other is not likeliest)]
 
 
 def _settled(records: Records, truth: GroundTruth, stated: Reading) -> Joined:

@@ -16,7 +16,7 @@ from detect_eval.errors import InputError, counted, quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.files import PICTURE_SUFFIXES, Files, base_name, has_suffix, without_picture_suffix
 from detect_eval.io.formats import column_names
-from detect_eval.io.names import by_id, matching_paths, picture_ids
+from detect_eval.io.names import UNKNOWN, by_id, by_name, matching_paths, picture_ids, titles_of
 from detect_eval.io.records import LONGEST_SIDE, Records, image_catalogue
 from detect_eval.io.source import Source
 from detect_eval.io.tabular.table import name_key, read_table
@@ -89,16 +89,17 @@ def pictures_in(files: Files, folder: str) -> list[str]:
 
 
 def pictures_near(files: Files, path: str, annotations: Sequence[str], images: Images) -> list[str]:
-    """Those beside the annotations at ``path``, unless a folder with a usual name has more of the images."""
-
-    def missing(pictures: list[str]) -> int:
-        return matching_paths(images, pictures).count(None)
-
+    """Those beside the annotations at ``path``, and those in a folder with a usual name if some are still missing."""
     beside = _pictures_beside(files, annotations, images)
-    if beside and not missing(beside):
+    if not beside:
+        return _pictures_in_a_usual_folder(files, path)
+    is_beside = np.array(matching_paths(images, beside), np.bool_)
+    if is_beside.all():
         return beside
-    usual = _pictures_in_a_usual_folder(files, path)
-    return min(beside, usual, key=missing) if beside and usual else beside or usual
+    known = set(beside)
+    others = [other for other in _pictures_in_a_usual_folder(files, path) if os.path.abspath(other) not in known]
+    has_namesake = by_name(titles_of(images), others) != UNKNOWN
+    return beside if (is_beside & has_namesake).any() else beside + others  # namesakes are of another split
 
 
 def _pictures_beside(files: Files, annotations: Sequence[str], images: Images) -> list[str]:

@@ -154,7 +154,8 @@ def _by_ending(ours: Sequence[Path], theirs: Sequence[Path]) -> Ints:
 def _namesakes(ours: Sequence[Path], theirs: Sequence[Path], found: Ints, depth: Sequence[int]) -> list[int]:
     """The rows that found a file of their name in the wrong folder. ``depth`` counts the parts that each pair shares.
 
-    Folders may be renamed. But where "val/2" found "val/2", it shows that "train/1" is not "val/1".
+    Folders may be renamed and files moved. But where names recur in several folders and "val/2" found "val/2",
+    "train/1" is not "val/1".
     """
     pairs = [(row, ours[row], theirs[at]) for row, at in enumerate(found.tolist()) if at >= 0]
     deepest_ours: defaultdict[Path, int] = defaultdict(int)
@@ -162,11 +163,18 @@ def _namesakes(ours: Sequence[Path], theirs: Sequence[Path], found: Ints, depth:
     for row, own, other in pairs:
         deepest_ours[own[:-1]] = max(deepest_ours[own[:-1]], depth[row])
         deepest_theirs[other[:-1]] = max(deepest_theirs[other[:-1]], depth[row])
-    return [
+    strays = [
         row
         for row, own, other in pairs
         if depth[row] < min(len(own), len(other), max(deepest_ours[own[:-1]], deepest_theirs[other[:-1]]))
     ]
+    lengths = {depth[row] for row in strays}
+    recurring = {length for length in lengths if _endings_recur(ours, length) or _endings_recur(theirs, length)}
+    return [row for row in strays if depth[row] in recurring]
+
+
+def _endings_recur(paths: Sequence[Path], length: int) -> bool:
+    return len({path[-length:] for path in paths}) < len(set(paths))
 
 
 def frame_name(video: str, number: int) -> str:

@@ -258,9 +258,12 @@ def test_pictures_that_seem_not_to_be_labelled_yet_are_counted_in_a_warning(tmp_
     [
         ({"val/1.png": 10, "val/2.png": 20}, {}, [10, 20]),
         ({"val/plot.png": 99, "images/val/1.png": 10, "images/val/2.png": 20}, {}, [10, 20]),
-        ({"pics/train/1.png": 99, "pics/val/2.png": 20}, {"images": "pics"}, [None, 20]),
+        ({"val/1.png": 10, "images/2.png": 20}, {}, [10, 20]),
+        ({"p/train/1.png": 99, "p/train/2.png": 99, "p/val/2.png": 20}, {"images": "p"}, [None, 20]),
+        ({"images/train/1.png": 99, "images/train/2.png": 99, "val/2.png": 20}, {}, [None, 20]),
+        ({"images/1.png": 99, "images/2.png": 99, "2.png": 20}, {}, [None, 20]),
     ],
-    ids=["in a subfolder", "beside a stray one", "beside a namesake"],
+    ids=["in a subfolder", "beside a stray one", "in two places", "beside a namesake", "beside another split", "flat"],
 )
 def test_an_image_takes_the_size_of_its_own_picture_only(read, pictures, options, widths, id, slash):
     document = {

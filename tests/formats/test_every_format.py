@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from detect_eval.errors import InputError
 from tests.formats import exports
 from tests.formats.layouts import metrics, place
 from tests.scenes import pycocotools_run
@@ -126,6 +127,21 @@ def test_a_file_of_a_class_scores_also_if_it_finds_nothing(tmp_path):
     objects, _ = exports.draw_scene(1, ["north", "south"], ["cat"])
     results = place(tmp_path / "dt", ("out", {"out/Task2_cat.txt": "north 0.9 0 0 3 3"}))
     assert metrics(place(tmp_path / "gt", exports.coco(objects)), results)["AP"] == 0
+
+
+@pytest.mark.parametrize(
+    ("images", "classes", "files", "unknown"),
+    [
+        (["north", "south"], ["cat"], {"Task2_cat.txt": "north 0.9 0 0 3 3\nwest 0.8 0 0 3 3"}, "west"),
+        (["1", "2"], ["1", "2", "3"], {"1.txt": "2 0.9 0 0 3 3", "3.txt": "2 0.9 0 0 3 3"}, "3"),
+        (["1", "2"], ["1", "2", "4"], {"4.txt": "2 0.9 0 0 3 3"}, "4"),
+    ],
+)
+def test_an_unknown_image_is_named_whichever_way_the_files_may_be_read(tmp_path, images, classes, files, unknown):
+    objects, _ = exports.draw_scene(1, images, classes)
+    results = place(tmp_path / "dt", ("out", {f"out/{name}": rows for name, rows in files.items()}))
+    with pytest.raises(InputError, match=f"image '{unknown}' is not among"):
+        metrics(place(tmp_path / "gt", exports.coco(objects)), results)
 
 
 def test_pictures_may_lie_both_beside_the_labels_and_in_the_folders_that_those_name(tmp_path):

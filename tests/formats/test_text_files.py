@@ -193,14 +193,25 @@ def test_voc_results_take_the_class_from_the_file_name(read, prefix):
     assert labels_of(records.image) == ["000012"] * 2
 
 
-def test_without_a_ground_truth_files_that_may_be_of_images_or_of_classes_are_refused(read):
-    with pytest.raises(InputError, match="can be read as text with the score first or as voc-results"):
-        read("dt", "dt", {"dt/task1_a.txt": "cat 0.5 1 2 3 4", "dt/task1_b.txt": "dog 0.5 1 2 3 4"})
+@pytest.mark.parametrize("side", ["gt", "dt"])
+@pytest.mark.parametrize("score", ["0.5", "1.0", "87"])
+@pytest.mark.parametrize(
+    ("name", "first_words"),
+    [("task1_a", ["cat"]), ("task1_a", ["0", "1"]), ("task1_0007", ["0", "1", "2"]), ("Task2_A220", ["P0001"])],
+)
+def test_without_a_ground_truth_a_file_that_may_be_of_an_image_or_a_class_is_refused(
+    read, side, name, first_words, score
+):
+    with pytest.raises(InputError, match=r"as voc-results|does not fit the rows") as refusal:
+        read(side, "in", {f"in/{name}.txt": "".join(f"{word} {score} 1 2 3 4\n" for word in first_words)})
+    assert side == "gt" or refusal.value.code == "ambiguous-format"
 
 
-def test_dota_results_on_numbered_images_are_not_yolo_polygons(read):
-    records = read("dt", "dt", {"dt/Task1_ship.txt": "7 0.5 10 20 50 20 50 90 10 90"})
-    assert (labels_of(records.category), labels_of(records.image)) == (["ship"], ["7"])
+@pytest.mark.parametrize("name", ["Task1_ship", "ship"])
+@pytest.mark.parametrize("score", ["0.5", "1.0", "87", "-2.5", ""])
+def test_dota_results_on_numbered_images_are_not_yolo_polygons(read, name, score):
+    records = read("dt", "dt", {f"dt/{name}.txt": f"000007 {score} 10 20 50 20 50 90 10 90"})
+    assert (labels_of(records.category), labels_of(records.image)) == (["ship"], ["000007"])
 
 
 def test_dota_skips_headers_and_reads_any_flag_as_difficult(read):

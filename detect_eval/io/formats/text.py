@@ -31,7 +31,8 @@ _VOC_DEVKIT_NAME = re.compile(r"comp\d+[-\w]*_det_", re.IGNORECASE)
 # Other tools' prefixes, which the name of an image may have too, as in "task1_0007.txt".
 _CLASS_PREFIX = re.compile(r"comp\d+[_-]|det_(?:\d{4}_)?(?:test|val|train)[^_]*_|task[12]_", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
-_IMAGE_NUMBER = re.compile(r"\d{4}")  # a class seldom has so long a number
+_LONG_NUMBER = re.compile(r"\d{4}")  # images often have one, and classes seldom
+_CLASS_INDEX = re.compile(r"\d{1,3}")
 
 
 class _Layout(NamedTuple):
@@ -94,7 +95,7 @@ def score_places(numbers: Floats) -> set[str]:
 
 def _recognises_text(given: Input, options: ReadOptions) -> Fit:
     rows = given.rows
-    if _are_likelier_of_classes(given, options):
+    if _class_file_fit(given, options, rotated=False) == Fit.LIKELY and _have_only_rows_numbered(given):
         return Fit.POSSIBLE
     if not len(rows) or not is_indexed(rows):
         return Fit.LIKELY
@@ -209,23 +210,21 @@ def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     names are the VOC devkit's in full, both are tried against the ground truth.
     """
     rows, names = given.rows, list(map(base_name, given.paths))
-    has_prefix = all(map(_CLASS_PREFIX.match, names))
+    has_prefix = _have_class_prefix(given)
     if _holds_corners(rows) != rotated:
         return Fit.NO
     if all(map(_VOC_DEVKIT_NAME.match, names)) or (has_prefix and not len(rows)):
         return Fit.SURE
     if not _end_in_pixel_shapes(rows):
         return Fit.NO
-    if has_prefix and _have_scores_before_shapes(rows):
-        return Fit.SURE if rotated else Fit.LIKELY  # no other format has a score before corners
-    if not options.scored:  # where labels are expected, only scores can show that these are results
+    has_scores = _have_scores_before_shapes(rows)
+    if not (options.scored or (has_prefix and has_scores)):  # where labels are expected, they must plainly be results
         return Fit.NO
-    if has_prefix:
-        return Fit.LIKELY
-    if any(map(_DIGIT.search, names)):
-        begin_with_classes = is_indexed(rows) and rows.numbers(0, 1).max() < len(names)
-        return Fit.NO if begin_with_classes else Fit.POSSIBLE
-    return Fit.LIKELY if _have_only_rows_numbered(given) else Fit.POSSIBLE
+    if has_prefix or _have_only_rows_numbered(given):
+        # No format with a file for each image has a score before its corners.
+        return Fit.SURE if rotated and (has_scores or _are_named_in_words(given)) else Fit.LIKELY
+    begin_with_classes = is_indexed(rows) and rows.numbers(0, 1).max() < len(names)
+    return Fit.NO if begin_with_classes and not _are_named_in_words(given) else Fit.POSSIBLE
 
 
 def _end_in_pixel_shapes(rows: "Rows") -> bool:
@@ -236,28 +235,29 @@ def _end_in_pixel_shapes(rows: "Rows") -> bool:
 
 
 def _have_scores_before_shapes(rows: "Rows") -> bool:
-    scores = rows.sample.numbers(rows.sample.width - _shape_size(rows) - 1, 1)
-    return _mostly((scores > 0) & (scores < 1))
+    """A name and a number come before the shape, unless the last number is rather a score or a difficult flag."""
+    sample = rows.sample
+    place = sample.width - _shape_size(rows) - 1
+    last = sample.numbers(sample.width - 1, 1)
+    return _mostly((place > 0) & ~np.isnan(sample.numbers(place, 1)[:, 0])) and not _mostly((last >= 0) & (last <= 1))
+
+
+def _have_class_prefix(given: Input) -> bool:
+    return all(_CLASS_PREFIX.match(base_name(path)) for path in given.paths)
+
+
+def _are_named_in_words(given: Input) -> bool:
+    return not any(_DIGIT.search(_CLASS_PREFIX.sub("", base_name(path), count=1)) for path in given.paths)
 
 
 def _have_only_rows_numbered(given: Input) -> bool:
-    """Whether the files are named in words, and the rows begin with what look like the numbers of images."""
-    names = (_CLASS_PREFIX.sub("", base_name(path), count=1) for path in given.paths)
-    return not any(map(_DIGIT.search, names)) and all(map(_IMAGE_NUMBER.search, _first_words(given.rows)))
-
-
-def _are_likelier_of_classes(given: Input, options: ReadOptions) -> bool:
-    """Than of images. This decides where there is no ground truth to try both against."""
-    rotated = _holds_corners(given.rows)
-    if _class_file_fit(given, options, rotated) < Fit.LIKELY:
+    """Whether the rows begin with what look like numbered images, while the files have no numbers."""
+    if not _are_named_in_words(given):
         return False
-    words = _first_words(given.rows)
-    have_more_images_than_files = len(words) > len(given.paths) and all(map(_DIGIT.search, words))
-    return rotated or have_more_images_than_files or _have_only_rows_numbered(given)
-
-
-def _first_words(rows: "Rows") -> list[str]:
-    return list(map(str, rows.names(0).values))
+    words = list(map(str, given.rows.names(0).values))
+    if not _have_class_prefix(given):
+        return all(map(_LONG_NUMBER.search, words))
+    return all(map(_DIGIT.search, words)) and not all(map(_CLASS_INDEX.fullmatch, words))
 
 
 def _holds_corners(rows: "Rows") -> bool:
