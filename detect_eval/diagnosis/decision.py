@@ -10,7 +10,7 @@ from detect_eval.arrays import Ints, object_array
 from detect_eval.data import Detections, GroundTruth, Label, Reading
 from detect_eval.diagnosis import box_readings, class_readings
 from detect_eval.diagnosis.nets import is_chance
-from detect_eval.diagnosis.sample import draw_sample, fit_of
+from detect_eval.diagnosis.sample import Evidence, draw_sample, fit_of
 from detect_eval.errors import InputError, quoted
 from detect_eval.io.builder import require_sound_scores, to_detections
 from detect_eval.io.class_maps import by_class_name, class_names, join_classes, loose_name
@@ -73,6 +73,10 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
             joined.append(_settled(records, truth, stated))
         except InputError as fault:
             faults.append(fault)
+    if joined and joined[0].records is not readings[0]:  # what is wrong with the likeliest is not lightly passed over
+        joined = [
+            each for each in joined if _has_same_images(each.records, readings[0]) or _finds_many(truth, each.found)
+        ]
     if not joined:
         raise faults[0]
     likeliest_fails = joined[0].records is not readings[0]
@@ -95,6 +99,16 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
     return max(fitting, key=lambda each: fit_of(truth, each.found))
 
 
+def _has_same_images(one: Records, other: Records) -> bool:
+    return one.image.values == other.image.values
+
+
+def _finds_many(truth: GroundTruth, found: Detections) -> bool:
+    sample = draw_sample(truth, found)
+    best = sample.best(sample.iou)
+    return Evidence.of_overlaps(np.zeros(len(best)), best).suggestive and not is_chance(truth, found, sample)
+
+
 def _on_known_images_first(readings: Sequence[Records], truth: GroundTruth) -> Sequence[Records]:
     """Readings may differ on what names the images. One that has none of the ground truth's is not the likeliest.
 
@@ -108,7 +122,7 @@ def _on_known_images_first(readings: Sequence[Records], truth: GroundTruth) -> S
         return any(isinstance(as_number(name), str) for name in records.category.values)
 
     first = readings[0]
-    rivals = [other for other in readings if other.image.values != first.image.values and has_worded_classes(other)]
+    rivals = [other for other in readings if not _has_same_images(other, first) and has_worded_classes(other)]
     if not rivals or has_known_images(first):
         return readings
     likeliest = next(filter(has_known_images, rivals), first)

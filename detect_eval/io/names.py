@@ -27,6 +27,7 @@ _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,40})(?:\.0*)?\s*")
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 _DECORATION = re.compile(UPLOAD_PREFIX.pattern + r"|(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.\w+$", re.IGNORECASE)
 _FRAME_WORD = re.compile(r"frame[\W_]*\d+$|[._](?:mp4|avi|mov|mkv)[\W_]+\d+$", re.IGNORECASE)
+_COUNT = re.compile(r"(?:frame|img|image)?[\W_]*\d{1,6}", re.IGNORECASE)
 _FRAME_NUMBER = re.compile(r"(?<!\d)\d{1,12}$")
 _NOT_OF_A_VIDEO_NAME = re.compile(r"(?:(?:^|[\W_])(?:frames?|img1?|images?|mp4|avi|mov|mkv))*[\W_]*$", re.IGNORECASE)
 
@@ -154,8 +155,8 @@ def _by_ending(ours: Sequence[Path], theirs: Sequence[Path]) -> Ints:
 def _namesakes(ours: Sequence[Path], theirs: Sequence[Path], found: Ints, depth: Sequence[int]) -> list[int]:
     """The rows that found a file of their name in the wrong folder. ``depth`` counts the parts that each pair shares.
 
-    Folders may be renamed and files moved. But where names recur in several folders and "val/2" found "val/2",
-    "train/1" is not "val/1".
+    Folders may be renamed and files moved. But once "val/2" has found "val/2", a name that says little without its
+    folder must not do with less: one of a set whose names recur, or a mere count, as in "train/1" for "val/1".
     """
     pairs = [(row, ours[row], theirs[at]) for row, at in enumerate(found.tolist()) if at >= 0]
     deepest_ours: defaultdict[Path, int] = defaultdict(int)
@@ -170,7 +171,7 @@ def _namesakes(ours: Sequence[Path], theirs: Sequence[Path], found: Ints, depth:
     ]
     lengths = {depth[row] for row in strays}
     recurring = {length for length in lengths if _endings_recur(ours, length) or _endings_recur(theirs, length)}
-    return [row for row in strays if depth[row] in recurring]
+    return [row for row in strays if depth[row] in recurring or (depth[row] == 1 and _COUNT.fullmatch(ours[row][-1]))]
 
 
 def _endings_recur(paths: Sequence[Path], length: int) -> bool:

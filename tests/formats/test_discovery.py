@@ -258,7 +258,7 @@ def test_pictures_that_seem_not_to_be_labelled_yet_are_counted_in_a_warning(tmp_
     [
         ({"val/1.png": 10, "val/2.png": 20}, {}, [10, 20]),
         ({"val/plot.png": 99, "images/val/1.png": 10, "images/val/2.png": 20}, {}, [10, 20]),
-        ({"val/1.png": 10, "images/2.png": 20}, {}, [10, 20]),
+        ({"val/1.png": 10, "images/val/2.png": 20}, {}, [10, 20]),
         ({"p/train/1.png": 99, "p/train/2.png": 99, "p/val/2.png": 20}, {"images": "p"}, [None, 20]),
         ({"images/train/1.png": 99, "images/train/2.png": 99, "val/2.png": 20}, {}, [None, 20]),
         ({"images/1.png": 99, "images/2.png": 99, "2.png": 20}, {}, [None, 20]),

@@ -144,6 +144,15 @@ def test_an_unknown_image_is_named_whichever_way_the_files_may_be_read(tmp_path,
         metrics(place(tmp_path / "gt", exports.coco(objects)), results)
 
 
+def test_a_hit_by_chance_does_not_turn_numbered_images_into_classes(tmp_path):
+    objects, _ = exports.draw_scene(1, [str(number) for number in range(1, 9)], [str(number) for number in range(12)])
+    hit = objects.shapes[0]
+    row = f"{hit.image} 0.9 {' '.join(map(str, hit.box))}"
+    files = {f"out/{objects.names[hit.cls]}.txt": row, "out/11.txt": "8 0.8 0 0 3 3"}
+    with pytest.raises(InputError, match="is not among the images"):
+        metrics(place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", ("out", files)))
+
+
 def test_pictures_may_lie_both_beside_the_labels_and_in_the_folders_that_those_name(tmp_path):
     objects, found = exports.draw_scene(0, ["a", "day 2/b", "c", "day 2/d", "night/e"], ["cat"])
     truth, results = (

@@ -24,7 +24,10 @@ from tests.scenes import realistic
         (["val/1.jpg", "val/2.jpg"], ["/x/train/1.jpg", "/x/train/2.jpg", "/x/val/2.jpg"], [UNKNOWN, 2]),
         (["val/1", "val/3", "train/3"], ["/x/train/1.jpg", "/x/train/3.jpg"], [UNKNOWN, UNKNOWN, 1]),
         (["a/img/1", "a/img/2"], ["b/img/1.jpg", "b/img/2.jpg", "a/img/2.jpg"], [UNKNOWN, 2]),
-        (["val/1.jpg", "val/2.jpg"], ["/x/train/1.jpg", "/x/val/2.jpg"], [0, 1]),  # no name recurs, so one was moved
+        (["val/1.jpg", "val/2.jpg"], ["/x/train/1.jpg", "/x/val/2.jpg"], [UNKNOWN, 1]),
+        (["val/ab.jpg", "val/cd.jpg"], ["/x/train/ab.jpg", "/x/val/cd.jpg"], [0, 1]),  # one was moved
+        (["val/ab.jpg", "val/cd.jpg"], ["/x/train/ab.jpg", "/x/train/cd.jpg", "/x/val/cd.jpg"], [UNKNOWN, 2]),
+        (["one/a.jpg", "two/b.jpg"], ["/x/one/a.jpg", "/x/one/b.jpg"], [0, 1]),  # the folders were merged
         (["/srv/proj/images/a", "/srv/proj/images/b"], ["C:\\ann\\proj\\images\\a", "/bob/images/b"], [0, 1]),
         (["/mnt/data/one/1", "/job/two/1"], ["data/one/1", "data/two/1"], [0, 1]),
         (["val/1.jpg", "val/2.jpg"], ["renamed/1.jpg", "renamed/2.jpg"], [0, 1]),
