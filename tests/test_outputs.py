@@ -43,7 +43,8 @@ def run(*words, unbuffered="", **options):
 def shell(script, *words, cwd):
     """Run a script in which "$@" is the command."""
     command = ["bash", "-c", script, "bash", *MODULE, *map(str, words)]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=120)
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # under ulimit, Python would cache modules cut short
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=120)
 
 
 def default_signals():
