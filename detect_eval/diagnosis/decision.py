@@ -110,19 +110,20 @@ def _finds_many(truth: GroundTruth, found: Detections) -> bool:
 
 
 def _on_known_images_first(readings: Sequence[Records], truth: GroundTruth) -> Sequence[Records]:
-    """Readings may differ on what names the images. One that has none of the ground truth's is not the likeliest.
+    """Where readings differ on what names the images, one that has none of the ground truth's gives way.
 
-    It stays so beside one whose classes are bare numbers, since small numbers fit as images and as classes by chance.
+    Its rival needs a known image and a known class. That class must be a word: small numbers fit both ways by chance.
     """
 
     def has_known_images(records: Records) -> bool:
         return any((index >= 0).any() for index in possible_joins(records, truth.images).values())
 
-    def has_worded_classes(records: Records) -> bool:
-        return any(isinstance(as_number(name), str) for name in records.category.values)
+    def has_known_classes(records: Records) -> bool:
+        words = [name for name in records.category.values if isinstance(as_number(name), str)]
+        return bool((by_class_name(words, truth.classes.names) >= 0).any())
 
     first = readings[0]
-    rivals = [other for other in readings if not _has_same_images(other, first) and has_worded_classes(other)]
+    rivals = [other for other in readings if not _has_same_images(other, first) and has_known_classes(other)]
     if not rivals or has_known_images(first):
         return readings
     likeliest = next(filter(has_known_images, rivals), first)

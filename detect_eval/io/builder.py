@@ -25,7 +25,7 @@ from detect_eval.data import (
 )
 from detect_eval.errors import InputError, Option, Part, counted, listed, quoted
 from detect_eval.io.class_maps import find_classes, join_classes
-from detect_eval.io.files import base_name
+from detect_eval.io.files import base_name, without_picture_suffix
 from detect_eval.io.names import AMBIGUOUS, as_number, by_id, find_images, image_names, titles_of
 from detect_eval.io.records import ImageLabels, Records
 from detect_eval.io.shape_columns import first_reading, refuse_boxes, shape_columns, stated_shapes
@@ -219,10 +219,21 @@ def _require_known_images(records: Records, index: Ints, images: Images, owner: 
             )
         raise InputError(f"{records.where(row)}: {cause}", code="ambiguous-image")
     unknown = [names[code] for code in np.unique(records.image.codes[rows]).tolist()]
-    known = images.ids if isinstance(unknown[0], int) else titles_of(images)
-    raise InputError(
+    fault = (
         f"{records.where(row)}: image {quoted(names[code])} is not among the images of {owner}. "
         f"That goes for {counted(len(rows), 'record')} on {counted(len(unknown), 'image')} ({listed(unknown)}).\n"
+    )
+    if namesake := _namesake_in_another_folder(str(names[code]), images):
+        raise InputError(
+            fault,
+            f"It has {quoted(namesake)}, in another folder. If that is the same image, give it the same folder in "
+            "both. Otherwise check that both are of the same split.",
+            *hint,
+            code="unknown-image",
+        )
+    known = images.ids if isinstance(unknown[0], int) else titles_of(images)
+    raise InputError(
+        fault,
         f"Its images are such as {listed(known[:3])}. Check that both are of the same split.",
         *hint,
         " An image without objects must be listed too: in the images list, by an empty label file, or through ",
@@ -232,6 +243,13 @@ def _require_known_images(records: Records, index: Ints, images: Images, owner: 
         ".",
         code="unknown-image",
     )
+
+
+def _namesake_in_another_folder(path: str, images: Images) -> str | None:
+    if base_name(path) == path:
+        return None
+    stem = without_picture_suffix(base_name(path))
+    return next((name for name in images.names if without_picture_suffix(base_name(name)) == stem), None)
 
 
 def _with_own_sizes(images: Images, records: Records, found: Ints) -> Images:

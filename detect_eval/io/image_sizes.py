@@ -16,7 +16,7 @@ from detect_eval.errors import InputError, counted, quoted
 from detect_eval.geometry.boxes import convert
 from detect_eval.io.files import PICTURE_SUFFIXES, Files, base_name, has_suffix, without_picture_suffix
 from detect_eval.io.formats import column_names
-from detect_eval.io.names import UNKNOWN, by_id, by_name, matching_paths, picture_ids, titles_of
+from detect_eval.io.names import by_id, matching_paths, picture_ids
 from detect_eval.io.records import LONGEST_SIDE, Records, image_catalogue
 from detect_eval.io.source import Source
 from detect_eval.io.tabular.table import name_key, read_table
@@ -89,32 +89,43 @@ def pictures_in(files: Files, folder: str) -> list[str]:
 
 
 def pictures_near(files: Files, path: str, annotations: Sequence[str], images: Images) -> list[str]:
-    """Those beside the annotations at ``path``, and those in a folder with a usual name if some are still missing."""
+    """Those beside the annotations at ``path``. If these are a mere few, those in a folder with a usual name.
+
+    The two places are never mixed, since the other may hold copies, or another split's pictures of the same names.
+    """
+
+    def count_known(pictures: Sequence[str]) -> int:
+        return sum(picture is not None for picture in matching_paths(images, pictures))
+
     beside = _pictures_beside(files, annotations, images)
-    if not beside:
-        return _pictures_in_a_usual_folder(files, path)
-    is_beside = np.array(matching_paths(images, beside), np.bool_)
-    if is_beside.all():
+    known_beside = count_known(beside) if beside else 0
+    if 2 * known_beside >= len(images):
         return beside
-    known = set(beside)
-    others = [other for other in _pictures_in_a_usual_folder(files, path) if os.path.abspath(other) not in known]
-    has_namesake = by_name(titles_of(images), others) != UNKNOWN
-    return beside if (is_beside & has_namesake).any() else beside + others  # namesakes are of another split
+    usual = _pictures_in_a_usual_folder(files, path)
+    return usual if not known_beside or count_known(usual) > known_beside else beside
 
 
 def _pictures_beside(files: Files, annotations: Sequence[str], images: Images) -> list[str]:
-    """Also those in the subfolders that the images' names give."""
+    """Also those in the folders that the images' names give."""
     folders = set(map(os.path.abspath, set(map(os.path.dirname, annotations))))
     if len(folders) == 1:
-        (home,) = folders
-        subfolders = {name.replace("\\", "/").rpartition("/")[0] for name in images.names}
-        named = {os.path.normpath(os.path.join(home, subfolder)) for subfolder in subfolders}
-        folders |= {folder for folder in named if folder.startswith(os.path.join(home, "")) and files.is_folder(folder)}
+        folders |= _folders_in_names(files, next(iter(folders)), images)
     paths = []
     for folder in sorted(folders):
         with suppress(InputError):  # a file may be readable in a folder that is not
             paths += [os.path.join(folder, name) for name in files.listing(folder).files]
     return [path for path in paths if has_suffix(path, PICTURE_SUFFIXES)]
+
+
+def _folders_in_names(files: Files, home: str, images: Images) -> set[str]:
+    """The names lead from the annotations' folder or from one above it, as "val/1.jpg" in annotations/val.json."""
+    subfolders = {name.replace("\\", "/").rpartition("/")[0] for name in images.names}
+    for root, _ in files.surroundings(home):
+        named = {os.path.normpath(os.path.join(root, subfolder)) for subfolder in subfolders}
+        below = {folder for folder in named if folder.startswith(os.path.join(root, "")) and files.is_folder(folder)}
+        if below:
+            return below
+    return set()
 
 
 def _pictures_in_a_usual_folder(files: Files, path: str) -> list[str]:

@@ -27,7 +27,7 @@ _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,40})(?:\.0*)?\s*")
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 _DECORATION = re.compile(UPLOAD_PREFIX.pattern + r"|(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.\w+$", re.IGNORECASE)
 _FRAME_WORD = re.compile(r"frame[\W_]*\d+$|[._](?:mp4|avi|mov|mkv)[\W_]+\d+$", re.IGNORECASE)
-_COUNT = re.compile(r"(?:frame|img|image)?[\W_]*\d{1,6}", re.IGNORECASE)
+_COUNT = re.compile(r"(?:frame|img|image)?[\W_]*0{0,4}\d{1,6}", re.IGNORECASE)  # COCO's 12 digits are ids
 _FRAME_NUMBER = re.compile(r"(?<!\d)\d{1,12}$")
 _NOT_OF_A_VIDEO_NAME = re.compile(r"(?:(?:^|[\W_])(?:frames?|img1?|images?|mp4|avi|mov|mkv))*[\W_]*$", re.IGNORECASE)
 
@@ -164,11 +164,12 @@ def _namesakes(ours: Sequence[Path], theirs: Sequence[Path], found: Ints, depth:
     for row, own, other in pairs:
         deepest_ours[own[:-1]] = max(deepest_ours[own[:-1]], depth[row])
         deepest_theirs[other[:-1]] = max(deepest_theirs[other[:-1]], depth[row])
-    strays = [
-        row
-        for row, own, other in pairs
-        if depth[row] < min(len(own), len(other), max(deepest_ours[own[:-1]], deepest_theirs[other[:-1]]))
-    ]
+
+    def expected_depth(own: Path, other: Path) -> int:
+        """What others of the same folders share, as far as these two paths are long enough."""
+        return min(max(deepest_ours[own[:-1]], deepest_theirs[other[:-1]]), len(own), len(other))
+
+    strays = [row for row, own, other in pairs if depth[row] < expected_depth(own, other)]
     lengths = {depth[row] for row in strays}
     recurring = {length for length in lengths if _endings_recur(ours, length) or _endings_recur(theirs, length)}
     return [row for row in strays if depth[row] in recurring or (depth[row] == 1 and _COUNT.fullmatch(ours[row][-1]))]

@@ -258,12 +258,12 @@ def test_pictures_that_seem_not_to_be_labelled_yet_are_counted_in_a_warning(tmp_
     [
         ({"val/1.png": 10, "val/2.png": 20}, {}, [10, 20]),
         ({"val/plot.png": 99, "images/val/1.png": 10, "images/val/2.png": 20}, {}, [10, 20]),
-        ({"val/1.png": 10, "images/val/2.png": 20}, {}, [10, 20]),
+        ({"val/1.png": 10, "images/train/2.png": 99}, {}, [10, None]),
         ({"p/train/1.png": 99, "p/train/2.png": 99, "p/val/2.png": 20}, {"images": "p"}, [None, 20]),
         ({"images/train/1.png": 99, "images/train/2.png": 99, "val/2.png": 20}, {}, [None, 20]),
         ({"images/1.png": 99, "images/2.png": 99, "2.png": 20}, {}, [None, 20]),
     ],
-    ids=["in a subfolder", "beside a stray one", "in two places", "beside a namesake", "beside another split", "flat"],
+    ids=["in a subfolder", "beside a stray one", "one is missing", "beside a namesake", "beside another split", "flat"],
 )
 def test_an_image_takes_the_size_of_its_own_picture_only(read, pictures, options, widths, id, slash):
     document = {
@@ -274,6 +274,27 @@ def test_an_image_takes_the_size_of_its_own_picture_only(read, pictures, options
     files = {"gt.json": document} | {path: picture((width, 8)) for path, width in pictures.items()}
     found = read("gt", "gt.json", files, **options).images.size[:, 0].tolist()
     assert [width if width > 0 else None for width in found] == widths
+
+
+@pytest.mark.parametrize(
+    ("labels", "folder_in_names", "folder", "strays"),
+    [
+        ("gt.json", "", "images/", ["1.png"]),
+        ("gt.json", "", "images/", ["1.jpg"]),
+        ("annotations/val.json", "val/", "val/", []),
+        ("annotations/val.json", "val/", "val/", [f"images/train/{number}.png" for number in (1, 2, 3)]),
+        ("set/val.json", "val/", "set/val/", [f"val/{number}.png" for number in (1, 2, 3)]),
+    ],
+)
+def test_the_pictures_are_found_among_others_of_their_names(read, labels, folder_in_names, folder, strays):
+    document = {
+        "images": [{"id": number, "file_name": f"{folder_in_names}{number}.png"} for number in (1, 2, 3)],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"id": 1, "image_id": 2, "category_id": 1, "bbox": [1, 1, 4, 4]}],
+    }
+    files = {labels: document} | dict.fromkeys(strays, picture((99, 8)))
+    files |= {f"{folder}{number}.png": picture((10 * number, 8)) for number in (1, 2, 3)}
+    assert read("gt", labels, files).images.size[:, 0].tolist() == [10, 20, 30]
 
 
 def test_a_label_file_without_a_picture_is_named(read):

@@ -135,6 +135,8 @@ def test_a_file_of_a_class_scores_also_if_it_finds_nothing(tmp_path):
         (["north", "south"], ["cat"], {"Task2_cat.txt": "north 0.9 0 0 3 3\nwest 0.8 0 0 3 3"}, "west"),
         (["1", "2"], ["1", "2", "3"], {"1.txt": "2 0.9 0 0 3 3", "3.txt": "2 0.9 0 0 3 3"}, "3"),
         (["1", "2"], ["1", "2", "4"], {"4.txt": "2 0.9 0 0 3 3"}, "4"),
+        (["1", "2"], ["cat", "dog"], {"a_pred.txt": "0 0.9 0 0 3 3\n1 0.8 0 0 3 3"}, "a_pred"),
+        (["1", "2"], ["cat", "dog"], {"a_pred.txt": "1 0.9 0 0 3 3\n2 0.8 0 0 3 3"}, "a_pred"),
     ],
 )
 def test_an_unknown_image_is_named_whichever_way_the_files_may_be_read(tmp_path, images, classes, files, unknown):
@@ -142,6 +144,14 @@ def test_an_unknown_image_is_named_whichever_way_the_files_may_be_read(tmp_path,
     results = place(tmp_path / "dt", ("out", {f"out/{name}": rows for name, rows in files.items()}))
     with pytest.raises(InputError, match=f"image '{unknown}' is not among"):
         metrics(place(tmp_path / "gt", exports.coco(objects)), results)
+
+
+def test_a_refusal_names_the_namesake_in_another_folder(tmp_path):
+    objects, _ = exports.draw_scene(1, ["old/IMG_1", "new/IMG_2"], ["cat"])
+    rows = [f"/data/old/IMG_{number}.jpg,cat,0.9,0,0,3,3" for number in (1, 2)]
+    table = "\n".join(["file_name,label,score,xmin,ymin,xmax,ymax", *rows])
+    with pytest.raises(InputError, match=r"It has 'new/IMG_2\.\w+', in another folder"):
+        metrics(place(tmp_path / "gt", exports.coco(objects)), place(tmp_path / "dt", ("a.csv", {"a.csv": table})))
 
 
 def test_a_hit_by_chance_does_not_turn_numbered_images_into_classes(tmp_path):

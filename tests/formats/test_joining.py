@@ -25,6 +25,8 @@ from tests.scenes import realistic
         (["val/1", "val/3", "train/3"], ["/x/train/1.jpg", "/x/train/3.jpg"], [UNKNOWN, UNKNOWN, 1]),
         (["a/img/1", "a/img/2"], ["b/img/1.jpg", "b/img/2.jpg", "a/img/2.jpg"], [UNKNOWN, 2]),
         (["val/1.jpg", "val/2.jpg"], ["/x/train/1.jpg", "/x/val/2.jpg"], [UNKNOWN, 1]),
+        (["val/0000000001", "val/0000000002"], ["/x/train/0000000001", "/x/val/0000000002"], [UNKNOWN, 1]),
+        (["val/000000000139", "val/000000000285"], ["/x/train/000000000139", "/x/val/000000000285"], [0, 1]),
         (["val/ab.jpg", "val/cd.jpg"], ["/x/train/ab.jpg", "/x/val/cd.jpg"], [0, 1]),  # one was moved
         (["val/ab.jpg", "val/cd.jpg"], ["/x/train/ab.jpg", "/x/train/cd.jpg", "/x/val/cd.jpg"], [UNKNOWN, 2]),
         (["one/a.jpg", "two/b.jpg"], ["/x/one/a.jpg", "/x/one/b.jpg"], [0, 1]),  # the folders were merged

@@ -207,6 +207,11 @@ def test_without_a_ground_truth_a_file_that_may_be_of_an_image_or_a_class_is_ref
     assert side == "gt" or refusal.value.code == "ambiguous-format"
 
 
+def test_rows_without_scores_are_of_an_image_even_if_their_classes_are_numbered(read):
+    records = read("dt", "dt", {"dt/kitchen.txt": "sku1001 10 20 50 90"})
+    assert (labels_of(records.image), labels_of(records.category)) == (["kitchen"], ["sku1001"])
+
+
 @pytest.mark.parametrize("name", ["Task1_ship", "ship"])
 @pytest.mark.parametrize("score", ["0.5", "1.0", "87", "-2.5", ""])
 def test_dota_results_on_numbered_images_are_not_yolo_polygons(read, name, score):

@@ -95,7 +95,7 @@ def score_places(numbers: Floats) -> set[str]:
 
 def _recognises_text(given: Input, options: ReadOptions) -> Fit:
     rows = given.rows
-    if _class_file_fit(given, options, rotated=False) == Fit.LIKELY and _have_only_rows_numbered(given):
+    if _class_file_fit(given, options, rotated=False) == Fit.LIKELY and _begin_with_images(given):
         return Fit.POSSIBLE
     if not len(rows) or not is_indexed(rows):
         return Fit.LIKELY
@@ -220,7 +220,7 @@ def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     has_scores = _have_scores_before_shapes(rows)
     if not (options.scored or (has_prefix and has_scores)):  # where labels are expected, they must plainly be results
         return Fit.NO
-    if has_prefix or _have_only_rows_numbered(given):
+    if has_prefix or _begin_with_images(given):
         # No format with a file for each image has a score before its corners.
         return Fit.SURE if rotated and (has_scores or _are_named_in_words(given)) else Fit.LIKELY
     begin_with_classes = is_indexed(rows) and rows.numbers(0, 1).max() < len(names)
@@ -250,9 +250,13 @@ def _are_named_in_words(given: Input) -> bool:
     return not any(_DIGIT.search(_CLASS_PREFIX.sub("", base_name(path), count=1)) for path in given.paths)
 
 
-def _have_only_rows_numbered(given: Input) -> bool:
-    """Whether the rows begin with what look like numbered images, while the files have no numbers."""
-    if not _are_named_in_words(given):
+def _begin_with_images(given: Input) -> bool:
+    """Whether the rows are results that begin with what look like numbered images, while the files have no numbers.
+
+    Rows of a name and a box alone are rather labels. A class prefix on the files lets a shorter number do.
+    """
+    are_results = _holds_corners(given.rows) or _have_scores_before_shapes(given.rows)
+    if not (are_results and _are_named_in_words(given)):
         return False
     words = list(map(str, given.rows.names(0).values))
     if not _have_class_prefix(given):
