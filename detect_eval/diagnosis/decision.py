@@ -58,6 +58,11 @@ class Joined(NamedTuple):
         return self._replace(found=found)
 
 
+class _Fitted(NamedTuple):
+    joined: Joined
+    fit: float
+
+
 def _plurals(names: Sequence[Label], cls: Ints, truth: GroundTruth) -> list[str]:
     known = [(name, truth.classes.names[at]) for name, at in zip(names, cls.tolist(), strict=True) if at >= 0]
     differing = [(name, own) for name, own in known if isinstance(name, str) and loose_name(name) != loose_name(own)]
@@ -73,30 +78,49 @@ def settle(readings: Sequence[Records], truth: GroundTruth, stated: Reading) -> 
             joined.append(_settled(records, truth, stated))
         except InputError as fault:
             faults.append(fault)
-    if joined and joined[0].records is not readings[0]:  # what is wrong with the likeliest is not lightly passed over
+
+    likeliest_fails = not joined or joined[0].records is not readings[0]
+    if likeliest_fails:  # what is wrong with it is not lightly passed over
         joined = [
             each for each in joined if _has_same_images(each.records, readings[0]) or _finds_many(truth, each.found)
         ]
-    if not joined:
-        raise faults[0]
-    likeliest_fails = joined[0].records is not readings[0]
-    if len(joined) == 1 and not likeliest_fails:
+        if not joined:
+            raise faults[0]
+    elif len(joined) == 1:
         return joined[0]
 
-    fits = [fit_of(truth, each.found) for each in joined]
-    near_the_best = [each for each, fit in zip(joined, fits, strict=True) if 2 * fit > max(fits)]
-    fitting = [each for each in near_the_best if not is_chance(truth, each.found, draw_sample(truth, each.found))]
-    if not fitting and len(readings[0]) and readings[0].conventions.needs_evidence:
+    if best := _best_fitting(joined, readings, truth):
+        return best
+    if likeliest_fails:  # none finds anything, so the likeliest stands, or else what is wrong with it
+        raise faults[0]
+    return joined[0]
+
+
+def _best_fitting(joined: Sequence[Joined], readings: Sequence[Records], truth: GroundTruth) -> Joined | None:
+    """The reading that finds the objects best, or None if none finds any. Raises where the evidence cannot choose."""
+    fits = [_Fitted(each, fit_of(truth, each.found)) for each in joined]
+    highest = max(each.fit for each in fits)
+    near_the_best = [each for each in fits if 2 * each.fit > highest]
+    beyond_chance = [each for each in near_the_best if not _is_by_chance(truth, each.joined.found)]
+    if not beyond_chance and len(readings[0]) and readings[0].conventions.needs_evidence:
         raise ambiguous_readings(readings[0], readings[1], "dt_format")
-    if not near_the_best:  # none finds anything, so the likeliest stands, or else what is wrong with it
-        if likeliest_fails:
-            raise faults[0]
-        return joined[0]
-    fitting = fitting or near_the_best[:1]
-    differing = [each for each in fitting if not np.array_equal(each.found.box, fitting[0].found.box)]
-    if differing and differing[0].records.account.format != fitting[0].records.account.format:
-        raise ambiguous_readings(fitting[0].records, differing[0].records, "dt_format")
-    return max(fitting, key=lambda each: fit_of(truth, each.found))
+    if not near_the_best:
+        return None
+    rivals = beyond_chance or near_the_best[:1]
+    _require_agreement([each.joined for each in rivals])
+    return max(rivals, key=lambda each: each.fit).joined
+
+
+def _is_by_chance(truth: GroundTruth, found: Detections) -> bool:
+    return is_chance(truth, found, draw_sample(truth, found))
+
+
+def _require_agreement(rivals: Sequence[Joined]) -> None:
+    """Two formats that both find the objects must give the same boxes."""
+    first = rivals[0]
+    other = next((each for each in rivals if not np.array_equal(each.found.box, first.found.box)), None)
+    if other and other.records.account.format != first.records.account.format:
+        raise ambiguous_readings(first.records, other.records, "dt_format")
 
 
 def _has_same_images(one: Records, other: Records) -> bool:

@@ -25,7 +25,7 @@ from detect_eval.data import (
 )
 from detect_eval.errors import InputError, Option, Part, counted, listed, quoted
 from detect_eval.io.class_maps import find_classes, join_classes
-from detect_eval.io.files import base_name, without_picture_suffix
+from detect_eval.io.files import base_name, picture_stem
 from detect_eval.io.names import AMBIGUOUS, as_number, by_id, find_images, image_names, titles_of
 from detect_eval.io.records import ImageLabels, Records
 from detect_eval.io.shape_columns import first_reading, refuse_boxes, shape_columns, stated_shapes
@@ -207,33 +207,38 @@ def _require_known_images(records: Records, index: Ints, images: Images, owner: 
     names, row = image_names(records), int(rows[0])
     code = records.image.codes[row]
     if index[code] == AMBIGUOUS:
-        namesakes = [name for name in names if base_name(str(name)) == base_name(str(names[code]))]
-        cause = (
-            f"{quoted(names[code])} fits more than one image of {owner}, or the same one as another name. "
-            "Name images by their id or by their whole path."
-        )
-        if len(namesakes) > 1:
-            cause = (
-                f"{listed(namesakes, 3)} cannot be told apart among the images of {owner}. If they are from several "
-                "runs, score one at a time or use compare. Otherwise name images as the ground truth does."
-            )
-        raise InputError(f"{records.where(row)}: {cause}", code="ambiguous-image")
+        raise InputError(f"{records.where(row)}: {_why_ambiguous(names[code], names, owner)}", code="ambiguous-image")
     unknown = [names[code] for code in np.unique(records.image.codes[rows]).tolist()]
-    fault = (
+    raise InputError(
         f"{records.where(row)}: image {quoted(names[code])} is not among the images of {owner}. "
-        f"That goes for {counted(len(rows), 'record')} on {counted(len(unknown), 'image')} ({listed(unknown)}).\n"
+        f"That goes for {counted(len(rows), 'record')} on {counted(len(unknown), 'image')} ({listed(unknown)}).\n",
+        *_advice_on_unknown(names[code], images, hint, has_ids=isinstance(unknown[0], int)),
+        code="unknown-image",
     )
-    if namesake := _namesake_in_another_folder(str(names[code]), images):
-        raise InputError(
-            fault,
+
+
+def _why_ambiguous(name: Label, names: Sequence[Label], owner: str) -> str:
+    namesakes = [other for other in names if base_name(str(other)) == base_name(str(name))]
+    if len(namesakes) > 1:
+        return (
+            f"{listed(namesakes, 3)} cannot be told apart among the images of {owner}. If they are from several "
+            "runs, score one at a time or use compare. Otherwise name images as the ground truth does."
+        )
+    return (
+        f"{quoted(name)} fits more than one image of {owner}, or the same one as another name. "
+        "Name images by their id or by their whole path."
+    )
+
+
+def _advice_on_unknown(name: Label, images: Images, hint: Sequence[Part], has_ids: bool) -> tuple[Part, ...]:
+    if namesake := _namesake_in_another_folder(str(name), images):
+        return (
             f"It has {quoted(namesake)}, in another folder. If that is the same image, give it the same folder in "
             "both. Otherwise check that both are of the same split.",
             *hint,
-            code="unknown-image",
         )
-    known = images.ids if isinstance(unknown[0], int) else titles_of(images)
-    raise InputError(
-        fault,
+    known = images.ids if has_ids else titles_of(images)
+    return (
         f"Its images are such as {listed(known[:3])}. Check that both are of the same split.",
         *hint,
         " An image without objects must be listed too: in the images list, by an empty label file, or through ",
@@ -241,15 +246,14 @@ def _require_known_images(records: Records, index: Ints, images: Images, owner: 
         " or ",
         Option("image_sizes"),
         ".",
-        code="unknown-image",
     )
 
 
 def _namesake_in_another_folder(path: str, images: Images) -> str | None:
     if base_name(path) == path:
         return None
-    stem = without_picture_suffix(base_name(path))
-    return next((name for name in images.names if without_picture_suffix(base_name(name)) == stem), None)
+    stem = picture_stem(path)
+    return next((name for name in images.names if picture_stem(name) == stem), None)
 
 
 def _with_own_sizes(images: Images, records: Records, found: Ints) -> Images:

@@ -221,3 +221,7 @@ def base_name(path: str) -> str:
 
 def without_picture_suffix(name: str) -> str:
     return name[: name.rindex(".")] if name.lower().endswith(PICTURE_SUFFIXES) else name
+
+
+def picture_stem(path: str) -> str:
+    return without_picture_suffix(base_name(path))

@@ -14,7 +14,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data import Images, Label
-from detect_eval.io.files import base_name, without_picture_suffix
+from detect_eval.io.files import base_name, picture_stem, without_picture_suffix
 from detect_eval.io.records import Records, image_catalogue
 
 UNKNOWN, AMBIGUOUS = -1, -2
@@ -315,7 +315,7 @@ def annotated_images(paths: Sequence[str], stated_names: Sequence[str] = (), siz
     pictures = pictures_of(paths)
     stated = [base_name(name) for name in stated_names] or [""] * len(paths)
     stems = [without_picture_suffix(name) for name in stated]
-    own_stems = [without_picture_suffix(base_name(picture)) for picture in pictures]
+    own_stems = [picture_stem(picture) for picture in pictures]
     others = [stem for stem, own in zip(stems, own_stems, strict=True) if stem and stem != own]
     is_stale = len(set(others)) < len(others) or not set(own_stems).isdisjoint(others)
 

@@ -218,13 +218,17 @@ def _class_file_fit(given: Input, options: ReadOptions, rotated: bool) -> Fit:
     if not _end_in_pixel_shapes(rows):
         return Fit.NO
     has_scores = _have_scores_before_shapes(rows)
-    if not (options.scored or (has_prefix and has_scores)):  # where labels are expected, they must plainly be results
+    are_plainly_results = has_prefix and has_scores
+    if not options.scored and not are_plainly_results:  # labels are expected
         return Fit.NO
+
+    are_named_in_words = _are_named_in_words(given)
     if has_prefix or _begin_with_images(given):
         # No format with a file for each image has a score before its corners.
-        return Fit.SURE if rotated and (has_scores or _are_named_in_words(given)) else Fit.LIKELY
+        return Fit.SURE if rotated and (has_scores or are_named_in_words) else Fit.LIKELY
+    # A data set has more images than classes, so numbers below the count of files are rather classes.
     begin_with_classes = is_indexed(rows) and rows.numbers(0, 1).max() < len(names)
-    return Fit.NO if begin_with_classes and not _are_named_in_words(given) else Fit.POSSIBLE
+    return Fit.NO if begin_with_classes and not are_named_in_words else Fit.POSSIBLE
 
 
 def _end_in_pixel_shapes(rows: "Rows") -> bool:
