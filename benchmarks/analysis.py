@@ -1,7 +1,8 @@
-"""The paired bootstrap and the error analyses against hotcoco's, from evaluations that are already done."""
+"""The paired bootstrap and the error analyses against hotcoco's, and intervals of tied scores; all after evaluating."""
 
 import contextlib
 import io
+import json
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from benchmarks.harness import (
     print_row,
     require_equal,
 )
-from benchmarks.workloads import other_model, workload
+from benchmarks.workloads import other_model, with_equal_scores, workload
 from detect_eval.analysis.confusion import confusion_matrix
 from detect_eval.analysis.explain.error_types import error_types
 from detect_eval.analysis.explain.score_quality import calibration
@@ -36,10 +37,13 @@ def with_second_model(shape, seed):
 
 
 def evaluated(truth, *models):
+    """hotcoco is given the classes that have objects, since our calibration is of those."""
+    classes = sorted({row["category_id"] for row in json.loads(truth.read_bytes())["annotations"]})
     with contextlib.redirect_stdout(io.StringIO()):
         labelled = hotcoco.COCO(str(truth))
         theirs = [hotcoco.COCOeval(labelled, labelled.loadRes(str(model)), "bbox") for model in models]
         for run in theirs:
+            run.params.catIds = classes
             run.evaluate()
     return detect_eval.evaluate_each(truth, models), theirs
 
@@ -81,6 +85,15 @@ def diagnostics(name, result, run, rounds):
     print_race(name, timings, NAMES)
 
 
+def tied_intervals(name, truth, model, rounds):
+    untied, tied = (detect_eval.evaluate(truth, found) for found in (model, with_equal_scores(model)))
+    timings = paired(
+        {"untied": lambda: detect_eval.intervals(untied), "tied": lambda: detect_eval.intervals(tied)}, rounds
+    )
+    usual, equal = timings["untied"].seconds, timings["tied"].seconds
+    print_row(name, usual, equal, f"{equal / usual:.2f}x")
+
+
 def run(options):
     shapes = ("small", "coco", "dense", "longtail") if options.large else ("small", "coco")
     files = {shape: with_second_model(shape, options.seed) for shape in shapes}
@@ -93,6 +106,9 @@ def run(options):
     print_header(f"{RESAMPLES:,} paired resamples, in seconds; hotcoco's time is scaled from {PEER_RESAMPLES}", columns)
     for shape, (ours, theirs) in done.items():
         bootstrap(shape, ours, theirs, min(options.rounds, 3))
+    print_header("Intervals, in seconds", ["workload", "scores differ", "all scores equal", "equal over differing"])
+    for shape, (truth, model, _) in files.items():
+        tied_intervals(shape, truth, model, min(options.rounds, 3))
     print_header("Peak memory of the whole compare command, in MB", ["workload", OURS])
     for shape, paths in files.items():
         print_row(shape, round(peak_megabytes([COMMAND, "compare", *paths])))

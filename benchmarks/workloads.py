@@ -158,3 +158,10 @@ def other_model(detections: Path, seed: int) -> Path:
         ]
 
     return cached(f"{detections.parent.name}-model{seed}", build)[1]
+
+
+def with_equal_scores(detections: Path) -> Path:
+    def build() -> tuple[dict, list[dict]]:
+        return {}, [row | {"score": 1.0} for row in json.loads(detections.read_bytes())]
+
+    return cached(f"{detections.parent.name}-tied", build)[1]
